@@ -1,0 +1,3 @@
+//! The commit log, snapshots and Parquet files.
+
+pub mod parquet;

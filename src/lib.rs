@@ -1,0 +1,5 @@
+//! A metadata-driven ETL engine and master-data hub.
+
+pub mod lake;
+
+pub mod rules;
