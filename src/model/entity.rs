@@ -1,0 +1,242 @@
+//! The meta-model of one entity.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::document::Document;
+use super::{Attribute, Hub, List, Origin, is_default};
+use crate::error::Result;
+
+/// Everything that is known about one entity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    /// The name of the entity and of its tables.
+    pub entity: String,
+    /// The subject area that it belongs to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub module: Option<String>,
+    /// Free text for people.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    /// When this version took effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effective: Option<String>,
+    /// The attributes that identify a row.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: List,
+    /// How source files are written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input: Input,
+    /// The entities whose columns are nested into each row.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parents: Vec<Parent>,
+    /// Calendar columns for one date.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calendar: Option<Calendar>,
+    /// The attributes, in column order.
+    pub attributes: Vec<Attribute>,
+    /// Makes the entity a master-data domain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hub: Option<Hub>,
+    /// Where the model was read from.
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+/// How source files are written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Input {
+    /// The encoding of text that has no byte order mark. The default is UTF-8.
+    #[serde(skip_serializing_if = "is_default")]
+    pub encoding: Option<String>,
+    /// The field separator. By default it is whichever of `,` `;` tab `|` splits the header.
+    #[serde(skip_serializing_if = "is_default")]
+    pub separator: Option<String>,
+    /// The decimal mark, `.` or `,`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub decimal: Option<String>,
+    /// Further spellings of null, for every attribute.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nulls: List,
+    /// `false` if files have no header, and their columns are in attribute order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub header: Option<bool>,
+    /// The zone of timestamps that name none. The default is UTC.
+    #[serde(skip_serializing_if = "is_default")]
+    pub time_zone: Option<String>,
+}
+
+/// An entity whose columns are nested into each row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Parent {
+    /// The parent entity.
+    pub entity: String,
+    /// Each child attribute, with the parent attribute that it equals.
+    pub keys: IndexMap<String, String>,
+    /// The parent's columns to nest. The default is all but the keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attributes: Option<List>,
+    /// The prefix of the nested columns. The default is the parent's name.
+    #[serde(default, rename = "as", skip_serializing_if = "is_default")]
+    pub alias: Option<String>,
+    /// What becomes of a row whose parent does not exist.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub orphans: Orphans,
+}
+
+/// What becomes of a row whose parent does not exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Orphans {
+    /// It is quarantined.
+    #[default]
+    Quarantine,
+    /// It is kept, with null nested columns.
+    Keep,
+    /// It is kept, and the parent's imputation rules fill the nested columns.
+    Impute,
+}
+
+/// Calendar columns for one date.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Calendar {
+    /// The date or timestamp attribute.
+    pub key: String,
+    /// The columns to add. The default is year, quarter, month, day and day of the week.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attributes: Vec<CalendarAttribute>,
+    /// The month, from 1 to 12, in which the fiscal year starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fiscal_start: Option<u32>,
+}
+
+/// A calendar column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CalendarAttribute {
+    /// The year.
+    Year,
+    /// 1 to 4.
+    Quarter,
+    /// 1 to 12.
+    Month,
+    /// The day of the month.
+    Day,
+    /// Monday is 1.
+    DayOfWeek,
+    /// The ISO 8601 week.
+    IsoWeek,
+    /// Saturday or Sunday.
+    IsWeekend,
+    /// The year in which the fiscal year ends.
+    FiscalYear,
+    /// 1 to 4, counted from `fiscal_start`.
+    FiscalQuarter,
+}
+
+impl Model {
+    /// Reads and checks a YAML or JSON file.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::from_document(Document::read(path)?)
+    }
+
+    /// Parses and checks YAML or JSON text. Errors name it as `file`.
+    pub fn parse(file: &str, text: &str) -> Result<Self> {
+        Self::from_document(Document::parse(file, text)?)
+    }
+
+    fn from_document(document: Document) -> Result<Self> {
+        let model = document.decode(&document.root)?;
+        let model = Self { origin: Origin::new(document), ..model };
+        super::check::check(&model)?;
+        Ok(model)
+    }
+
+    /// The attributes that are loaded, in column order.
+    pub fn attributes_in_use(&self) -> impl Iterator<Item = &Attribute> {
+        self.attributes.iter().filter(|attribute| attribute.is_in_use())
+    }
+
+    /// The loaded attribute of this name.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes_in_use().find(|attribute| attribute.name == name)
+    }
+
+    /// Where an attribute stands in the model's file.
+    pub(crate) fn origin_of(&self, attribute: &Attribute) -> Origin {
+        let index = self.attributes.iter().position(|other| other.name == attribute.name).unwrap_or_default();
+        self.origin.within(&format!("attributes/{index}"))
+    }
+}
+
+impl Input {
+    /// The encoding of text that has no byte order mark, or `None` if the name is unknown.
+    pub(crate) fn encoding(&self) -> Option<&'static encoding_rs::Encoding> {
+        encoding_rs::Encoding::for_label_no_replacement(self.encoding.as_deref().unwrap_or("utf-8").as_bytes())
+    }
+
+    /// The separator, if one is stated and can be used.
+    pub(crate) fn separator(&self) -> Option<u8> {
+        match self.separator.as_deref()?.as_bytes() {
+            b"tab" | b"\\t" => Some(b'\t'),
+            [byte] if !b"\"\r\n\0".contains(byte) => Some(*byte),
+            _ => None,
+        }
+    }
+
+    /// The zone of timestamps that name none.
+    pub fn time_zone(&self) -> chrono_tz::Tz {
+        self.time_zone.as_ref().and_then(|name| name.parse().ok()).unwrap_or(chrono_tz::UTC)
+    }
+
+    /// These settings, with those that `overrides` states in their place.
+    pub(crate) fn overridden_by(&self, overrides: &Self) -> Self {
+        let (base, top) = (self.clone(), overrides.clone());
+        Self {
+            encoding: top.encoding.or(base.encoding),
+            separator: top.separator.or(base.separator),
+            decimal: top.decimal.or(base.decimal),
+            nulls: if top.nulls.is_empty() { base.nulls } else { top.nulls },
+            header: top.header.or(base.header),
+            time_zone: top.time_zone.or(base.time_zone),
+        }
+    }
+}
+
+impl Parent {
+    /// The prefix of the nested columns.
+    pub fn prefix(&self) -> &str {
+        self.alias.as_deref().unwrap_or(&self.entity)
+    }
+}
+
+impl Calendar {
+    /// The columns to add.
+    pub fn attributes(&self) -> &[CalendarAttribute] {
+        use CalendarAttribute::{Day, DayOfWeek, Month, Quarter, Year};
+        if self.attributes.is_empty() { &[Year, Quarter, Month, Day, DayOfWeek] } else { &self.attributes }
+    }
+}
+
+impl CalendarAttribute {
+    /// The column's name in the lake.
+    pub fn column(self) -> &'static str {
+        match self {
+            Self::Year => "calendar_year",
+            Self::Quarter => "calendar_quarter",
+            Self::Month => "calendar_month",
+            Self::Day => "calendar_day",
+            Self::DayOfWeek => "calendar_day_of_week",
+            Self::IsoWeek => "calendar_iso_week",
+            Self::IsWeekend => "calendar_is_weekend",
+            Self::FiscalYear => "calendar_fiscal_year",
+            Self::FiscalQuarter => "calendar_fiscal_quarter",
+        }
+    }
+}

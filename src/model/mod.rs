@@ -1,0 +1,27 @@
+//! The syntax of meta-models and pipelines, and the checks that need nothing but their text.
+
+mod attribute;
+mod check;
+mod decode;
+mod document;
+mod entity;
+mod hub;
+mod pipeline;
+mod shorthand;
+mod types;
+mod variables;
+
+pub use attribute::{Attribute, Impute, OnError};
+pub(crate) use check::MAX_COLUMNS;
+pub use document::Origin;
+pub use entity::{Calendar, CalendarAttribute, Input, Model, Orphans, Parent};
+pub use hub::*;
+pub use pipeline::{Batching, ExtraColumns, Fill, Pipeline, QuarantineLimit, Step};
+pub use shorthand::{List, NamedRule, Rules};
+pub use types::Type;
+pub use variables::Variables;
+
+/// For `skip_serializing_if`, so that a stored model holds only what its author wrote.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,205 @@
+//! A pipeline: named steps that fill a lake.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::document::{Document, Value};
+use super::variables::expand;
+use super::{List, Origin, Variables};
+use crate::error::{Problem, Result};
+
+/// Named steps that fill a lake.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pipeline {
+    /// The name under which the ledger knows it.
+    #[serde(rename = "pipeline")]
+    pub name: String,
+    /// Free text for people.
+    #[serde(default)]
+    pub description: Option<String>,
+    /// Values for `${name}`.
+    #[serde(default)]
+    pub vars: IndexMap<String, String>,
+    /// The steps, in any order.
+    pub steps: Vec<Step>,
+    /// The folder that paths are relative to.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+/// One step of a pipeline.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    /// A model's file, or the name of an entity that the lake knows.
+    pub load: String,
+    /// The default is the entity, or `<entity>_<source>` for a hub.
+    #[serde(default)]
+    pub name: Option<String>,
+    /// Paths, globs or folders.
+    pub from: List,
+    /// For a hub, the system that the files come from.
+    #[serde(default)]
+    pub source: Option<String>,
+    /// How rows go into the table. The default is `merge` with a key, and `append` without.
+    #[serde(default)]
+    pub fill: Option<Fill>,
+    /// How pending files are grouped into batches.
+    #[serde(default)]
+    pub batch: Batching,
+    /// Steps that must succeed first.
+    #[serde(default)]
+    pub after: List,
+    /// How much of a batch may be quarantined before it fails.
+    #[serde(default)]
+    pub max_quarantined: QuarantineLimit,
+    /// Whether `replace` may leave the table empty.
+    #[serde(default)]
+    pub allow_empty: bool,
+    /// What a column that the model lacks does.
+    #[serde(default)]
+    pub extra_columns: ExtraColumns,
+    /// Where the step was read from.
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+/// How rows go into a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Fill {
+    /// Clear the table first.
+    Replace,
+    /// Add new rows, and discard those that exist.
+    Insert,
+    /// Change rows that exist, and discard new ones.
+    Update,
+    /// Change rows that exist, and add new ones.
+    Merge,
+    /// Add every row.
+    Append,
+    /// Judge the rows, and leave the table alone.
+    None,
+}
+
+impl fmt::Display for Fill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How pending files are grouped into batches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Batching {
+    /// All in one batch.
+    #[default]
+    Together,
+    /// A batch for each.
+    PerFile,
+}
+
+/// What a column that the model lacks does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExtraColumns {
+    /// It is reported, and left out.
+    #[default]
+    Warn,
+    /// It fails the batch.
+    Fail,
+}
+
+/// How much of a batch may be quarantined before it fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum QuarantineLimit {
+    /// A percentage of the rows read. It applies from 100 rows up.
+    Percent(f64),
+    /// A number of rows.
+    Rows(u64),
+}
+
+impl QuarantineLimit {
+    /// Whether `quarantined` rows out of `read` are too many.
+    pub fn is_exceeded(self, quarantined: u64, read: u64) -> bool {
+        match self {
+            Self::Percent(percent) => read >= 100 && quarantined as f64 * 100.0 > percent * read as f64,
+            Self::Rows(rows) => quarantined > rows,
+        }
+    }
+}
+
+impl Default for QuarantineLimit {
+    fn default() -> Self {
+        Self::Percent(10.0)
+    }
+}
+
+impl fmt::Display for QuarantineLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Rows(rows) => write!(f, "{rows}"),
+        }
+    }
+}
+
+impl FromStr for QuarantineLimit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().filter(|p| (0.0..=100.0).contains(p)).map(Self::Percent),
+            None => text.parse().ok().map(Self::Rows),
+        }
+        .ok_or_else(|| format!("expected a percentage such as 10% or a number of rows, found `{text}`"))
+    }
+}
+
+impl<'de> Deserialize<'de> for QuarantineLimit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl Pipeline {
+    /// Reads a YAML or JSON file, and replaces each `${name}` from `overrides`, its `vars` or the environment.
+    pub fn read(path: &Path, overrides: &Variables) -> Result<Self> {
+        let document = Document::read(path)?;
+        if document.root.child("entity").is_some() && document.root.child("steps").is_none() {
+            let problem = Problem::new(format!("{} is a model, not a pipeline", path.display()));
+            return Err(problem.hint("load files with it by `sluicebox load MODEL FILE...`").invalid());
+        }
+        let mut variables = overrides.clone();
+        if let Some(Value::Map(declared)) = document.root.child("vars").map(|node| &node.value) {
+            for (name, value) in declared {
+                let name = name.text().unwrap_or_default();
+                if !variables.contains_key(name) {
+                    let mut value = value.clone();
+                    expand(&document, &mut value, &variables)?;
+                    variables.insert(name.into(), document.decode(&value)?);
+                }
+            }
+        }
+        let mut root = document.root.clone();
+        if let Value::Map(entries) = &mut root.value {
+            let mut others = entries.iter_mut().filter(|(key, _)| key.text() != Some("vars"));
+            others.try_for_each(|(_, value)| expand(&document, value, &variables))?;
+        }
+        let mut pipeline: Self = document.decode(&root)?;
+        let origin = Origin::new(document);
+        if pipeline.steps.is_empty() {
+            return Err(origin.invalid("steps", Problem::new("a pipeline needs at least one step")));
+        }
+        for (index, step) in pipeline.steps.iter_mut().enumerate() {
+            step.origin = origin.within(&format!("steps/{index}"));
+        }
+        pipeline.folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Ok(pipeline)
+    }
+}
