@@ -1,0 +1,65 @@
+//! Source columns that already have a type, as Parquet's do.
+//!
+//! One that fits its attribute without loss is kept. Any other is printed and read like text, so that it meets the
+//! same rules and gets the same reasons.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use chrono_tz::Tz;
+
+use super::Converter;
+use crate::error::Result;
+use crate::model::Type;
+use crate::text;
+
+impl Converter {
+    /// The column in the attribute's type, if no value needs looking at.
+    pub(super) fn keep_typed(&self, column: &ArrayRef) -> Result<Option<ArrayRef>> {
+        use DataType::{Decimal32, Decimal64, Decimal128, Timestamp};
+        let target = self.kind.data_type();
+        let lossless = match (column.data_type(), self.kind) {
+            (DataType::Null, kind) if kind.is_text() => {
+                return Ok(Some(Arc::new(text::sparse::<&str>(column.len(), []))));
+            }
+            (DataType::Null, _) => return Ok(Some(new_null_array(&target, column.len()))),
+            (_, kind) if kind.is_text() => false,
+            // A null such as -999 or 9999-12-31 is found in the printed value.
+            _ if self.nulls.iter().any(|null| null.contains(|c: char| c.is_ascii_digit()) || null == "NaN") => false,
+            (Timestamp(unit, zone), Type::Timestamp) if zone.is_some() || self.zone == Tz::UTC => {
+                return Ok(in_microseconds(column, *unit)?.map(|column| Arc::new(column.with_data_type(target)) as _));
+            }
+            (found, Type::Integer | Type::Decimal(..)) if found.is_integer() => true,
+            (found, Type::Numeric) if found.is_integer() => true,
+            (Decimal32(_, found) | Decimal64(_, found) | Decimal128(_, found), Type::Decimal(_, scale)) => {
+                *found <= scale as i8
+            }
+            (DataType::Time32(_), Type::Time) => true,
+            (found, _) => *found == target,
+        };
+        Ok(lossless.then(|| cast_with_options(column, &target, &STRICT).ok()).flatten())
+    }
+
+    /// The converter for a column of this type once it is printed, if it is not this one.
+    pub(super) fn for_printed(&self, found: &DataType) -> Option<Self> {
+        let is_text = *found == DataType::Utf8View || *found == text::data_type();
+        // An integer such as 31012025 may well be a date in the attribute's format.
+        let formats = if found.is_integer() { self.formats.clone() } else { Vec::new() };
+        (!is_text).then(|| Self { formats, nulls: self.nulls.clone(), ..Self::standard(self.kind, self.zone) })
+    }
+}
+
+const STRICT: CastOptions<'static> =
+    CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
+
+fn in_microseconds(column: &ArrayRef, unit: TimeUnit) -> Result<Option<arrow::array::TimestampMicrosecondArray>> {
+    let instants = make_array(column.to_data().into_builder().data_type(DataType::Timestamp(unit, None)).build()?);
+    let nanoseconds = instants.as_primitive_opt::<TimestampNanosecondType>();
+    if nanoseconds.is_some_and(|column| column.iter().flatten().any(|value| value % 1000 != 0)) {
+        return Ok(None);
+    }
+    let converted = cast_with_options(&instants, &DataType::Timestamp(TimeUnit::Microsecond, None), &STRICT).ok();
+    Ok(converted.map(|column| column.as_primitive::<TimestampMicrosecondType>().clone()))
+}

@@ -1,0 +1,100 @@
+//! Rejected rows as quarantine entries.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, Int64Builder, ListBuilder, StringViewArray, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::{Cause, Judged};
+use crate::error::Result;
+use crate::input::{MAX_RECORDS, OPERATION, RECORD};
+use crate::lake::{BATCH_ID, DELIVERY_ID, ROW, lineage_fields};
+use crate::model::Model;
+use crate::text;
+
+pub(crate) const QUARANTINE_ID: &str = "_quarantine_id";
+pub(crate) const CAUSE: &str = "_cause";
+pub(crate) const SOURCE: &str = "_source";
+const CATEGORY: &str = "_category";
+const REASON: &str = "_reason";
+const CANDIDATES: &str = "_candidates";
+
+/// Why one row of a [`Judged`] goes to quarantine.
+#[derive(Clone, Debug)]
+pub(crate) struct Rejection<'a> {
+    pub row: u32,
+    pub cause: Cause,
+    pub reason: Cow<'a, str>,
+    /// For a hub, the golden ids that the entity matched.
+    pub candidates: Vec<i64>,
+}
+
+/// The columns of `quarantine/<entity>`.
+pub(crate) fn schema(model: &Model) -> SchemaRef {
+    let text = |name: &str| Field::new(name, DataType::Utf8View, true);
+    let mut fields = vec![Field::new(QUARANTINE_ID, DataType::Int64, true), text(CAUSE), text(CATEGORY), text(REASON)];
+    if model.hub.is_some() {
+        fields.extend([
+            text(SOURCE),
+            Field::new(CANDIDATES, DataType::new_list(DataType::Int64, true), true),
+            text(OPERATION),
+        ]);
+    }
+    fields.extend(
+        model.attributes_in_use().filter(|attribute| attribute.derive.is_none()).map(|attribute| text(&attribute.name)),
+    );
+    fields.push(text(RECORD));
+    fields.extend(lineage_fields());
+    Arc::new(Schema::new(fields))
+}
+
+/// The entries for some rows, as the columns of `schema`. `source` is a hub's source.
+pub(crate) fn entries(
+    schema: &Schema,
+    batch_id: u64,
+    source: Option<&str>,
+    judged: &Judged,
+    rejections: &[Rejection<'_>],
+) -> Result<Vec<ArrayRef>> {
+    let rows = UInt32Array::from_iter_values(rejections.iter().map(|rejection| rejection.row));
+    let (deliveries, numbers) = (judged.delivery_ids(), judged.row_numbers());
+    let integers = |value: &dyn Fn(usize) -> i64| -> ArrayRef {
+        Arc::new(Int64Array::from_iter_values(rows.values().iter().map(|row| value(*row as usize))))
+    };
+    let texts =
+        |values: &mut dyn Iterator<Item = Option<&str>>| -> ArrayRef { Arc::new(StringViewArray::from_iter(values)) };
+    let each = || rejections.iter();
+    let column = |field: &Arc<Field>| {
+        Ok(match field.name().as_str() {
+            // The digits read as the delivery and then the record, and no two writers need to agree on anything.
+            QUARANTINE_ID => integers(&|row| deliveries[row] * MAX_RECORDS + numbers[row]),
+            CAUSE => texts(&mut each().map(|rejection| Some(rejection.cause.name()))),
+            CATEGORY => texts(&mut each().map(|rejection| Some(rejection.cause.category()))),
+            REASON => texts(&mut each().map(|rejection| Some(&*rejection.reason))),
+            SOURCE => texts(&mut each().map(|_| source)),
+            CANDIDATES => {
+                let mut lists = ListBuilder::new(Int64Builder::new());
+                lists
+                    .extend(each().map(|r| (!r.candidates.is_empty()).then(|| r.candidates.iter().copied().map(Some))));
+                Arc::new(lists.finish())
+            }
+            BATCH_ID => integers(&|_| batch_id as i64),
+            DELIVERY_ID => integers(&|row| deliveries[row]),
+            ROW => integers(&|row| numbers[row]),
+            name => match judged.source(name) {
+                // For a hub, null says that a field was omitted, and a typed column omits none.
+                Some(column)
+                    if source.is_some()
+                        && (column.data_type().is_primitive() || column.data_type() == &DataType::Boolean) =>
+                {
+                    Arc::new(text::nulls_as_empty(&text::views(&take(column, &rows, None)?)?))
+                }
+                Some(column) => Arc::new(text::views(&take(column, &rows, None)?)?),
+                None => new_null_array(field.data_type(), rows.len()),
+            },
+        })
+    };
+    schema.fields().iter().map(column).collect()
+}

@@ -1,0 +1,137 @@
+//! Rows that have been through the judge: their values, their verdicts and their source text, side by side.
+//!
+//! Nothing is filtered out before the writer, so that any later stage can still quarantine a row as it arrived.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{Int64Type, Schema, UInt8Type};
+
+use super::Verdict;
+use crate::error::Result;
+use crate::lake::{DELIVERY_ID, ROW};
+use crate::text::{self, Text};
+
+/// The quality rules that a row broke, with [`WARNING_SEPARATOR`] between them.
+pub(crate) const WARNINGS: &str = "_warnings";
+pub(super) const WARNING_SEPARATOR: &str = "; ";
+pub(super) const VERDICT: &str = "_verdict";
+pub(super) const REASON: &str = "_reason";
+/// The judge's counts for a whole run of rows, carried by the first of them.
+pub(super) const FINDINGS: &str = "_findings";
+/// Prefixes of columns that exist once per attribute or source column.
+pub(super) const SOURCE: &str = "_source.";
+pub(super) const IMPUTED: &str = "_imputed.";
+pub(super) const PRESENT: &str = "_present.";
+
+/// Where the judge's columns are. The attributes in use come first, in the model's order.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub(super) verdict: usize,
+    pub(super) reason: usize,
+    pub(super) findings: usize,
+    pub(super) warnings: Option<usize>,
+    pub(super) imputed: Vec<(String, usize)>,
+    delivery_id: usize,
+    row: usize,
+    source: std::collections::HashMap<String, usize>,
+    present: Vec<(String, usize)>,
+}
+
+impl Layout {
+    pub(crate) fn of(schema: &Schema) -> Result<Arc<Self>> {
+        let prefixed = |prefix: &'static str| {
+            let fields = schema.fields().iter().enumerate();
+            fields.filter_map(move |(index, field)| Some((field.name().strip_prefix(prefix)?.to_owned(), index)))
+        };
+        Ok(Arc::new(Self {
+            verdict: schema.index_of(VERDICT)?,
+            reason: schema.index_of(REASON)?,
+            findings: schema.index_of(FINDINGS)?,
+            warnings: schema.index_of(WARNINGS).ok(),
+            imputed: prefixed(IMPUTED).collect(),
+            delivery_id: schema.index_of(DELIVERY_ID)?,
+            row: schema.index_of(ROW)?,
+            source: prefixed(SOURCE).collect(),
+            present: prefixed(PRESENT).collect(),
+        }))
+    }
+}
+
+/// A run of judged rows from one delivery.
+#[derive(Clone, Debug)]
+pub(crate) struct Judged {
+    pub(super) batch: RecordBatch,
+    pub(super) layout: Arc<Layout>,
+}
+
+impl Judged {
+    pub(crate) fn new(batch: RecordBatch, layout: Arc<Layout>) -> Self {
+        Self { batch, layout }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    /// The values of the model's `attribute`th attribute in use.
+    pub(crate) fn value(&self, attribute: usize) -> &ArrayRef {
+        self.batch.column(attribute)
+    }
+
+    /// Which rows did not omit an attribute. Only a hub's rows can omit one.
+    pub(crate) fn present(&self, attribute: usize) -> BooleanBuffer {
+        match self.layout.present.get(attribute) {
+            Some((_, column)) => self.batch.column(*column).as_boolean().values().clone(),
+            None => BooleanBuffer::new_set(self.len()),
+        }
+    }
+
+    /// A hub's `_op` column as it arrived: null where the delivery has none.
+    pub(crate) fn operations(&self) -> Option<&StringViewArray> {
+        self.source(crate::input::OPERATION)?.as_string_view_opt()
+    }
+
+    /// The source column of an attribute, `_op` or `_record`, as it arrived.
+    pub(crate) fn source(&self, name: &str) -> Option<&ArrayRef> {
+        self.layout.source.get(name).map(|column| self.batch.column(*column))
+    }
+
+    pub(crate) fn verdict(&self, row: usize) -> Verdict {
+        Verdict::from_code(self.verdict_codes()[row])
+    }
+
+    pub(super) fn verdict_codes(&self) -> &[u8] {
+        self.batch.column(self.layout.verdict).as_primitive::<UInt8Type>().values()
+    }
+
+    /// A sentence for each failure of the row, or nothing.
+    pub(crate) fn reason(&self, row: usize) -> &str {
+        text::get(self.reasons(), row).unwrap_or_default()
+    }
+
+    pub(super) fn reasons(&self) -> &Text {
+        self.batch.column(self.layout.reason).as_dictionary()
+    }
+
+    /// The `_warnings` column, if the model can give any.
+    pub(crate) fn warnings(&self) -> Option<&ArrayRef> {
+        self.layout.warnings.map(|column| self.batch.column(column))
+    }
+
+    pub(crate) fn delivery_ids(&self) -> &[i64] {
+        self.batch.column(self.layout.delivery_id).as_primitive::<Int64Type>().values()
+    }
+
+    pub(crate) fn row_numbers(&self) -> &[i64] {
+        self.batch.column(self.layout.row).as_primitive::<Int64Type>().values()
+    }
+
+    pub(super) fn findings(&self) -> impl Iterator<Item = &str> {
+        let column: &Text = self.batch.column(self.layout.findings).as_dictionary();
+        let carriers = column.nulls().into_iter().flat_map(|nulls| nulls.valid_indices());
+        let everyone = if column.nulls().is_none() { 0..column.len() } else { 0..0 };
+        carriers.chain(everyone).filter_map(|row| text::get(column, row))
+    }
+}

@@ -1,0 +1,109 @@
+//! What the row stages decide about a row.
+
+/// The outcome of the row stages: the first one that did not let the row through, or `Accepted`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub(crate) enum Verdict {
+    Accepted,
+    Filtered,
+    /// The record would not split into the header's fields.
+    Unparsed,
+    /// A value is not of its attribute's type.
+    Unconverted,
+    /// A rule could not be evaluated.
+    RuleError,
+    /// A required value is null.
+    Missing,
+    /// A value breaks `length`, `min_length`, `pattern` or `values`.
+    Malformed,
+    /// A `validate` rule is false.
+    Invalid,
+    /// A parent does not exist.
+    Orphan,
+}
+
+impl Verdict {
+    const ALL: [Self; 9] = [
+        Self::Accepted,
+        Self::Filtered,
+        Self::Unparsed,
+        Self::Unconverted,
+        Self::RuleError,
+        Self::Missing,
+        Self::Malformed,
+        Self::Invalid,
+        Self::Orphan,
+    ];
+
+    pub(crate) fn from_code(code: u8) -> Self {
+        Self::ALL[usize::from(code)]
+    }
+
+    /// Why the row is quarantined, if it is.
+    pub(crate) fn cause(self) -> Option<Cause> {
+        match self {
+            Self::Accepted | Self::Filtered => None,
+            Self::Unparsed => Some(Cause::ParseFailure),
+            Self::Unconverted | Self::Malformed => Some(Cause::FieldFormatError),
+            Self::RuleError => Some(Cause::RuleError),
+            Self::Missing => Some(Cause::RequiredField),
+            Self::Invalid => Some(Cause::ValidationRule),
+            Self::Orphan => Some(Cause::ReferenceUnknown),
+        }
+    }
+}
+
+/// Why a row is in quarantine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Cause {
+    ParseFailure,
+    FieldFormatError,
+    RuleError,
+    RequiredField,
+    ValidationRule,
+    ReferenceUnknown,
+    DuplicateKey,
+    AmbiguousMatch,
+    PossibleDuplicate,
+    MultipleMatches,
+    RecordAlreadyEnddated,
+}
+
+impl Cause {
+    /// The value of `_cause`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::ParseFailure => "PARSE_FAILURE",
+            Self::FieldFormatError => "FIELD_FORMAT_ERROR",
+            Self::RuleError => "RULE_ERROR",
+            Self::RequiredField => "REQUIRED_FIELD",
+            Self::ValidationRule => "VALIDATION_RULE",
+            Self::ReferenceUnknown => "REFERENCE_UNKNOWN",
+            Self::DuplicateKey => "DUPLICATE_KEY",
+            Self::AmbiguousMatch => "AMBIGUOUS_MATCH",
+            Self::PossibleDuplicate => "POSSIBLE_DUPLICATE",
+            Self::MultipleMatches => "MULTIPLE_MATCHES",
+            Self::RecordAlreadyEnddated => "RECORD_ALREADY_ENDDATED",
+        }
+    }
+
+    /// The value of `_category`.
+    pub(crate) fn category(self) -> &'static str {
+        match self {
+            Self::ParseFailure => "Data Integration Error",
+            Self::FieldFormatError
+            | Self::RuleError
+            | Self::RequiredField
+            | Self::ValidationRule
+            | Self::DuplicateKey => "Data Validation Error",
+            Self::ReferenceUnknown => "Unknown Reference Value",
+            Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches => "Matching Error",
+            Self::RecordAlreadyEnddated => "Record Already End-dated",
+        }
+    }
+
+    /// Whether the cause is a hub's ordinary work rather than bad input, and so outside `max_quarantined`.
+    pub(crate) fn awaits_steward(self) -> bool {
+        matches!(self, Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches)
+    }
+}

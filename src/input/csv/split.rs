@@ -1,0 +1,149 @@
+//! Whole records to columns of views into their own text.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringViewArray, new_null_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::DataType;
+
+use super::Flaw;
+use super::scan::{is_blank, positions, scan, unquote};
+use crate::input::delivery::{Records, Unsplit};
+use crate::input::wanted::Mapping;
+use crate::text::INLINE;
+
+/// Fields are gathered for this many records at a time, so that their text stays in the nearest cache.
+const TILE: usize = 128;
+
+/// Room for a last line break, one record of empty fields, and loading 16 bytes at the start of any field.
+pub(super) fn padding(mapping: &Mapping) -> usize {
+    1 + mapping.width + 16
+}
+
+/// Where the fields are.
+#[derive(Default)]
+struct Fields {
+    /// Field `i` is `starts[i]..starts[i + 1] - 1`.
+    starts: Vec<u32>,
+    /// For each record, the field after its last.
+    record_ends: Vec<u32>,
+    /// The fields that need [`unquote`], in order.
+    irregular: Vec<u32>,
+}
+
+impl Fields {
+    fn find(text: &[u8], separator: u8) -> Option<Self> {
+        let mut fields = Self { starts: Vec::with_capacity(text.len() / 6 + 72), ..Self::default() };
+        fields.starts.push(0);
+        let inside = scan(text, separator, false, |base, marks| {
+            let first = fields.starts.len() as u32 - 1;
+            let field_at = |position: usize| first + (marks.field_ends & !(u64::MAX << position)).count_ones();
+            fields.record_ends.extend(positions(0, marks.record_ends).map(|end| field_at(end) + 1));
+            fields.irregular.extend(positions(0, marks.irregular).map(field_at));
+            // Eight at a time whether or not there are eight: a loop of varying length would be mispredicted.
+            let mut bits = marks.field_ends;
+            while bits != 0 {
+                fields.starts.extend_from_slice(&std::array::from_fn::<_, 8, _>(|_| {
+                    let start = base as u32 + bits.trailing_zeros() + 1;
+                    bits &= bits.wrapping_sub(1);
+                    start
+                }));
+            }
+            fields.starts.truncate((first + 1 + marks.field_ends.count_ones()) as usize);
+            ControlFlow::Continue(())
+        });
+        fields.irregular.dedup();
+        (!inside).then_some(fields)
+    }
+
+    fn span(&self, first: u32, end: u32) -> std::ops::Range<usize> {
+        self.starts[first as usize] as usize..self.starts[end as usize] as usize - 1
+    }
+}
+
+/// Splits whole records, the first of which has the number `first`. Fails with an offset in `text`.
+pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: u64) -> Result<Records, (Flaw, usize)> {
+    if simdutf8::basic::from_utf8(&text).is_err() {
+        return Err((Flaw::Encoding, std::str::from_utf8(&text).err().map_or(0, |error| error.valid_up_to())));
+    }
+    text.push(b'\n');
+    let mut fields = Fields::find(&text, separator).ok_or((Flaw::UnclosedQuote, 0_usize))?;
+    // A record that does not split is given empty fields in the padding, so the loops below need no special case.
+    let (end_of_text, stand_in) = (text.len() as u32, fields.starts.len() as u32);
+    fields.starts.extend(end_of_text..=end_of_text + mapping.width as u32);
+    text.resize(text.len() + padding(mapping) - 1, 0);
+    let (mut rows, mut unsplit, mut start) = (Vec::with_capacity(fields.record_ends.len()), Vec::new(), 0);
+    for end in &fields.record_ends {
+        let (record, count) = (&text[fields.span(start, *end)], (end - start) as usize);
+        match (is_blank(record, separator), count == mapping.width) {
+            (true, _) => {}
+            (_, true) => rows.push(start),
+            (_, false) => {
+                let plural = if count == 1 { "" } else { "s" };
+                let fault = format!("the record has {count} field{plural}, not {}", mapping.width);
+                unsplit.push(Unsplit { row: rows.len(), record: String::from_utf8_lossy(record).into_owned(), fault });
+                rows.push(stand_in);
+            }
+        }
+        start = *end;
+    }
+
+    let mut views: Vec<Option<Vec<u128>>> = vec![None; mapping.width];
+    mapping.positions.iter().flatten().for_each(|position| views[*position] = Some(Vec::with_capacity(rows.len())));
+    for tile in rows.chunks(TILE) {
+        for (position, views) in views.iter_mut().enumerate() {
+            let Some(views) = views else { continue };
+            let starts = &fields.starts[position..];
+            views.extend(tile.iter().map(|first| {
+                let (start, end) = (starts[*first as usize] as usize, starts[*first as usize + 1] as usize - 1);
+                let quoted = usize::from(text[start] == b'"');
+                view(&text, start + quoted, end - start - 2 * quoted)
+            }));
+        }
+    }
+    let mut whole_rows = rows.iter().enumerate().filter(|(_, first)| **first != stand_in).peekable();
+    for field in &fields.irregular {
+        while whole_rows.next_if(|(_, first)| **first + mapping.width as u32 <= *field).is_some() {}
+        if let Some((row, first)) = whole_rows.peek()
+            && let Some(views) = field.checked_sub(**first).and_then(|position| views[position as usize].as_mut())
+        {
+            let span = fields.span(*field, field + 1);
+            let len = unquote(&mut text[span.clone()]);
+            views[*row] = view(&text, span.start, len);
+        }
+    }
+
+    let nulls = (!unsplit.is_empty())
+        .then(|| NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |row| rows[row] != stand_in)));
+    let buffers = vec![Buffer::from_vec(text)];
+    let into_column = |views: Vec<u128>| -> ArrayRef {
+        // SAFETY: `view` made each from a range of the buffer. The text was checked to be UTF-8 and is cut only at
+        // ASCII bytes: a field that starts with a quote and does not end with one is irregular, and was made again.
+        Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers.clone(), nulls.clone()) })
+    };
+    let by_position: Vec<_> = views.into_iter().map(|views| views.map(into_column)).collect();
+    let column = |position: &Option<usize>| {
+        position
+            .and_then(|position| by_position[position].clone())
+            .unwrap_or_else(|| new_null_array(&DataType::Utf8View, rows.len()))
+    };
+    Ok(Records { columns: mapping.positions.iter().map(column).collect(), unsplit, first, len: rows.len() })
+}
+
+/// Arrow's view of `len` bytes at `start` of buffer 0, made without a branch on the length.
+#[inline(always)]
+fn view(text: &[u8], start: usize, len: usize) -> u128 {
+    const KEPT: [u128; INLINE + 2] = {
+        let (mut masks, mut len) = ([0; INLINE + 2], 0);
+        while len <= INLINE {
+            masks[len] = (1 << (8 * len)) - 1;
+            len += 1;
+        }
+        masks[INLINE + 1] = u32::MAX as u128;
+        masks
+    };
+    let bytes = u128::from_le_bytes(text[start..start + 16].try_into().unwrap_or_default());
+    let offset = std::hint::select_unpredictable(len > INLINE, start, 0);
+    len as u128 | (bytes & KEPT[len.min(INLINE + 1)]) << 32 | (offset as u128) << 96
+}

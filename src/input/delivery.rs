@@ -1,0 +1,301 @@
+//! One file, from its survey to its runs of records.
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::csv::Csv;
+use super::fingerprint::fingerprint;
+use super::parquet::{self, Parquet};
+use super::{FAULT, RECORD, Wanted};
+use crate::error::{Error, Place, Problem, Result};
+use crate::lake::{DELIVERY_ID, ROW};
+use crate::storage::Blob;
+use crate::text;
+
+/// A file, as it was when it was surveyed.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    /// As the user named it.
+    pub name: String,
+    path: PathBuf,
+    stamp: Stamp,
+}
+
+/// Inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(path: &Path) -> io::Result<Stamp> {
+    let file = path.metadata()?;
+    if !file.is_file() {
+        return Err(io::Error::other("it is not a regular file; a delivery is read twice, so save it to one first"));
+    }
+    Ok((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Source {
+    /// Files are opened anew for each part, since a batch may have more of them than a process may hold open.
+    fn open(&self) -> Result<Blob> {
+        let blob = Blob::open(&self.path).map_err(self.unreadable())?;
+        if stamp(&self.path).map_err(self.unreadable())? == self.stamp { Ok(blob) } else { Err(self.changed()) }
+    }
+
+    pub(super) fn unreadable(&self) -> impl Fn(io::Error) -> Error {
+        |error| Error::io(format!("read {}", self.name), error)
+    }
+
+    pub(super) fn refuse(&self, problem: Problem) -> Error {
+        problem.at(Place::file(&self.name)).refused()
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        self.refuse(Problem::new("the file changed while it was being read").hint("run again once it is complete"))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Format {
+    Csv(Arc<Csv>),
+    Parquet(Arc<Parquet>),
+}
+
+/// What one pass over a file found. A file that cannot be loaded still has an identity, since it may not need to be.
+#[derive(Debug)]
+pub(crate) struct Survey {
+    source: Source,
+    pub fingerprint: String,
+    format: Result<Format>,
+}
+
+impl Survey {
+    pub(crate) fn of(path: &Path, wanted: &Wanted) -> Result<Self> {
+        let mut source = Source { name: tidy(path).display().to_string(), path: path.into(), stamp: Stamp::default() };
+        let (path, stamp) = identity(path).and_then(|found| Ok((found, stamp(path)?))).map_err(source.unreadable())?;
+        (source.path, source.stamp) = (path, stamp);
+        let blob = source.open()?;
+        let survey = || {
+            let (size, head) = (blob.size(), blob.read(0..blob.size().min(8))?);
+            let is_text = || !head.iter().any(u8::is_ascii_control);
+            if head.starts_with(parquet::MAGIC) && (!is_text() || blob.read(size - 4..size)? == parquet::MAGIC) {
+                let format = Parquet::open(&source, &blob, wanted).map(|file| Format::Parquet(file.into()));
+                return Ok((fingerprint(&blob, size)?, format));
+            }
+            let (fingerprint, csv) = match Csv::open(&source, &blob, &head, wanted) {
+                Ok(csv) => csv.survey(&source, &blob)?,
+                failed => (fingerprint(&blob, size)?, failed),
+            };
+            Ok((fingerprint, csv.map(|csv| Format::Csv(csv.into()))))
+        };
+        let (fingerprint, format) = survey().map_err(source.unreadable())?;
+        Ok(Self { source, fingerprint, format })
+    }
+
+    /// The path as the user would write it.
+    pub(crate) fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    /// The absolute path, by which the ledger knows the file.
+    pub(crate) fn path(&self) -> String {
+        self.source.path.display().to_string()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.source.stamp.1
+    }
+
+    /// If the file starts with an earlier delivery's bytes: whether that delivery ended with a whole record.
+    pub(crate) fn extends(&self, bytes: u64, earlier: &str) -> Result<Option<bool>> {
+        let Ok(Format::Csv(csv)) = &self.format else { return Ok(None) };
+        if bytes == 0 || bytes >= self.bytes() {
+            return Ok(None);
+        }
+        let blob = self.source.open()?;
+        let compare = || {
+            let at_line_break = blob.read(bytes - 1..bytes + 1)?.iter().any(|byte| b"\r\n".contains(byte));
+            Ok((fingerprint(&blob, bytes)? == earlier).then_some(at_line_break && csv.chunks.is_some()))
+        };
+        compare().map_err(self.source.unreadable())
+    }
+
+    /// The file as delivery `id`, without its first `skipped` records.
+    pub(crate) fn into_delivery(self, id: u64, skipped: u64, wanted: &Wanted) -> Result<Arc<Delivery>> {
+        let format = self.format?;
+        let (mapping, types) = match &format {
+            Format::Csv(csv) => (&csv.mapping, None),
+            Format::Parquet(file) => (&file.mapping, Some(&file.types)),
+        };
+        let columns = wanted
+            .columns()
+            .enumerate()
+            .map(|(at, name)| (name, types.map_or(DataType::Utf8View, |types| types[at].clone())));
+        let present = wanted.columns().zip(&mapping.positions);
+        Ok(Arc::new(Delivery {
+            id,
+            schema: Delivery::schema_of(columns),
+            absent: present.filter(|(_, position)| position.is_none()).map(|(name, _)| name.to_owned()).collect(),
+            extra_columns: mapping.extra.clone(),
+            skipped,
+            source: self.source,
+            format,
+        }))
+    }
+}
+
+/// The folder is resolved, so that every way to write it gives one path. The name is kept, even if it is a link.
+fn identity(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    Ok(path.parent().unwrap_or(&path).canonicalize()?.join(path.file_name().unwrap_or_default()))
+}
+
+/// `pipelines/../data/a.csv` as `data/a.csv`, for messages only.
+fn tidy(path: &Path) -> PathBuf {
+    use std::path::Component::{Normal, ParentDir};
+    path.components().fold(PathBuf::new(), |mut tidy, component| {
+        match (tidy.components().next_back(), component) {
+            (Some(Normal(_)), ParentDir) => drop(tidy.pop()),
+            _ => tidy.push(component),
+        }
+        tidy
+    })
+}
+
+/// A file that can be loaded.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub id: u64,
+    /// Of its runs of records.
+    pub schema: SchemaRef,
+    /// Wanted columns that it lacks.
+    pub absent: Vec<String>,
+    /// Its columns that the model lacks.
+    pub extra_columns: Vec<String>,
+    skipped: u64,
+    source: Source,
+    format: Format,
+}
+
+/// Consecutive records, as a format hands them over.
+pub(super) struct Records {
+    pub columns: Vec<ArrayRef>,
+    pub unsplit: Vec<Unsplit>,
+    pub first: u64,
+    pub len: usize,
+}
+
+/// A record that would not split into fields.
+pub(super) struct Unsplit {
+    pub row: usize,
+    pub record: String,
+    pub fault: String,
+}
+
+/// The work that is left to make one run of records. Any thread may do it.
+pub(crate) type Piece = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
+pub(crate) type Pieces = Box<dyn Iterator<Item = Result<Piece>> + Send>;
+
+/// Consecutive records of a delivery that can be read without the others.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub delivery: Arc<Delivery>,
+    /// Their numbers. A stream's are not known beforehand.
+    pub records: Range<u64>,
+    /// Roughly, for sharing out the work.
+    pub bytes: u64,
+    /// Chunks or a row group, by the format.
+    units: Range<usize>,
+}
+
+impl Delivery {
+    /// The schema of runs of records with these source columns.
+    pub(crate) fn schema_of<'a>(columns: impl Iterator<Item = (&'a str, DataType)>) -> SchemaRef {
+        let own = [
+            (RECORD, text::data_type()),
+            (FAULT, text::data_type()),
+            (DELIVERY_ID, DataType::Int64),
+            (ROW, DataType::Int64),
+        ];
+        Arc::new(Schema::new(columns.chain(own).map(|(name, kind)| Field::new(name, kind, true)).collect::<Vec<_>>()))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    /// Fails if the file is no longer the one that was surveyed.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.source.open().map(drop)
+    }
+
+    /// The parts, in order, each of about `bytes` where the format allows.
+    pub(crate) fn parts(self: &Arc<Self>, bytes: u64) -> Vec<Part> {
+        let (size, mut parts) = (self.source.stamp.1, Vec::<Part>::new());
+        let part = |unit, records, bytes| Part { delivery: self.clone(), records, bytes, units: unit..unit + 1 };
+        match &self.format {
+            Format::Csv(csv) if csv.chunks.is_none() => parts.push(part(0, 1..u64::MAX, size)),
+            Format::Csv(csv) => {
+                for (unit, chunk) in
+                    csv.chunks.iter().flatten().enumerate().filter(|(_, c)| c.records.end > self.skipped + 1)
+                {
+                    let next = part(unit, chunk.records.clone(), chunk.bytes.end - chunk.bytes.start);
+                    match parts.last_mut().filter(|last| last.bytes < bytes) {
+                        Some(last) => {
+                            (last.units.end, last.records.end, last.bytes) =
+                                (next.units.end, next.records.end, last.bytes + next.bytes)
+                        }
+                        None => parts.push(next),
+                    }
+                }
+            }
+            Format::Parquet(file) => {
+                let each = size / file.row_groups().count().max(1) as u64;
+                parts.extend(file.row_groups().enumerate().map(|(unit, records)| part(unit, records, each)));
+            }
+        }
+        parts
+    }
+
+    fn batch(&self, records: Records) -> Result<RecordBatch> {
+        let Records { mut columns, unsplit, first, len } = records;
+        columns.push(Arc::new(text::sparse(len, unsplit.iter().map(|unsplit| (unsplit.row, &unsplit.record)))));
+        columns.push(Arc::new(text::sparse(len, unsplit.iter().map(|unsplit| (unsplit.row, &unsplit.fault)))));
+        columns.push(Arc::new(Int64Array::from_value(self.id as i64, len)));
+        columns.push(Arc::new(Int64Array::from_iter_values(first as i64..first as i64 + len as i64)));
+        let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
+        let skipped = ((self.skipped + 1).saturating_sub(first) as usize).min(len);
+        Ok(if skipped == 0 { batch } else { batch.slice(skipped, len - skipped) })
+    }
+}
+
+impl Part {
+    /// Opens the part. Advancing the iterator does only the work that must be done in order.
+    pub(crate) fn pieces(&self) -> Result<Pieces> {
+        let delivery = self.delivery.clone();
+        let (source, blob) = (&self.delivery.source, delivery.source.open()?);
+        Ok(match self.delivery.format.clone() {
+            Format::Csv(csv) if csv.chunks.is_none() => Box::new(csv.stream(source, blob)?.map(move |split| {
+                let (split, delivery) = (split?, delivery.clone());
+                Ok(Box::new(move || delivery.batch(split()?)) as Piece)
+            })),
+            Format::Csv(csv) => Box::new(self.units.clone().map(move |unit| {
+                let (csv, delivery, blob) = (csv.clone(), delivery.clone(), blob.clone());
+                let read = move || {
+                    let chunk = &csv.chunks.as_deref().unwrap_or_default()[unit];
+                    delivery.batch(csv.read_chunk(&delivery.source, &blob, chunk)?)
+                };
+                Ok(Box::new(read) as Piece)
+            })),
+            Format::Parquet(file) => {
+                Box::new(file.read(source, blob, self.units.start, self.records.start)?.map(move |records| {
+                    let batch = delivery.batch(records?);
+                    Ok(Box::new(move || batch) as Piece)
+                }))
+            }
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! The files that a path, glob or folder stands for.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Problem, Result};
+
+/// The files that `pattern` names, relative to `folder`, in order of name. None is no error here.
+///
+/// A folder stands for the files under it. Hidden files, and markers such as `_SUCCESS`, count only when named.
+pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    if pattern.contains("://") {
+        return Err(Problem::new("`from` takes paths on this machine, not URLs").invalid());
+    }
+    let path = folder.join(pattern);
+    let mut files = Vec::new();
+    if path.exists() {
+        collect(path, &mut files)?;
+    } else {
+        // The part that exists is taken literally, so brackets in a folder's name are not a pattern.
+        let literal = path.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(Path::new(""));
+        let rest = path.strip_prefix(literal).unwrap_or(&path);
+        let glob = Path::new(&glob::Pattern::escape(&literal.to_string_lossy())).join(rest);
+        let matches = glob::glob(&glob.to_string_lossy())
+            .map_err(|error| Problem::new(format!("`{pattern}` is not a valid pattern: {}", error.msg)).invalid())?;
+        let named_hidden = is_hidden(&path);
+        for found in matches {
+            let found = found
+                .map_err(|error| Error::io(format!("list {}", error.path().display()), std::io::Error::from(error)))?;
+            if named_hidden || !is_hidden(&found) {
+                collect(found, &mut files)?;
+            }
+        }
+    }
+    files.sort();
+    files.dedup();
+    Ok(files)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(['.', '_']) || name.starts_with("~$") || name == "Thumbs.db" || name == "desktop.ini"
+}
+
+fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        files.push(path);
+        return Ok(());
+    }
+    let unlistable = |error| Error::io(format!("list {}", path.display()), error);
+    for entry in path.read_dir().map_err(unlistable)? {
+        let entry = entry.map_err(unlistable)?.path();
+        // A linked folder could lead back to this one.
+        if !(is_hidden(&entry) || entry.is_symlink() && entry.is_dir()) {
+            collect(entry, files)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Making the plain folders equal to the snapshot.
+//!
+//! This is idempotent: a marker names the last log entry that was published in full, and whoever comes next does
+//! the rest.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::parquet::{ParquetWriter, WriterOptions};
+use super::{Area, BatchStatus, Lake, Snapshot, Table, TableId};
+use crate::error::Result;
+use crate::storage::{Store, sync_path};
+
+const MARKER: &str = "_store/published";
+const LOCK: &str = "_store/publish.lock";
+const DRAFTS: &str = "_store/publishing";
+const COMPLETE: &str = "_SUCCESS";
+
+impl Lake {
+    /// Brings every published folder and model file up to date.
+    pub(crate) fn publish(&mut self) -> Result<()> {
+        if published_version(self.store())? == self.snapshot().version {
+            return Ok(());
+        }
+        let lock = self.store().local(LOCK).map(|path| File::create(path).and_then(|file| file.lock().map(|()| file)));
+        let _lock = lock.transpose().map_err(self.store().failed("lock", LOCK))?;
+        self.refresh()?;
+        let (store, snapshot) = (self.store(), self.snapshot());
+        let since = published_version(store)?;
+        for (id, table) in snapshot.tables() {
+            if table.changed_at > since && Area::PUBLISHED.contains(&id.area) {
+                publish_table(store, id, table)?;
+            }
+        }
+        publish_models(store, snapshot, since)?;
+        store.put(MARKER, snapshot.version.to_string())
+    }
+}
+
+fn published_version(store: &Store) -> Result<u64> {
+    Ok(store.get(MARKER)?.and_then(|bytes| std::str::from_utf8(&bytes).ok()?.parse().ok()).unwrap_or(0))
+}
+
+fn publish_table(store: &Store, id: &TableId, table: &Table) -> Result<()> {
+    let mut paths: Vec<String> = table.files.iter().map(|file| file.path.clone()).collect();
+    if paths.is_empty() {
+        paths.push(empty_file(store, table)?);
+    }
+    let wanted = paths.iter().map(|path| (path.rsplit('/').next().unwrap_or(path), path.as_str())).collect();
+    let folder = id.to_string();
+    match store.local("") {
+        Some(root) => swap_folder(&root, &folder, &wanted).map_err(store.failed("publish", &folder)),
+        None => copy_objects(store, &folder, &wanted),
+    }
+}
+
+/// A file with the table's schema and no rows, so that a glob over an empty table still works.
+fn empty_file(store: &Store, table: &Table) -> Result<String> {
+    let (bytes, _) = ParquetWriter::new(Vec::new(), table.schema.clone(), WriterOptions::default())?.finish()?;
+    let path = format!("_store/empty/empty-{:016x}.parquet", twox_hash::XxHash3_64::oneshot(&bytes));
+    store.create(&path, bytes.into())?;
+    Ok(path)
+}
+
+/// Builds the folder aside from hard links, and exchanges the two in one step.
+fn swap_folder(root: &Path, folder: &str, wanted: &BTreeMap<&str, &str>) -> io::Result<()> {
+    let target = root.join(folder);
+    let area = target.parent().unwrap_or(root);
+    fs::create_dir_all(area)?;
+    let present = file_names(&target)?;
+    let mut missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
+    if !present.is_empty() && present.len() + missing.clone().count() == wanted.len() && missing.clone().count() <= 1 {
+        // One more link is atomic by itself, and costs the same however many files the table has.
+        missing.try_for_each(|(name, path)| fs::hard_link(root.join(path), target.join(name)))?;
+        return sync_path(&target);
+    }
+    let draft = root.join(DRAFTS).join(uuid::Uuid::new_v4().simple().to_string());
+    fs::create_dir_all(&draft)?;
+    wanted.iter().try_for_each(|(name, path)| fs::hard_link(root.join(path), draft.join(name)))?;
+    sync_path(&draft)?;
+    if !target.exists() {
+        fs::rename(&draft, &target)?;
+        return sync_path(area);
+    }
+    exchange(&draft, &target)?;
+    sync_path(area)?;
+    // Only our own links go. What somebody else put in the folder stays in the draft, and is not lost.
+    let is_ours = |name: &&String| {
+        let link = fs::metadata(draft.join(name));
+        name.ends_with(".parquet")
+            && link.is_ok_and(|file| file.permissions().readonly() || wanted.contains_key(name.as_str()))
+    };
+    present.iter().filter(is_ours).try_for_each(|name| fs::remove_file(draft.join(name)))?;
+    let _ = fs::remove_dir(&draft);
+    Ok(())
+}
+
+/// The sorted names in a folder that may not exist.
+fn file_names(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names =
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+fn exchange(draft: &Path, target: &Path) -> io::Result<()> {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    renameat_with(CWD, draft, CWD, target, RenameFlags::EXCHANGE).or_else(|_| {
+        // NFS, for one, cannot exchange. There the folder is absent for an instant.
+        let aside = draft.with_extension("old");
+        fs::rename(target, &aside)?;
+        fs::rename(draft, target)?;
+        fs::rename(aside, draft)
+    })
+}
+
+/// An object store cannot switch a folder in one step, so `_SUCCESS` is absent while it changes.
+fn copy_objects(store: &Store, folder: &str, wanted: &BTreeMap<&str, &str>) -> Result<()> {
+    let key = |name: &str| format!("{folder}/{name}");
+    store.delete(&key(COMPLETE))?;
+    let present = store.list(folder)?;
+    for (name, path) in wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err()) {
+        store.copy(path, &key(name))?;
+    }
+    present.iter().filter(|name| !wanted.contains_key(name.as_str())).try_for_each(|name| store.delete(&key(name)))?;
+    store.put(&key(COMPLETE), "")
+}
+
+fn publish_models(store: &Store, snapshot: &Snapshot, since: u64) -> Result<()> {
+    let put = |key: String, model: &Value| {
+        let text = format!("{model:#}\n");
+        if store.get(&key)?.is_some_and(|found| found == text) { Ok(()) } else { store.put(&key, text) }
+    };
+    let version = |entity: &str, number: usize| snapshot.model_versions(entity).get(number.wrapping_sub(1));
+    let recent =
+        snapshot.batches().iter().filter(|batch| batch.ended_at > since && batch.status == BatchStatus::Succeeded);
+    for batch in recent {
+        let entity = &batch.entity;
+        let number = batch.models.get(entity).copied().unwrap_or_default();
+        let (Some(Value::Object(own)), Some(current)) =
+            (version(entity, number), snapshot.model_versions(entity).last())
+        else {
+            continue;
+        };
+        let ancestors =
+            batch.models.iter().filter(|(name, _)| *name != entity).filter_map(|(name, n)| version(name, *n));
+        let mut tracked = own.clone();
+        tracked.insert("version".into(), number.into());
+        tracked.insert("ancestors".into(), ancestors.cloned().collect());
+        put(format!("meta/track/{}/{entity}.json", batch.id), &tracked.into())?;
+        if let Some(earlier) = version(entity, number - 1) {
+            put(format!("meta/archive/{entity}/{}.json", number - 1), earlier)?;
+        }
+        put(format!("meta/current/{entity}.json"), current)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Reading one of the lake's Parquet files.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::file::metadata::ParquetMetaData;
+
+use super::DataFile;
+use crate::error::{Error, Result};
+use crate::storage::{Blob, Store};
+
+const BATCH_ROWS: usize = 8192;
+/// Bounds a run of long rows.
+const BATCH_BYTES: i64 = 16 << 20;
+
+/// How many of a file's rows to decode at a time.
+pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
+    let row_bytes = file.row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    ((BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize).clamp(1, BATCH_ROWS)
+}
+
+/// One Parquet file with its footer read. Clone it to read parts of the file side by side.
+#[derive(Clone, Debug)]
+pub(crate) struct FileReader {
+    name: String,
+    blob: Blob,
+    footer: ArrowReaderMetadata,
+    row_groups: Option<Vec<usize>>,
+    rows: Option<RowSelection>,
+}
+
+impl FileReader {
+    pub(crate) fn open(store: &Store, file: &DataFile) -> Result<Self> {
+        let blob = store.blob(&file.path, file.bytes)?;
+        let footer =
+            ArrowReaderMetadata::load(&blob, ArrowReaderOptions::new()).map_err(store.failed("read", &file.path))?;
+        Ok(Self { name: store.display(&file.path), blob, footer, row_groups: None, rows: None })
+    }
+
+    pub(crate) fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    /// Reads only these row groups.
+    pub(crate) fn row_groups(self, row_groups: Vec<usize>) -> Self {
+        Self { row_groups: Some(row_groups), ..self }
+    }
+
+    /// Reads only these rows, counted through the chosen row groups.
+    pub(crate) fn rows(self, rows: RowSelection) -> Self {
+        Self { rows: Some(rows), ..self }
+    }
+
+    /// The columns of `wanted`, by name and in its types. A column that the file lacks is null.
+    pub(crate) fn read(self, wanted: &SchemaRef) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let Self { name, blob, footer, row_groups, rows } = self;
+        let failed = move |error: Box<dyn std::error::Error + Send + Sync>| Error::io(format!("read {name}"), error);
+        let stored = footer.schema().fields();
+        let as_views = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
+            _ => field.clone(),
+        };
+        let views = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(stored.iter().map(as_views).collect::<Vec<_>>())));
+        let position: std::collections::HashMap<_, _> = stored.iter().enumerate().map(|(i, f)| (f.name(), i)).collect();
+        let sources: Vec<_> = wanted.fields().iter().map(|field| position.get(field.name()).copied()).collect();
+        let mut projected: Vec<_> = sources.iter().flatten().copied().collect();
+        projected.sort_unstable();
+        projected.dedup();
+
+        let batch_rows = batch_rows(footer.metadata());
+        let footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), views).map_err(|e| failed(e.into()))?;
+        let mask = ProjectionMask::roots(footer.parquet_schema(), projected.iter().copied());
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(blob, footer)
+            .with_projection(mask)
+            .with_batch_size(batch_rows);
+        if let Some(row_groups) = row_groups {
+            builder = builder.with_row_groups(row_groups);
+        }
+        if let Some(rows) = rows {
+            builder = builder.with_row_selection(rows);
+        }
+        let wanted = wanted.clone();
+        let conform = move |batch: RecordBatch| {
+            let column = |(field, source): (&Arc<Field>, &Option<usize>)| match source {
+                None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+                Some(source) => cast_with_options(
+                    batch.column(projected.partition_point(|other| other < source)),
+                    field.data_type(),
+                    &CastOptions { safe: false, ..CastOptions::default() },
+                ),
+            };
+            let columns = wanted.fields().iter().zip(&sources).map(column).collect::<Result<_, _>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            RecordBatch::try_new_with_options(wanted.clone(), columns, &options)
+        };
+        let reader = builder.build().map_err(|error| failed(error.into()))?;
+        Ok(reader.map(move |batch| batch.and_then(&conform).map_err(|error| failed(error.into()))))
+    }
+}

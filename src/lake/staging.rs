@@ -1,0 +1,159 @@
+//! The new files of one batch. Nobody sees them until it commits.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+
+use super::parquet::{ParquetWriter, WriterOptions};
+use super::{DataFile, FileReader};
+use crate::error::{Error, Result};
+use crate::storage::{Store, Upload};
+
+const FILES: &str = "_store/files";
+/// Large enough for analysts' scans, and small enough that a merge rewrites little.
+const FILE_BYTES: u64 = 128 << 20;
+
+/// Where one batch writes.
+#[derive(Clone, Debug)]
+pub(crate) struct Staging {
+    store: Store,
+    batch_id: u64,
+}
+
+impl Staging {
+    pub(crate) fn new(store: Store, batch_id: u64) -> Self {
+        Self { store, batch_id }
+    }
+
+    pub(crate) fn batch_id(&self) -> u64 {
+        self.batch_id
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// A writer of Parquet files. It makes none until it is given a row.
+    pub(crate) fn writer(&self, schema: SchemaRef) -> TableWriter {
+        TableWriter { staging: self.clone(), schema, options: WriterOptions::default(), open: None, files: Vec::new() }
+    }
+
+    /// Writes one file of a private table, in the caller's own format.
+    pub(crate) fn write_file(
+        &self,
+        extension: &str,
+        rows: u64,
+        content: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+    ) -> Result<DataFile> {
+        let path = self.fresh_path(extension);
+        let mut upload = self.store.upload(&path)?;
+        let bytes = content(&mut upload).and_then(|()| upload.finish()).map_err(self.store.failed("write", &path))?;
+        Ok(DataFile { path, rows, bytes, notes: Default::default() })
+    }
+
+    /// Copies a file into `schema`, keeping the rows that `keep` lists for each run of rows that it is shown.
+    pub(crate) fn rewrite(
+        &self,
+        file: &DataFile,
+        schema: &SchemaRef,
+        mut keep: impl FnMut(&RecordBatch) -> Result<Option<Vec<u32>>>,
+    ) -> Result<Vec<DataFile>> {
+        let mut writer = self.writer(schema.clone());
+        for batch in FileReader::open(&self.store, file)?.read(schema)? {
+            let batch = batch?;
+            writer.write(batch.columns(), keep(&batch)?.as_deref())?;
+        }
+        let with_notes = |copy| DataFile { notes: file.notes.clone(), ..copy };
+        Ok(writer.finish()?.into_iter().map(with_notes).collect())
+    }
+
+    fn folder(&self) -> String {
+        format!("{FILES}/{}", self.batch_id)
+    }
+
+    /// A name that no other attempt, on any machine, will choose. Names sort by batch, and then by time.
+    fn fresh_path(&self, extension: &str) -> String {
+        let (time, random) = (chrono::Utc::now().timestamp_micros(), uuid::Uuid::new_v4().as_u64_pair().1 as u32);
+        format!("{}/{:08}-{time:x}-{random:08x}.{extension}", self.folder(), self.batch_id)
+    }
+
+    /// Removes the batch's working files, and makes the names of the `kept` ones durable.
+    pub(super) fn seal(&self, kept: &HashSet<String>) -> Result<()> {
+        self.remove(|path| !kept.contains(path))?;
+        [&self.folder(), FILES, "_store"].into_iter().try_for_each(|folder| self.store.sync_folder(folder))
+    }
+
+    pub(super) fn discard(&self) -> Result<()> {
+        self.remove(|_| true)?;
+        self.store.local(&self.folder()).map(std::fs::remove_dir);
+        Ok(())
+    }
+
+    fn remove(&self, unwanted: impl Fn(&str) -> bool) -> Result<()> {
+        let folder = self.folder();
+        let paths = self.store.list(&folder)?.into_iter().map(|name| format!("{folder}/{name}"));
+        paths.filter(|path| unwanted(path)).try_for_each(|path| self.store.delete(&path))
+    }
+}
+
+/// Writes rows as one or more Parquet files of bounded size.
+pub(crate) struct TableWriter {
+    staging: Staging,
+    schema: SchemaRef,
+    options: WriterOptions,
+    open: Option<(String, ParquetWriter<Upload>)>,
+    files: Vec<DataFile>,
+}
+
+impl TableWriter {
+    pub(crate) fn with_options(self, options: WriterOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Appends `rows` of `columns`, or every row for `None`.
+    pub(crate) fn write(&mut self, columns: &[ArrayRef], rows: Option<&[u32]>) -> Result<()> {
+        if rows.map_or(columns.first().map_or(0, |column| column.len()), <[u32]>::len) == 0 {
+            return Ok(());
+        }
+        let store = &self.staging.store;
+        let (path, writer) = match &mut self.open {
+            Some(open) => open,
+            none => {
+                let path = self.staging.fresh_path("parquet");
+                let writer = ParquetWriter::new(store.upload(&path)?, self.schema.clone(), self.options.clone());
+                let writer = writer.map_err(write_error(store, &path))?;
+                none.insert((path, writer))
+            }
+        };
+        writer.write(columns, rows).map_err(write_error(store, path))?;
+        if writer.flushed_bytes() >= FILE_BYTES {
+            self.end_file()?;
+        }
+        Ok(())
+    }
+
+    /// Completes the open file, if there is one. Later rows start another.
+    pub(crate) fn end_file(&mut self) -> Result<()> {
+        let Some((path, writer)) = self.open.take() else { return Ok(()) };
+        let (store, rows) = (&self.staging.store, writer.rows());
+        let (upload, _) = writer.finish().map_err(write_error(store, &path))?;
+        let bytes = upload.finish().map_err(store.failed("write", &path))?;
+        self.files.push(DataFile { path, rows, bytes, notes: Default::default() });
+        Ok(())
+    }
+
+    /// The files, in order, all durable.
+    pub(crate) fn finish(mut self) -> Result<Vec<DataFile>> {
+        self.end_file()?;
+        Ok(self.files)
+    }
+}
+
+fn write_error(store: &Store, path: &str) -> impl FnOnce(parquet::errors::ParquetError) -> Error {
+    move |error| match error {
+        parquet::errors::ParquetError::External(cause) => store.failed("write", path)(cause),
+        other => store.failed("write", path)(other),
+    }
+}

@@ -1,0 +1,171 @@
+//! Tables, their files, and changes to them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+/// The batch that wrote a row.
+pub(crate) const BATCH_ID: &str = "_batch_id";
+/// The delivery that a row came in.
+pub(crate) const DELIVERY_ID: &str = "_delivery_id";
+/// A row's record number in its delivery, from 1.
+pub(crate) const ROW: &str = "_row";
+
+/// The three columns that every loaded row carries.
+pub(crate) fn lineage_fields() -> [Field; 3] {
+    [BATCH_ID, DELIVERY_ID, ROW].map(|name| Field::new(name, DataType::Int64, true))
+}
+
+/// A kind of table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Area {
+    Data,
+    Golden,
+    Links,
+    Quarantine,
+    /// Closed quarantine entries: served by `sql`, but not published.
+    Resolved,
+    /// A verb's own state, in any file format.
+    Private,
+}
+
+impl Area {
+    pub(crate) const PUBLISHED: [Self; 4] = [Self::Data, Self::Golden, Self::Links, Self::Quarantine];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Golden => "golden",
+            Self::Links => "links",
+            Self::Quarantine => "quarantine",
+            Self::Resolved => "resolved",
+            Self::Private => "private",
+        }
+    }
+
+    pub(crate) fn table(self, name: impl Into<String>) -> TableId {
+        TableId { area: self, name: name.into() }
+    }
+}
+
+/// Names a table. A private table's name is `<entity>/<part>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TableId {
+    pub area: Area,
+    pub name: String,
+}
+
+impl TableId {
+    /// The entity that the table belongs to.
+    pub(crate) fn entity(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for TableId {
+    /// The table's published folder.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.area.name(), self.name)
+    }
+}
+
+/// One immutable file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DataFile {
+    /// Its key in the lake's store.
+    pub path: String,
+    pub rows: u64,
+    pub bytes: u64,
+    /// What the verb that wrote it wants to know without opening it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, u64>,
+}
+
+/// A table as of one snapshot. Every file has exactly this schema.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Table {
+    #[serde(with = "columns")]
+    pub schema: SchemaRef,
+    /// In the order in which they were added.
+    pub files: Vec<DataFile>,
+    /// The number of the log entry that last changed it.
+    pub changed_at: u64,
+}
+
+impl Table {
+    pub(crate) fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TableChange {
+    #[serde(flatten)]
+    pub table: TableId,
+    #[serde(with = "columns")]
+    pub schema: SchemaRef,
+    pub added: Vec<DataFile>,
+    /// Paths. They leave after the added files have joined, so a batch may take back one of its own.
+    pub removed: Vec<String>,
+}
+
+/// What a verb wants committed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Changes {
+    pub tables: Vec<TableChange>,
+    /// New values of numbers that outlive a batch, each named `<entity>/<counter>`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
+}
+
+impl Changes {
+    /// The change to a table, which this creates or gives the schema if need be.
+    pub(crate) fn table(&mut self, table: TableId, schema: &SchemaRef) -> &mut TableChange {
+        let index = self.tables.iter().position(|change| change.table == table).unwrap_or_else(|| {
+            self.tables.push(TableChange { table, schema: schema.clone(), added: Vec::new(), removed: Vec::new() });
+            self.tables.len() - 1
+        });
+        self.tables[index].schema = schema.clone();
+        &mut self.tables[index]
+    }
+
+    /// Adds changes that were made on top of these.
+    pub(crate) fn extend(&mut self, later: Changes) {
+        for change in later.tables {
+            self.table(change.table, &change.schema).add(change.added).removed.extend(change.removed);
+        }
+        self.counters.extend(later.counters);
+    }
+}
+
+impl TableChange {
+    pub(crate) fn add(&mut self, files: impl IntoIterator<Item = DataFile>) -> &mut Self {
+        self.added.extend(files);
+        self
+    }
+
+    pub(crate) fn remove<'a>(&mut self, files: impl IntoIterator<Item = &'a DataFile>) -> &mut Self {
+        self.removed.extend(files.into_iter().map(|file| file.path.clone()));
+        self
+    }
+}
+
+/// A schema in the log: names and Arrow type names. Every column may be null.
+mod columns {
+    use arrow::datatypes::{Field, Schema, SchemaRef};
+    use indexmap::IndexMap;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub(super) fn serialize<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(schema.fields().iter().map(|field| (field.name(), field.data_type().to_string())))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
+        let field = |(name, kind): (String, String)| Ok(Field::new(name, kind.parse().map_err(Error::custom)?, true));
+        let fields = IndexMap::<String, String>::deserialize(deserializer)?.into_iter().map(field);
+        Ok(Schema::new(fields.collect::<Result<Vec<_>, _>>()?).into())
+    }
+}

@@ -1,0 +1,183 @@
+//! The objects under one root, with the durability that `object_store` leaves out on a local disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
+
+use super::{Blob, Upload, wait, wait_remote};
+use crate::error::{Error, Problem, Result};
+
+/// The objects under one folder or URL. Keys are relative to it, with `/` between their parts.
+#[derive(Clone, Debug)]
+pub(crate) struct Store {
+    objects: Arc<dyn ObjectStore>,
+    prefix: Key,
+    /// Set when the objects are files on this machine.
+    folder: Option<PathBuf>,
+    name: String,
+}
+
+impl Store {
+    /// Opens a folder, which need not exist yet.
+    pub(crate) fn open(location: &str) -> Result<Self> {
+        if location.contains("://") {
+            return Err(Problem::new("a lake is a folder on this machine, not a URL").invalid());
+        }
+        let unusable = |error| Error::io(format!("use {location} as a lake"), error);
+        let folder = resolve(Path::new(location)).map_err(unusable)?;
+        let prefix = Key::from_absolute_path(&folder).map_err(|error| unusable(std::io::Error::other(error)))?;
+        let name = location.trim_end_matches('/').to_owned();
+        Ok(Self { objects: Arc::new(LocalFileSystem::new()), prefix, folder: Some(folder), name })
+    }
+
+    /// Any object store, as a remote one is used.
+    #[cfg(test)]
+    pub(crate) fn over(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, prefix: Key::default(), folder: None, name: "memory".into() }
+    }
+
+    /// Where `key` is, for people.
+    pub(crate) fn display(&self, key: &str) -> String {
+        if key.is_empty() { self.name.clone() } else { format!("{}/{key}", self.name) }
+    }
+
+    /// Where `key` is on this machine, if it is.
+    pub(crate) fn local(&self, key: &str) -> Option<PathBuf> {
+        self.folder.as_ref().map(|folder| folder.join(key))
+    }
+
+    pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.objects
+    }
+
+    /// The full name of `key` in [`Self::objects`].
+    pub(crate) fn key(&self, key: &str) -> Key {
+        self.prefix.parts().chain(Key::from(key).parts()).collect()
+    }
+
+    fn wait<T>(&self, call: impl Future<Output = T>) -> T {
+        if self.folder.is_some() { wait(call) } else { wait_remote(call) }
+    }
+
+    pub(crate) fn failed<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
+        &self,
+        verb: &str,
+        key: &str,
+    ) -> impl FnOnce(E) -> Error {
+        move |error| Error::io(format!("{verb} {}", self.display(key)), error)
+    }
+
+    /// The object's bytes, or `None` if there is none.
+    pub(crate) fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        match self.wait(async { self.objects.get(&self.key(key)).await?.bytes().await }) {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(self.failed("read", key)),
+        }
+    }
+
+    /// Opens an object whose size is known.
+    pub(crate) fn blob(&self, key: &str, size: u64) -> Result<Blob> {
+        match self.local(key) {
+            Some(path) => Blob::open(&path).map_err(self.failed("read", key)),
+            None => Ok(Blob::object(self.objects.clone(), self.key(key), size)),
+        }
+    }
+
+    /// The keys under a folder, relative to it and in order.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let prefix = self.key(folder);
+        let found = self.wait(async { self.objects.list(Some(&prefix)).try_collect::<Vec<_>>().await });
+        let relative = |key: &Key| Some(key.prefix_match(&prefix)?.collect::<Key>().to_string());
+        let found = found.map_err(self.failed("list", folder))?;
+        let mut keys: Vec<_> = found.iter().filter_map(|object| relative(&object.location)).collect();
+        keys.sort();
+        Ok(keys)
+    }
+
+    /// Writes or replaces an object atomically, but not durably: for what can be made again from the log.
+    pub(crate) fn put(&self, key: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        let written = self.wait(self.objects.put(&self.key(key), bytes.into().into()));
+        written.map(drop).map_err(self.failed("write", key))
+    }
+
+    /// Writes an object atomically and durably, unless the key is taken. Returns whether it was free.
+    pub(crate) fn create(&self, key: &str, bytes: Bytes) -> Result<bool> {
+        let created = match self.local(key) {
+            None => self.wait(self.objects.put_opts(&self.key(key), bytes.into(), PutMode::Create.into())).map(drop),
+            Some(path) => {
+                // Synced under another name first, so that a power cut cannot leave the key with half its bytes.
+                let draft = format!("{key}.{}.draft", uuid::Uuid::new_v4().simple());
+                let linked = self
+                    .write_synced(&draft, &bytes)
+                    .map(|()| wait(self.objects.copy_if_not_exists(&self.key(&draft), &self.key(key))));
+                let _ = self.delete(&draft);
+                let linked = linked?;
+                path.parent().map_or(Ok(()), sync_path).map_err(self.failed("sync", key))?;
+                linked
+            }
+        };
+        match created {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            other => other.map(|()| true).map_err(self.failed("write", key)),
+        }
+    }
+
+    fn write_synced(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let mut upload = self.upload(key)?;
+        let written = std::io::Write::write_all(&mut upload, bytes).and_then(|()| upload.finish());
+        written.map(drop).map_err(self.failed("write", key))
+    }
+
+    /// Starts a new object under a key that nobody else uses.
+    pub(crate) fn upload(&self, key: &str) -> Result<Upload> {
+        match self.local(key) {
+            Some(path) => Upload::file(&path).map_err(self.failed("write", key)),
+            None => {
+                let parts =
+                    wait_remote(self.objects.put_multipart(&self.key(key))).map_err(self.failed("write", key))?;
+                Ok(Upload::object(WriteMultipart::new(parts)))
+            }
+        }
+    }
+
+    pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.wait(self.objects.copy(&self.key(from), &self.key(to))).map_err(self.failed("write", to))
+    }
+
+    /// Removes an object, if it is there.
+    pub(crate) fn delete(&self, key: &str) -> Result<()> {
+        match self.wait(self.objects.delete(&self.key(key))) {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            other => other.map_err(self.failed("remove", key)),
+        }
+    }
+
+    /// Makes the names in a folder durable, if it exists. An object store has no folders to sync.
+    pub(crate) fn sync_folder(&self, folder: &str) -> Result<()> {
+        self.local(folder)
+            .filter(|path| path.exists())
+            .map_or(Ok(()), |path| sync_path(&path))
+            .map_err(self.failed("sync", folder))
+    }
+}
+
+pub(crate) fn sync_path(path: &Path) -> std::io::Result<()> {
+    std::fs::File::open(path)?.sync_all()
+}
+
+/// An absolute path without links or dots, whose last parts need not exist.
+fn resolve(path: &Path) -> std::io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Err(error), Some(parent), Some(name)) if error.kind() == std::io::ErrorKind::NotFound => {
+            Ok(resolve(parent)?.join(name))
+        }
+        (Ok(found), ..) if !found.is_dir() => Err(std::io::ErrorKind::NotADirectory.into()),
+        (other, ..) => other,
+    }
+}

@@ -1,0 +1,158 @@
+//! Text columns.
+//!
+//! Between the judge and the writer, text is always a dictionary over views. A column of few distinct values is
+//! interned, so that each rule runs once per value; any other has identity keys. One Arrow type serves both, which
+//! lets the data decide batch by batch within a plan whose schema is fixed.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, StringViewArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, UInt32Type};
+use arrow::error::ArrowError;
+use hashbrown::hash_table::{Entry, HashTable};
+
+/// Nulls are in the keys. Values may repeat or go unused.
+pub(crate) type Text = DictionaryArray<UInt32Type>;
+
+/// A view holds this many bytes itself.
+pub(crate) const INLINE: usize = 12;
+
+pub(crate) fn data_type() -> DataType {
+    DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8View))
+}
+
+/// The type in which a column of a table travels through a plan.
+pub(crate) fn in_flight(stored: &DataType) -> DataType {
+    if *stored == DataType::Utf8View { data_type() } else { stored.clone() }
+}
+
+/// Pairs keys with values. `None` if a key, even a null one, is out of range.
+fn checked(keys: UInt32Array, values: ArrayRef) -> Option<Text> {
+    let greatest = keys.values().iter().copied().max();
+    // SAFETY: every key is an index of `values`.
+    greatest.is_none_or(|key| (key as usize) < values.len()).then(|| unsafe { Text::new_unchecked(keys, values) })
+}
+
+/// Pairs keys with values, much faster than Arrow's own check of keys with nulls.
+pub(crate) fn from_parts(keys: UInt32Array, values: ArrayRef) -> Text {
+    checked(keys.clone(), values.clone()).unwrap_or_else(|| Text::new(keys, values))
+}
+
+/// One value for each row.
+pub(crate) fn identity(values: StringViewArray) -> Text {
+    static COUNTING: LazyLock<ScalarBuffer<u32>> = LazyLock::new(|| (0..1 << 15).collect());
+    let rows = values.len();
+    let keys = if rows <= COUNTING.len() { COUNTING.slice(0, rows) } else { (0..rows as u32).collect() };
+    from_parts(UInt32Array::new(keys, values.nulls().cloned()), Arc::new(values))
+}
+
+/// Any column as [`Text`].
+pub(crate) fn dictionary(column: &ArrayRef) -> Result<Text, ArrowError> {
+    match column.as_dictionary_opt::<UInt32Type>() {
+        Some(text) if text.value_type() == DataType::Utf8View => Ok(text.clone()),
+        _ => Ok(identity(views(column)?)),
+    }
+}
+
+/// Any column as one view for each row.
+pub(crate) fn views(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
+    match column.as_dictionary_opt::<UInt32Type>() {
+        Some(text) => views(&take(text.values(), text.keys(), None)?),
+        None => Ok(cast(column, &DataType::Utf8View)?.as_string_view().clone()),
+    }
+}
+
+/// The dictionary of a text column.
+pub(crate) fn values(text: &Text) -> &StringViewArray {
+    text.values().as_string_view()
+}
+
+/// `keys` over `values`, null where either is.
+pub(crate) fn with_values(keys: &UInt32Array, values: StringViewArray) -> Text {
+    let value_nulls = values.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| {
+        let valid: Vec<bool> = nulls.iter().collect();
+        let keys = keys.values();
+        NullBuffer::new(BooleanBuffer::collect_bool(keys.len(), |row| valid.get(keys[row] as usize) == Some(&true)))
+    });
+    let nulls = NullBuffer::union(keys.nulls(), value_nulls.as_ref());
+    from_parts(UInt32Array::new(keys.values().clone(), nulls), Arc::new(values))
+}
+
+/// The keys and distinct values of a column, unless it has more than `most` of them.
+pub(crate) fn intern(column: &StringViewArray, most: usize) -> Option<(UInt32Array, StringViewArray)> {
+    const SLOTS: usize = 256;
+    let (views, hasher) = (column.views(), foldhash::fast::RandomState::default());
+    let bytes = |row: u32| column.value(row as usize).as_bytes();
+    let (mut table, mut firsts) = (HashTable::<u32>::with_capacity(64), Vec::<u32>::new());
+    let mut key_of = |row: u32| {
+        let hash = |row| hasher.hash_one(bytes(row));
+        let same = |key: &u32| bytes(firsts[*key as usize]) == bytes(row);
+        match table.entry(hash(row), same, |key| hash(firsts[*key as usize])) {
+            Entry::Occupied(entry) => Some(*entry.get()),
+            Entry::Vacant(_) if firsts.len() == most => None,
+            Entry::Vacant(entry) => {
+                entry.insert(firsts.len() as u32);
+                firsts.push(row);
+                Some(firsts.len() as u32 - 1)
+            }
+        }
+    };
+    // Equal views are equal texts, so a direct-mapped cache of views answers most rows without reading any text.
+    let mut recent = [(u128::MAX, 0); SLOTS * 2];
+    let mut keys = vec![0; views.len()];
+    for (row, (view, key)) in views.iter().zip(&mut keys).enumerate() {
+        let mixed = (*view as u64 ^ ((*view >> 64) as u64).rotate_left(29)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let slot = (mixed >> 56) as usize * 2;
+        if recent[slot].0 != *view {
+            recent.swap(slot, slot + 1);
+            if recent[slot].0 != *view {
+                recent[slot] = (*view, key_of(row as u32)?);
+            }
+        }
+        *key = recent[slot].1;
+    }
+    let distinct: StringViewArray = firsts.iter().map(|row| Some(column.value(*row as usize))).collect();
+    Some((UInt32Array::new(keys.into(), column.nulls().cloned()), distinct))
+}
+
+/// A text column that is null but for the given rows, which are in range.
+pub(crate) fn sparse<S: AsRef<str>>(rows: usize, texts: impl IntoIterator<Item = (usize, S)>) -> Text {
+    let mut keys = vec![0; rows];
+    let mut valid = arrow::array::BooleanBufferBuilder::new(rows);
+    valid.append_n(rows, false);
+    let mut values = arrow::array::StringViewBuilder::new();
+    values.append_value("");
+    for (key, (row, text)) in (1..).zip(texts) {
+        keys[row] = key;
+        valid.set_bit(row, true);
+        values.append_value(text);
+    }
+    from_parts(UInt32Array::new(keys.into(), Some(valid.finish().into())), Arc::new(values.finish()))
+}
+
+/// The text of one row, unless it is null.
+pub(crate) fn get(text: &Text, row: usize) -> Option<&str> {
+    text.key(row).map(|key| values(text).value(key))
+}
+
+/// A value as a message shows it: in quotes, on one line, and not too long.
+pub(crate) fn quoted(value: &str) -> String {
+    const MOST: usize = 80;
+    let mut shown = String::from("'");
+    for character in value.chars().take(MOST) {
+        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown + if value.chars().nth(MOST).is_some() { "...'" } else { "'" }
+}
+
+/// The column with empty text in place of nulls.
+pub(crate) fn nulls_as_empty(column: &StringViewArray) -> StringViewArray {
+    if column.null_count() == 0 {
+        column.clone()
+    } else {
+        column.iter().map(|text| Some(text.unwrap_or_default())).collect()
+    }
+}
