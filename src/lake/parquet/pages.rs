@@ -1,0 +1,185 @@
+//! The finished pages of a column chunk: their compression, their headers and the chunk's metadata.
+
+use std::io::Write;
+
+use parquet::basic::{Compression, Encoding, EncodingMask, PageType};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ColumnChunkMetaData, ColumnChunkMetaDataBuilder, PageEncodingStats};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::bit_pack::{put_signed_varint, put_varint};
+use super::choice::Backoff;
+use super::column::Output;
+
+/// Snappy cannot win back its framing on less.
+const SMALLEST_COMPRESSED: usize = 64;
+
+/// Pages reach the sink in writes of about this size.
+const WRITE_BYTES: usize = 256 << 10;
+
+/// Snappy with a reused buffer.
+pub(super) struct Compressor {
+    encoder: snap::raw::Encoder,
+    buffer: Vec<u8>,
+}
+
+impl Default for Compressor {
+    fn default() -> Self {
+        Self { encoder: snap::raw::Encoder::new(), buffer: Vec::new() }
+    }
+}
+
+impl Compressor {
+    /// `bytes` compressed, if that saves enough to be worth a reader's time.
+    pub(super) fn shrink(&mut self, bytes: &[u8]) -> Option<&[u8]> {
+        if bytes.len() < SMALLEST_COMPRESSED {
+            return None;
+        }
+        let room = snap::raw::max_compress_len(bytes.len());
+        if self.buffer.len() < room {
+            self.buffer.resize(room, 0);
+        }
+        let length = self.encoder.compress(bytes, &mut self.buffer).ok()?;
+        (length <= bytes.len() - bytes.len() / 16).then(|| &self.buffer[..length])
+    }
+}
+
+struct Page {
+    kind: PageType,
+    encoding: Encoding,
+    /// Rows of a data page, or entries of a dictionary.
+    count: usize,
+    uncompressed_size: usize,
+    body: Vec<u8>,
+}
+
+impl Page {
+    fn is_compressed(&self) -> bool {
+        self.body.len() < self.uncompressed_size
+    }
+
+    /// A chunk has one codec, so a page that was left alone in a Snappy chunk is framed as a single literal.
+    fn literal_frame(&self, codec: Compression) -> Vec<u8> {
+        const LITERAL_WITH_FOUR_LENGTH_BYTES: u8 = 63 << 2;
+        let mut frame = Vec::new();
+        if codec == Compression::SNAPPY && !self.is_compressed() {
+            put_varint(self.body.len() as u64, &mut frame);
+            if let Some(length) = self.body.len().checked_sub(1) {
+                frame.push(LITERAL_WITH_FOUR_LENGTH_BYTES);
+                frame.extend((length as u32).to_le_bytes());
+            }
+        }
+        frame
+    }
+
+    /// Appends the `PageHeader` in Thrift's compact protocol, where a field's first byte holds its type and how far
+    /// its id is from the previous one.
+    fn put_header(&self, stored_size: usize, out: &mut Vec<u8>) -> Result<()> {
+        const NEXT_I32: u8 = 1 << 4 | 5;
+        const DATA_PAGE_HEADER: u8 = 2 << 4 | 12;
+        const DICTIONARY_PAGE_HEADER: u8 = 4 << 4 | 12;
+        const END_OF_STRUCT: u8 = 0;
+        let put_fields = |fields: &[usize], out: &mut Vec<u8>| {
+            fields.iter().try_for_each(|&field| {
+                let field = i32::try_from(field)
+                    .map_err(|_| ParquetError::General("a value is larger than Parquet's limit of 2 GiB".into()))?;
+                out.push(NEXT_I32);
+                put_signed_varint(field.into(), out);
+                Ok::<_, ParquetError>(())
+            })
+        };
+        put_fields(&[self.kind as usize, self.uncompressed_size, stored_size], out)?;
+        if self.kind == PageType::DICTIONARY_PAGE {
+            out.push(DICTIONARY_PAGE_HEADER);
+            put_fields(&[self.count, self.encoding as usize], out)?;
+        } else {
+            out.push(DATA_PAGE_HEADER);
+            put_fields(&[self.count, self.encoding as usize, Encoding::RLE as usize, Encoding::RLE as usize], out)?;
+        }
+        out.extend([END_OF_STRUCT; 2]);
+        Ok(())
+    }
+}
+
+/// The pages of one column, held until their row group ends.
+#[derive(Default)]
+pub(super) struct Pages {
+    pages: Vec<Page>,
+    memory: usize,
+    compression: Backoff,
+}
+
+impl Pages {
+    pub(super) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    pub(super) fn push_data(&mut self, body: &[u8], rows: usize, encoding: Encoding, compressor: &mut Compressor) {
+        // What was learnt about one encoding says nothing about the next.
+        if self.pages.last().is_some_and(|last| last.encoding != encoding) {
+            self.compression = Backoff::default();
+        }
+        let mut stored = body;
+        if body.len() >= SMALLEST_COMPRESSED && self.compression.should_try() {
+            let compressed = compressor.shrink(body);
+            self.compression.record(compressed.is_some());
+            stored = compressed.unwrap_or(body);
+        }
+        self.memory += size_of::<Page>() + stored.len();
+        let (kind, uncompressed_size) = (PageType::DATA_PAGE, body.len());
+        self.pages.push(Page { kind, encoding, count: rows, uncompressed_size, body: stored.to_vec() });
+    }
+
+    pub(super) fn put_dictionary_first(&mut self, body: Vec<u8>, entries: usize, compressor: &mut Compressor) {
+        let (kind, uncompressed_size) = (PageType::DICTIONARY_PAGE, body.len());
+        let body = compressor.shrink(&body).map_or(body, <[u8]>::to_vec);
+        self.pages.insert(0, Page { kind, encoding: Encoding::PLAIN, count: entries, uncompressed_size, body });
+    }
+
+    /// Writes the chunk and starts the next. The metadata lacks only its statistics.
+    pub(super) fn write(
+        &mut self,
+        descriptor: ColumnDescPtr,
+        buffer: &mut Vec<u8>,
+        output: &mut Output<impl Write>,
+    ) -> Result<ColumnChunkMetaDataBuilder> {
+        let pages = std::mem::take(&mut self.pages);
+        self.memory = 0;
+        let codec = if pages.iter().any(Page::is_compressed) { Compression::SNAPPY } else { Compression::UNCOMPRESSED };
+        let start = output.bytes_written();
+        let (mut data_start, mut uncompressed_size, mut rows) = (start, 0, 0);
+        buffer.clear();
+        for page in &pages {
+            let (frame, header_start) = (page.literal_frame(codec), buffer.len());
+            page.put_header(frame.len() + page.body.len(), buffer)?;
+            uncompressed_size += buffer.len() - header_start + page.uncompressed_size;
+            buffer.extend_from_slice(&frame);
+            if buffer.len() + page.body.len() < WRITE_BYTES {
+                buffer.extend_from_slice(&page.body);
+            } else {
+                output.write_all(buffer)?;
+                output.write_all(&page.body)?;
+                buffer.clear();
+            }
+            match page.kind {
+                PageType::DICTIONARY_PAGE => data_start = output.bytes_written() + buffer.len(),
+                _ => rows += page.count,
+            }
+        }
+        output.write_all(buffer)?;
+
+        let encodings = pages.iter().map(|page| &page.encoding).chain([&Encoding::RLE]);
+        let encoding_counts = pages.chunk_by(|a, b| (a.kind, a.encoding) == (b.kind, b.encoding)).map(|alike| {
+            PageEncodingStats { page_type: alike[0].kind, encoding: alike[0].encoding, count: alike.len() as i32 }
+        });
+        Ok(ColumnChunkMetaData::builder(descriptor)
+            .set_compression(codec)
+            .set_encodings_mask(EncodingMask::new_from_encodings(encodings))
+            .set_page_encoding_stats(encoding_counts.collect())
+            .set_num_values(rows as i64)
+            .set_dictionary_page_offset((data_start > start).then_some(start as i64))
+            .set_data_page_offset(data_start as i64)
+            .set_total_compressed_size((output.bytes_written() - start) as i64)
+            .set_total_uncompressed_size(uncompressed_size as i64))
+    }
+}
