@@ -75,6 +75,21 @@ impl Judged {
         self.batch.num_rows()
     }
 
+    pub(crate) fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+        Self::new(self.batch.slice(rows.start, rows.len()), self.layout.clone())
+    }
+
+    /// The memory that the rows hold on to. A buffer that several columns share counts once.
+    pub(crate) fn memory_size(&self) -> usize {
+        let mut buffers = std::collections::HashMap::new();
+        let mut arrays: Vec<_> = self.batch.columns().iter().map(|column| column.to_data()).collect();
+        while let Some(array) = arrays.pop() {
+            buffers.extend(array.buffers().iter().map(|buffer| (buffer.as_ptr(), buffer.len())));
+            arrays.extend_from_slice(array.child_data());
+        }
+        buffers.into_values().sum()
+    }
+
     /// The values of the model's `attribute`th attribute in use.
     pub(crate) fn value(&self, attribute: usize) -> &ArrayRef {
         self.batch.column(attribute)
