@@ -4,6 +4,7 @@ pub mod error;
 pub mod model;
 
 mod convert;
+mod similarity;
 mod storage;
 mod text;
 
@@ -15,3 +16,5 @@ pub mod rules;
 mod exec;
 
 mod quarantine;
+
+mod hub;

@@ -1,0 +1,174 @@
+//! The steps that one entity goes through, taken for each entity in load order.
+
+use super::NONE;
+use super::incoming::{Incoming, Operation};
+use super::matching::{Finding, Matcher};
+use super::plan::Plan;
+use super::reasons::{Reasons, Refusal};
+use super::records::Records;
+use crate::exec::Verdict;
+use crate::lake::Rows;
+use crate::model::{NoRule, OnDelete};
+
+/// What an accepted entity did.
+enum Effect {
+    Created,
+    Linked,
+    Updated,
+    Unchanged,
+    Deleted,
+}
+
+/// Where an entity's values go.
+#[derive(Clone, Copy)]
+enum Target {
+    Link(u32),
+    Match { record: u32, rule: u32 },
+    NewRecord,
+}
+
+struct Steps<'a, 'b> {
+    plan: &'a Plan<'a>,
+    incoming: &'a Incoming<'a>,
+    records: &'b mut Records<'a>,
+    matcher: Matcher<'a>,
+    reasons: Reasons<'a>,
+    required: Vec<usize>,
+}
+
+/// Takes every entity, counts the accepted ones, and returns the others in order.
+pub(super) fn in_order<'a>(
+    plan: &'a Plan<'a>,
+    incoming: &'a Incoming<'a>,
+    records: &mut Records<'a>,
+    matcher: Matcher<'a>,
+    rows: &mut Rows,
+) -> Vec<Refusal<'a>> {
+    let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
+    let mut steps = Steps { plan, incoming, records, matcher, reasons: Reasons { plan, incoming }, required };
+    let mut refusals = Vec::new();
+    for (entity, operation) in (0..).zip(&incoming.operations) {
+        let effect = match operation {
+            Operation::Filtered => continue,
+            Operation::Unusable => Err(steps.reasons.unusable(entity)),
+            Operation::Delete => Ok(steps.delete(entity)),
+            Operation::Upsert | Operation::Create => steps.contribute(entity, *operation),
+        };
+        match effect {
+            Ok(effect) => effect.count(rows),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    refusals
+}
+
+impl Effect {
+    fn count(self, rows: &mut Rows) {
+        rows.accepted += 1;
+        *match self {
+            Self::Created => &mut rows.created,
+            Self::Linked => &mut rows.linked,
+            Self::Updated => &mut rows.updated,
+            Self::Unchanged => &mut rows.unchanged,
+            Self::Deleted => &mut rows.deleted,
+        } += 1;
+    }
+}
+
+impl<'a> Steps<'a, '_> {
+    fn delete(&mut self, entity: u32) -> Effect {
+        let Some(link) = self.records.link_of(entity) else { return Effect::Unchanged };
+        let number = self.records.link(link).record;
+        let record = self.records.record(number);
+        if !record.live {
+            return Effect::Unchanged;
+        }
+        if record.links == 1 || self.plan.source.on_delete == OnDelete::EndDate {
+            self.records.end_date(number);
+            self.matcher.forget(number);
+        } else {
+            self.records.detach(link);
+            self.matcher.follow(self.records, number, entity);
+        }
+        Effect::Deleted
+    }
+
+    fn contribute(&mut self, entity: u32, operation: Operation) -> Result<Effect, Refusal<'a>> {
+        let link = self.records.link_of(entity);
+        let linked = link.map(|link| self.records.record(self.records.link(link).record));
+        if let Some(record) = linked.filter(|record| !record.live) {
+            return Err(self.reasons.end_dated(entity, record.id));
+        }
+        let verdict = self.incoming.verdicts[entity as usize];
+        if verdict == Verdict::RuleError {
+            return Err(self.reasons.judged(entity));
+        }
+        let target = match link {
+            Some(link) => Target::Link(link),
+            None if operation == Operation::Create || self.plan.rules.all.is_empty() => Target::NewRecord,
+            None => self.find(entity, verdict)?,
+        };
+        self.validate(entity, verdict, target)?;
+        Ok(self.incorporate(entity, target))
+    }
+
+    fn find(&mut self, entity: u32, verdict: Verdict) -> Result<Target, Refusal<'a>> {
+        let records = &*self.records;
+        match self.matcher.find(records, entity) {
+            // The value that did not convert may be the very one that a rule needs, so validation has the last word.
+            Finding::NoRuleApplies
+                if self.plan.hub.no_rule == NoRule::Quarantine && verdict != Verdict::Unconverted =>
+            {
+                Err(self.reasons.no_rule_applies(entity))
+            }
+            Finding::NoRuleApplies | Finding::Nothing => Ok(Target::NewRecord),
+            Finding::HotKey { clause } => Err(self.reasons.hot_key(entity, clause)),
+            Finding::TooMany { rule } => Err(self.reasons.too_many_hits(entity, rule)),
+            Finding::Hits { rule, hits } => {
+                let is_taken = |hit: &&u32| !self.plan.source.multiple_links && records.record(**hit).own_links > 0;
+                let id = |hit: &u32| records.record(*hit).id;
+                let candidates = || hits.iter().map(id).collect();
+                match (hits.iter().find(is_taken), hits) {
+                    (Some(taken), _) => Err(self.reasons.possible_duplicate(entity, rule, id(taken), candidates())),
+                    (None, [record]) => Ok(Target::Match { record: *record, rule: rule as u32 }),
+                    (None, _) => Err(self.reasons.multiple_matches(entity, rule, candidates())),
+                }
+            }
+        }
+    }
+
+    fn validate(&self, entity: u32, verdict: Verdict, target: Target) -> Result<(), Refusal<'a>> {
+        let record = match target {
+            Target::Link(link) => Some(self.records.link(link).record),
+            Target::Match { record, .. } => Some(record),
+            Target::NewRecord => None,
+        };
+        let lacking = self.required.iter().filter(|field| !self.records.would_have(record, entity, **field));
+        let lacking: Vec<usize> = lacking.copied().collect();
+        match (verdict, lacking.is_empty()) {
+            (Verdict::Accepted, true) => Ok(()),
+            (Verdict::Unconverted | Verdict::Malformed, _) | (_, true) => Err(self.reasons.judged(entity)),
+            (_, false) => Err(self.reasons.required(entity, &lacking)),
+        }
+    }
+
+    fn incorporate(&mut self, entity: u32, target: Target) -> Effect {
+        let (record, effect) = match target {
+            Target::Link(link) if self.records.update(link, entity) => {
+                (self.records.link(link).record, Effect::Updated)
+            }
+            Target::Link(_) => return Effect::Unchanged,
+            Target::Match { record, rule } => {
+                self.records.attach(record, entity, rule);
+                (record, Effect::Linked)
+            }
+            Target::NewRecord => {
+                let record = self.records.create();
+                self.records.attach(record, entity, NONE);
+                (record, Effect::Created)
+            }
+        };
+        self.matcher.follow(self.records, record, entity);
+        effect
+    }
+}

@@ -1,0 +1,215 @@
+//! A hub's quarantine: opening entries for refused entities, and closing those that later entities supersede.
+
+use std::borrow::Cow;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::Int64Type;
+use hashbrown::{HashMap, HashSet};
+
+use super::NONE;
+use super::incoming::{Incoming, Operation};
+use super::plan::Plan;
+use super::reasons::Refusal;
+use super::store::{HubStore, SOURCE_NOTE, Table};
+use super::values::Column;
+use crate::error::Result;
+use crate::exec::Tally;
+use crate::lake::{Changes, DataFile, FileReader, TableWriter};
+use crate::quarantine::{self, Rejection, Resolution};
+
+/// Stages a sub-batch's changes to the quarantine, and counts its `refusals`.
+pub(super) fn update(
+    plan: &Plan,
+    store: &HubStore,
+    incoming: &Incoming,
+    refusals: &[Refusal],
+    tally: &mut Tally,
+) -> Result<Changes> {
+    for Refusal { entity, cause, reason, .. } in refusals {
+        let place = (incoming.delivery_ids[*entity as usize], incoming.row_numbers[*entity as usize]);
+        tally.count_quarantined(*cause, place, reason);
+    }
+    let stored = StoredEntries::find(store, incoming)?;
+    let refused = refusals.iter().map(|refusal| incoming.identities.of_entity[refusal.entity as usize]);
+    let mut update = Update {
+        plan,
+        store,
+        incoming,
+        successors: successors(incoming, refused.chain(stored.identities.values().copied())),
+        resolved: store.staging.writer(store.tables.resolved.schema.clone()),
+        changes: Changes::default(),
+    };
+    update.close(&stored)?;
+    update.open(refusals)?;
+    let Update { resolved, mut changes, .. } = update;
+    changes.extend(store.tables.resolved.change(&[], resolved.finish()?, &[]));
+    Ok(changes)
+}
+
+/// The open entries whose ids are in the sub-batch.
+struct StoredEntries<'a> {
+    /// By quarantine id.
+    identities: HashMap<i64, u32>,
+    /// The files of entry ids that they are in.
+    id_files: Vec<&'a DataFile>,
+}
+
+impl<'a> StoredEntries<'a> {
+    fn find(store: &'a HubStore, incoming: &Incoming) -> Result<Self> {
+        let table = &store.tables.entry_ids;
+        let mut found = Self { identities: HashMap::new(), id_files: Vec::new() };
+        for file in own_files(store, store.snapshot.files(&table.id)) {
+            let batch = table.read(store.staging, std::slice::from_ref(file))?;
+            let (entries, ids, before) =
+                (entry_ids(&batch), Column::new(batch.column(1).clone()), found.identities.len());
+            found.identities.extend(incoming.identities.find_all(&ids).map(|(row, identity)| (entries[row], identity)));
+            found.id_files.extend((found.identities.len() > before).then_some(file));
+        }
+        Ok(found)
+    }
+}
+
+/// The files that may hold entries of the batch's source.
+fn own_files<'a>(store: &HubStore, files: &'a [DataFile]) -> impl Iterator<Item = &'a DataFile> {
+    let own = store.source;
+    files.iter().filter(move |file| file.notes.get(SOURCE_NOTE).is_none_or(|source| *source == own))
+}
+
+/// The quarantine id comes first, among an entry's columns and beside its entity's id.
+fn entry_ids(batch: &RecordBatch) -> &[i64] {
+    batch.column(0).as_primitive::<Int64Type>().values()
+}
+
+/// For each of some identities, the entities that can supersede its entries, in order.
+fn successors(incoming: &Incoming, identities: impl Iterator<Item = u32>) -> HashMap<u32, Vec<u32>> {
+    let mut successors: HashMap<_, _> = identities.map(|identity| (identity, Vec::new())).collect();
+    if !successors.is_empty() {
+        for ((entity, identity), operation) in (0..).zip(&incoming.identities.of_entity).zip(&incoming.operations) {
+            if let Some(list) = successors.get_mut(identity)
+                && (operation.contributes() || *operation == Operation::Delete)
+            {
+                list.push(entity);
+            }
+        }
+    }
+    successors
+}
+
+struct Update<'a> {
+    plan: &'a Plan<'a>,
+    store: &'a HubStore<'a>,
+    incoming: &'a Incoming<'a>,
+    successors: HashMap<u32, Vec<u32>>,
+    resolved: TableWriter,
+    changes: Changes,
+}
+
+impl Update<'_> {
+    /// Whether an entity from `first` on has an identity, and covers every field that an entry of it `has`.
+    fn is_superseded(&self, identity: u32, first: u32, has: impl Fn(usize) -> bool) -> bool {
+        let Incoming { operations, present, .. } = self.incoming;
+        let later = self.successors.get(&identity).map_or(&[][..], |all| &all[all.partition_point(|e| *e < first)..]);
+        later.iter().map(|entity| *entity as usize).any(|entity| {
+            let mut sent = (0..present.len()).filter(|field| self.plan.fields[*field].attribute.derive.is_none());
+            operations[entity] == Operation::Delete || sent.all(|field| present[field].value(entity) || !has(field))
+        })
+    }
+
+    fn resolve(&mut self, entries: &[ArrayRef], rows: &[u32]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let closed = quarantine::resolve(entries, Resolution::Superseded, self.store.staging.batch_id());
+        self.resolved.write(&closed, Some(rows))
+    }
+
+    /// Closes the entries of earlier sub-batches that this one supersedes.
+    fn close(&mut self, stored: &StoredEntries) -> Result<()> {
+        if stored.identities.is_empty() {
+            return Ok(());
+        }
+        let HubStore { staging, tables, snapshot, .. } = self.store;
+        let mut closed = HashSet::new();
+        for file in own_files(self.store, snapshot.files(&tables.quarantine.id)) {
+            let ids = tables.quarantine.project(&[0])?.read(staging, std::slice::from_ref(file))?;
+            if entry_ids(&ids).iter().any(|id| stored.identities.contains_key(id))
+                && self.resolve_in(file, stored, &mut closed)?
+            {
+                self.drop_closed(&tables.quarantine, file, &closed)?;
+            }
+        }
+        if !closed.is_empty() {
+            stored.id_files.iter().try_for_each(|file| self.drop_closed(&tables.entry_ids, file, &closed))?;
+        }
+        Ok(())
+    }
+
+    /// Resolves a file's superseded entries, and adds their ids to `closed`. Returns whether there were any.
+    fn resolve_in(&mut self, file: &DataFile, stored: &StoredEntries, closed: &mut HashSet<i64>) -> Result<bool> {
+        let before = closed.len();
+        for batch in FileReader::open(self.store.staging.store(), file)?.read(&self.store.tables.quarantine.schema)? {
+            let batch = batch?;
+            // An entry has null for a field that its entity omitted.
+            let sent: Vec<_> = self.plan.fields.iter().map(|field| batch.column_by_name(field.name())).collect();
+            let superseded = (0..).zip(entry_ids(&batch)).filter(|(row, id)| {
+                let has = |field: usize| sent[field].is_some_and(|column| column.is_valid(*row as usize));
+                stored.identities.get(*id).is_some_and(|identity| self.is_superseded(*identity, 0, has))
+            });
+            let (rows, ids): (Vec<u32>, Vec<i64>) = superseded.unzip();
+            closed.extend(ids);
+            self.resolve(batch.columns(), &rows)?;
+        }
+        Ok(closed.len() > before)
+    }
+
+    fn drop_closed(&mut self, table: &Table, file: &DataFile, closed: &HashSet<i64>) -> Result<()> {
+        let kept = self.store.staging.rewrite(file, &table.schema, |batch| {
+            Ok(Some((0..).zip(entry_ids(batch)).filter(|(_, id)| !closed.contains(*id)).map(|(row, _)| row).collect()))
+        })?;
+        self.changes.extend(table.change(std::slice::from_ref(file), kept, &[]));
+        Ok(())
+    }
+
+    /// Opens an entry for each refusal. One that a later entity of the sub-batch supersedes is closed at once.
+    fn open(&mut self, mut refusals: &[Refusal]) -> Result<()> {
+        let (HubStore { staging, tables, source, .. }, incoming) = (self.store, self.incoming);
+        let [mut open, mut ids] =
+            [&tables.quarantine, &tables.entry_ids].map(|table| staging.writer(table.schema.clone()));
+        for (run, start) in incoming.runs.iter().zip(&incoming.starts) {
+            let of_run;
+            (of_run, refusals) = refusals.split_at(refusals.partition_point(|r| r.entity < start + run.len() as u32));
+            if of_run.is_empty() {
+                continue;
+            }
+            let rejections: Vec<_> = of_run.iter().map(|refusal| refusal.in_run(*start)).collect();
+            let (schema, name) = (&tables.quarantine.schema, Some(self.plan.source_name));
+            let entries = quarantine::entries(schema, staging.batch_id(), name, run, &rejections)?;
+            let identity = |row: &u32| incoming.identities.of_entity[of_run[*row as usize].entity as usize];
+            let (closed, kept): (Vec<u32>, Vec<u32>) = (0..of_run.len() as u32).partition(|row| {
+                let entity = of_run[*row as usize].entity;
+                self.is_superseded(identity(row), entity + 1, |field| incoming.present[field].value(entity as usize))
+            });
+            self.resolve(&entries, &closed)?;
+            open.write(&entries, Some(&kept))?;
+            let identified: Vec<u32> = kept.into_iter().filter(|row| identity(row) != NONE).collect();
+            let entities = UInt32Array::from_iter_values(of_run.iter().map(|refusal| refusal.entity));
+            ids.write(
+                &[entries[0].clone(), take(incoming.identities.ids.array(), &entities, None)?],
+                Some(&identified),
+            )?;
+        }
+        for (table, writer) in [(&tables.quarantine, open), (&tables.entry_ids, ids)] {
+            self.changes.extend(table.change(&[], writer.finish()?, &[(SOURCE_NOTE, *source)]));
+        }
+        Ok(())
+    }
+}
+
+impl Refusal<'_> {
+    /// The refusal, for the run whose first entity is `start`.
+    fn in_run(&self, start: u32) -> Rejection<'_> {
+        let (reason, candidates) = (Cow::Borrowed(&*self.reason), self.candidates.clone());
+        Rejection { row: self.entity - start, cause: self.cause, reason, candidates }
+    }
+}

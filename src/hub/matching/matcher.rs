@@ -1,0 +1,274 @@
+//! Keeping track of where each record is, so that each entity's hits are exact when its turn comes.
+
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use super::speculate::{Members, Speculation, Speculator, key_of};
+use super::{Blocks, Rules};
+use crate::hub::NONE;
+use crate::hub::incoming::Incoming;
+use crate::hub::plan::{Limits, Plan};
+use crate::hub::records::Records;
+use crate::hub::values::Cell;
+
+/// What the rules make of an entity.
+pub(crate) enum Finding<'a> {
+    NoRuleApplies,
+    /// Some rule applies, and none has a hit.
+    Nothing,
+    /// Too many records satisfy a clause's exact parts.
+    HotKey {
+        clause: usize,
+    },
+    /// Too many records satisfy a rule.
+    TooMany {
+        rule: usize,
+    },
+    /// The records that satisfy the first rule with any, in order of id.
+    Hits {
+        rule: usize,
+        hits: &'a [u32],
+    },
+}
+
+/// The match rules over a changing set of records.
+pub(crate) struct Matcher<'a> {
+    rules: &'a Rules,
+    limits: Limits,
+    clauses: Vec<Seating<'a>>,
+    /// For each entity, the last rule for which it was compared ahead of time.
+    last_rules: Vec<u32>,
+    hits: Hits,
+}
+
+/// The distinct records that a rule has hit, up to one more than it may.
+struct Hits {
+    records: Vec<u32>,
+    most: usize,
+}
+
+/// Where a record is in one clause's blocks.
+#[derive(Clone, Copy)]
+enum Place {
+    Nowhere,
+    /// It has the values of a member of a block that is not crowded.
+    Seated {
+        member: u32,
+    },
+    Standing {
+        block: u32,
+        position: u32,
+    },
+}
+
+/// The records that stand in one block.
+#[derive(Default)]
+struct Standing {
+    records: Vec<u32>,
+    /// For the clause's first fuzzy part.
+    sketches: Vec<u64>,
+}
+
+/// One clause's view of the records.
+struct Seating<'a> {
+    blocks: Blocks<'a>,
+    members: Members,
+    speculation: Speculation,
+    /// By record.
+    places: Vec<Place>,
+    /// By member: the record that sits there, or [`NONE`].
+    occupants: Vec<u32>,
+    standing: HashMap<u32, Standing>,
+    /// By block: how many live records have its key, fetched or not.
+    populations: Vec<u32>,
+    admitted: Vec<u32>,
+}
+
+impl<'a> Matcher<'a> {
+    /// `passed_over` counts, by clause and block, the live records that were not fetched.
+    pub(in crate::hub) fn new(
+        plan: &'a Plan,
+        incoming: &Incoming,
+        records: &Records,
+        blocks: Vec<Blocks<'a>>,
+        passed_over: Vec<Vec<u32>>,
+    ) -> Self {
+        let contributes = |entity: usize| incoming.operations[entity].contributes();
+        let members: Vec<_> = blocks.par_iter().map(|blocks| Members::new(blocks, records, contributes)).collect();
+        let mut last_rules = vec![NONE; incoming.len()];
+        let mut speculations = Vec::new();
+        for (blocks, members) in blocks.iter().zip(&members) {
+            let speculation =
+                Speculator { blocks, members, records, last_rules: &last_rules, tuning: plan.tuning }.run();
+            // A hit on a fetched record nearly always stands, and then the later rules are never tried.
+            for (entity, last_rule) in (0..).zip(&mut last_rules) {
+                if speculation.hits.get(entity).first().is_some_and(|member| (*member as usize) < records.fetched) {
+                    *last_rule = blocks.clause.rule as u32;
+                }
+            }
+            speculations.push(speculation);
+        }
+        let seating = |(blocks, members, speculation, populations)| {
+            Seating::new(records, blocks, members, speculation, populations)
+        };
+        let clauses = (blocks, members, speculations, passed_over).into_par_iter().map(seating).collect();
+        let hits = Hits { records: Vec::new(), most: plan.limits.hits };
+        Self { rules: &plan.rules, limits: plan.limits, clauses, last_rules, hits }
+    }
+
+    /// Tries the rules in order on an entity that has no link.
+    pub(in crate::hub) fn find(&mut self, records: &Records, entity: u32) -> Finding<'_> {
+        let mut finding = Finding::NoRuleApplies;
+        self.hits.records.clear();
+        for (number, rule) in self.rules.all.iter().enumerate() {
+            if let Some(clause) = rule.clauses.clone().find(|clause| self.clauses[*clause].is_hot(entity, self.limits))
+            {
+                return Finding::HotKey { clause };
+            }
+            let speculated = number <= self.last_rules[entity as usize] as usize;
+            for seating in &mut self.clauses[rule.clauses.clone()] {
+                if seating.search(records, entity, speculated, &mut self.hits) {
+                    finding = Finding::Nothing;
+                }
+            }
+            if self.hits.are_too_many() {
+                return Finding::TooMany { rule: number };
+            } else if !self.hits.records.is_empty() {
+                self.hits.records.sort_unstable();
+                return Finding::Hits { rule: number, hits: &self.hits.records };
+            }
+        }
+        finding
+    }
+
+    /// Moves a record that `entity` has just created or changed to where its golden values now put it.
+    pub(in crate::hub) fn follow(&mut self, records: &Records, record: u32, entity: u32) {
+        for seating in &mut self.clauses {
+            if seating.blocks.clause.fields.iter().any(|field| records.changed_fields().contains(field)) {
+                seating.vacate(record);
+                seating.place(records, record, entity);
+            }
+        }
+    }
+
+    /// Takes an end-dated record out of every block.
+    pub(crate) fn forget(&mut self, record: u32) {
+        self.clauses.iter_mut().for_each(|seating| seating.vacate(record));
+    }
+}
+
+impl<'a> Seating<'a> {
+    fn new(
+        records: &Records,
+        blocks: Blocks<'a>,
+        members: Members,
+        speculation: Speculation,
+        populations: Vec<u32>,
+    ) -> Self {
+        let count = members.block_of.len();
+        let (places, occupants) = (vec![Place::Nowhere; count], vec![NONE; count]);
+        let (standing, admitted) = (HashMap::new(), Vec::new());
+        let mut seating = Self { blocks, members, speculation, places, occupants, standing, populations, admitted };
+        (0..records.fetched as u32).for_each(|record| seating.seat(records, record, record));
+        seating
+    }
+
+    fn is_hot(&self, entity: u32, limits: Limits) -> bool {
+        let block = self.blocks.searched_by[entity as usize];
+        block != NONE && self.blocks.clause.is_selective() && self.populations[block as usize] > limits.candidates
+    }
+
+    /// Adds the records that an entity matches to `hits`, stopping at too many. Returns whether the clause applies.
+    fn search(&mut self, records: &Records, entity: u32, speculated: bool, hits: &mut Hits) -> bool {
+        let (clause, block) = (self.blocks.clause, self.blocks.searched_by[entity as usize]);
+        if block == NONE {
+            return false;
+        }
+        let matches = |record: &u32| clause.holds(&records.pool, entity, &|field| records.golden(*record, field));
+        let occupant = |member: &u32| Some(self.occupants[*member as usize]).filter(|record| *record != NONE);
+        if speculated {
+            hits.add(self.speculation.hits.get(entity).iter().filter_map(occupant));
+        } else if !self.speculation.crowded[block as usize] {
+            hits.add(self.members.of_block.get(block).iter().filter_map(occupant).filter(matches));
+        }
+        match (self.standing.get(&block), clause.fuzzy.first()) {
+            (None, _) => {}
+            (Some(standing), None) => hits.add(standing.records.iter().copied().filter(matches)),
+            (Some(standing), Some((part, threshold))) => {
+                threshold.sift(records.pool.digest(part.ours, Cell(entity)), &standing.sketches, &mut self.admitted);
+                hits.add(self.admitted.iter().map(|position| standing.records[*position as usize]).filter(matches));
+            }
+        }
+        true
+    }
+
+    fn place(&mut self, records: &Records, record: u32, entity: u32) {
+        let has_entitys_value = |field: &usize| records.pool.same(*field, records.golden(record, *field), Cell(entity));
+        let member = records.fetched as u32 + entity;
+        if self.members.block_of[member as usize] != NONE && self.blocks.clause.fields.iter().all(has_entitys_value) {
+            self.seat(records, record, member);
+        } else {
+            self.stand(records, record, self.blocks.find(key_of(&self.blocks, records, record)));
+        }
+    }
+
+    fn seat(&mut self, records: &Records, record: u32, member: u32) {
+        let block = self.members.block_of[member as usize];
+        if block == NONE || self.speculation.crowded[block as usize] {
+            return self.stand(records, record, block);
+        }
+        self.occupants[member as usize] = record;
+        self.places[record as usize] = Place::Seated { member };
+        self.populations[block as usize] += 1;
+    }
+
+    fn stand(&mut self, records: &Records, record: u32, block: u32) {
+        if block == NONE {
+            return;
+        }
+        let first_fuzzy = self.blocks.clause.fuzzy.first();
+        let sketch =
+            first_fuzzy.map(|(part, _)| records.pool.digest(part.theirs, records.golden(record, part.their_field)));
+        let standing = self.standing.entry(block).or_default();
+        self.places[record as usize] = Place::Standing { block, position: standing.records.len() as u32 };
+        standing.records.push(record);
+        standing.sketches.push(sketch.unwrap_or(0));
+        self.populations[block as usize] += 1;
+    }
+
+    fn vacate(&mut self, record: u32) {
+        let block = match std::mem::replace(&mut self.places[record as usize], Place::Nowhere) {
+            Place::Nowhere => return,
+            Place::Seated { member } => {
+                self.occupants[member as usize] = NONE;
+                self.members.block_of[member as usize]
+            }
+            Place::Standing { block, position } => {
+                let standing = self.standing.entry(block).or_default();
+                standing.records.swap_remove(position as usize);
+                standing.sketches.swap_remove(position as usize);
+                if let Some(moved) = standing.records.get(position as usize) {
+                    self.places[*moved as usize] = Place::Standing { block, position };
+                }
+                block
+            }
+        };
+        self.populations[block as usize] -= 1;
+    }
+}
+
+impl Hits {
+    fn are_too_many(&self) -> bool {
+        self.records.len() > self.most
+    }
+
+    fn add(&mut self, mut records: impl Iterator<Item = u32>) {
+        while !self.are_too_many()
+            && let Some(record) = records.next()
+        {
+            if !self.records.contains(&record) {
+                self.records.push(record);
+            }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The master-data hub: links, matching and survivorship.
+//!
+//! A batch gives the same result as its entities taken one at a time, in order. It is cut into sub-batches that fit
+//! memory, and each goes through these stages, all of them parallel but the fourth:
+//!
+//! 1. [`incoming`] lays the entities out by column, and [`matching`] groups them by their rules' exact parts.
+//! 2. [`store`] fetches the golden records that they are linked to or might match.
+//! 3. [`matching`] compares each entity with the fetched records and the earlier entities of its blocks.
+//! 4. [`apply`] takes the entities in order. It checks those hits against [`records`] as they are by then.
+//! 5. [`store`] rewrites the segments that changed, and [`entries`] opens and closes quarantine entries.
+
+mod apply;
+mod entries;
+mod incoming;
+mod matching;
+mod plan;
+mod reasons;
+mod records;
+mod store;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::VecDeque;
+
+use crate::error::Result;
+use crate::exec::{Judged, Tally};
+use crate::lake::{Changes, Snapshot, Staging};
+use crate::model::Model;
+use incoming::Incoming;
+use matching::{Blocks, Matcher};
+use plan::Plan;
+use records::Records;
+use store::HubStore;
+
+/// In place of the number of a record, link, entity or block.
+const NONE: u32 = u32::MAX;
+
+/// One source's batch for one hub.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub model: &'a Model,
+    pub source: &'a str,
+    pub snapshot: &'a Snapshot,
+    pub staging: &'a Staging,
+    /// The bytes that the work should stay within.
+    pub memory: usize,
+}
+
+/// What a batch staged, and what became of its entities.
+pub(crate) struct Outcome {
+    pub changes: Changes,
+    pub tally: Tally,
+}
+
+/// Takes a source's entities into its hub, in order. Stages files and commits nothing.
+pub(crate) fn incorporate(
+    request: Request<'_>,
+    entities: impl Iterator<Item = Result<Judged>> + Send,
+) -> Result<Outcome> {
+    execute(&Plan::new(&request)?, &request, entities)
+}
+
+fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result<Judged>>) -> Result<Outcome> {
+    let mut store = HubStore::open(plan, request)?;
+    let mut tally = Tally::default();
+    let mut entities = entities.fuse();
+    let mut waiting = VecDeque::new();
+    let mut most_rows = incoming::MAX_ROWS;
+    loop {
+        let mut runs = Vec::new();
+        let (mut rows, mut bytes) = (0, 0);
+        while rows == 0 || rows < most_rows && bytes < plan.budget.entities {
+            let read = || Some(entities.next()?.inspect(|run| tally.count_stages(run)));
+            let Some(run) = waiting.pop_front().map(Ok).or_else(read) else {
+                break;
+            };
+            let mut run: Judged = run?;
+            if run.len() > most_rows - rows {
+                waiting.push_front(run.slice(most_rows - rows..run.len()));
+                run = run.slice(0..most_rows - rows);
+            }
+            rows += run.len();
+            bytes += incoming::footprint(plan, &run);
+            runs.push(run);
+        }
+        if rows == 0 {
+            return Ok(Outcome { changes: store.into_changes(), tally });
+        }
+        if take_sub_batch(plan, &mut store, &runs, &mut tally)? == Taken::TooManyRecords {
+            most_rows = rows / 2;
+            runs.into_iter().rev().for_each(|run| waiting.push_front(run));
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Taken {
+    Yes,
+    /// Nothing was done, because the records that the entities need do not fit memory.
+    TooManyRecords,
+}
+
+fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mut Tally) -> Result<Taken> {
+    let incoming = Incoming::new(plan, runs)?;
+    let known = store.find_links(&incoming)?;
+    let blocks = Blocks::of_all_clauses(plan, &incoming, known.iter().flatten().map(|link| link.identity));
+    let Some(selection) = store.select(&incoming, &known, &blocks)? else { return Ok(Taken::TooManyRecords) };
+    let (stored, segments) = store.fetch(&selection, &known)?;
+
+    let mut records = Records::new(plan, &incoming, stored, store.counters());
+    let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
+    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, &mut tally.counts.rows);
+
+    let (quarantined, rewritten) = rayon::join(
+        || entries::update(plan, store, &incoming, &refusals, tally),
+        || store.rewrite(&incoming, &records, segments),
+    );
+    store.advance(quarantined?);
+    store.advance(rewritten?);
+    Ok(Taken::Yes)
+}

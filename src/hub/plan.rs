@@ -1,0 +1,181 @@
+//! A hub's model, resolved for one source.
+
+use std::collections::HashSet;
+
+use arrow::datatypes::DataType;
+use twox_hash::XxHash3_64;
+
+use super::Request;
+use super::matching::Rules;
+use super::values::Column;
+use crate::error::{Error, Problem, Result};
+use crate::model::{Attribute, Hub, Source};
+
+/// What every stage needs to know about the model and the batch.
+pub(super) struct Plan<'a> {
+    pub hub: &'a Hub,
+    pub source_name: &'a str,
+    pub source: &'a Source,
+    pub id: Field<'a>,
+    /// Every attribute but the id.
+    pub fields: Vec<Field<'a>>,
+    pub rules: Rules,
+    pub limits: Limits,
+    pub budget: Budget,
+    pub tuning: Tuning,
+}
+
+/// One attribute.
+pub(super) struct Field<'a> {
+    pub attribute: &'a Attribute,
+    /// Its place among the attributes in use.
+    pub position: usize,
+    /// Values that never match, as [`Column::bytes`] gives them, with text in upper case.
+    pub placeholders: HashSet<Vec<u8>>,
+}
+
+/// How the memory limit is shared out, in bytes. The remainder is for reading the input.
+pub(super) struct Budget {
+    /// A sub-batch's entities.
+    pub entities: usize,
+    /// The records fetched for them, and the segments kept for rewriting.
+    pub records: usize,
+    /// The segments that are being read or written at one time.
+    pub segments: usize,
+}
+
+/// Sizes that decide how the work is done, and never its result.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tuning {
+    /// The most golden records in a segment. Changing one record rewrites its whole segment.
+    pub segment_records: usize,
+    /// A block with more members than this is not compared ahead of time.
+    pub crowd: usize,
+    /// Nor is one in which an entity has more hits than this.
+    pub crowded_hits: usize,
+    /// The hub is fetched whole, without a search, if it has at most this many records for each entity.
+    pub whole_hub_ratio: usize,
+    /// A sub-batch of this many entities is not halved, whatever it needs. Hot blocks would make halving futile.
+    pub fewest_entities: usize,
+    /// A record that has had more links than this keeps their offers in heaps.
+    pub many_links: u32,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            segment_records: 1 << 15,
+            crowd: 2048,
+            crowded_hits: 32,
+            whole_hub_ratio: 2,
+            fewest_entities: 1024,
+            many_links: 32,
+        }
+    }
+}
+
+/// Where matching gives up and calls an entity ambiguous.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    /// The most records that a rule may hit.
+    pub hits: usize,
+    /// The most records that may satisfy the exact parts of a clause that has other parts.
+    pub candidates: u32,
+}
+
+/// How far one source is trusted, field by field.
+#[derive(Clone)]
+pub(super) struct Trust(Vec<u16>);
+
+/// A link's claim to a golden field. The greatest survives, and 0 is no claim.
+pub(super) type Offer = u64;
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(request: &Request<'a>) -> Result<Self> {
+        let Request { model, source: source_name, memory, .. } = *request;
+        let invalid = |lack: &str| Problem::new(format!("`{}` has no {lack}", model.entity));
+        let hub = model.hub.as_ref().ok_or_else(|| invalid("`hub` section").invalid())?;
+        let source = hub.sources.get(source_name).ok_or_else(|| {
+            invalid(&format!("source `{source_name}`")).suggest(source_name, hub.sources.keys()).invalid()
+        })?;
+        let fields = model.attributes_in_use().enumerate().map(|(position, found)| Field::new(hub, found, position));
+        let mut fields = fields.collect::<Result<Vec<_>>>()?;
+        let id = fields.remove(position_of(&fields, &hub.id)?);
+        let budget = Budget { entities: memory / 20 * 9, records: memory / 4, segments: memory / 8 };
+        let (rules, limits) = (Rules::new(hub, &fields)?, Limits { hits: 10, candidates: 1000 });
+        Ok(Self { hub, source_name, source, id, fields, rules, limits, budget, tuning: Tuning::default() })
+    }
+
+    /// The trust in the source with this [`source_key`]. One that has left the model ranks last.
+    pub(super) fn trust(&self, key: u64) -> Trust {
+        let source = self.hub.sources.iter().find(|(name, _)| source_key(name) == key);
+        let level = |field: &Field| {
+            if source.is_some_and(|(_, source)| source.exclude.contains(&field.attribute.name)) {
+                return 0;
+            }
+            let ranking = self.hub.rankings.get(field.name()).map_or(&[][..], |ranking| ranking);
+            let ranked_lower = ranking.iter().rev().position(|name| source_key(name) == key);
+            ranked_lower.map_or(1, |lower| u16::try_from(lower + 2).unwrap_or(u16::MAX))
+        };
+        Trust(self.fields.iter().map(level).collect())
+    }
+
+    /// Changes whenever stored segments would differ: with the columns, the survivorship or the index.
+    pub(super) fn layout(&self) -> Result<u64> {
+        let columns: Vec<_> = self.fields.iter().chain([&self.id]).map(|f| (f.name(), f.attribute.kind)).collect();
+        let exclusions: Vec<_> = self.hub.sources.iter().map(|(name, source)| (name, &source.exclude)).collect();
+        let exclusions: Vec<_> = exclusions.into_iter().filter(|(_, fields)| !fields.is_empty()).collect();
+        let layout = (columns, exclusions, &self.hub.rankings, &self.hub.ignore, self.rules.index_layout());
+        let text = serde_json::to_vec(&layout).map_err(|error| Error::io("describe the hub", error))?;
+        Ok(fingerprint(&text))
+    }
+}
+
+impl<'a> Field<'a> {
+    fn new(hub: &Hub, attribute: &'a Attribute, position: usize) -> Result<Self> {
+        let values = Column::new(hub.placeholders(attribute)?);
+        let comparable = |row| match attribute.kind.is_text() {
+            true => Some(values.text(row)?.to_uppercase().into_bytes()),
+            false => Some(values.bytes(row)?.to_vec()),
+        };
+        Ok(Self { attribute, position, placeholders: (0..values.len()).filter_map(comparable).collect() })
+    }
+
+    pub(super) fn name(&self) -> &'a str {
+        &self.attribute.name
+    }
+
+    pub(super) fn data_type(&self) -> DataType {
+        self.attribute.kind.data_type()
+    }
+}
+
+impl Trust {
+    /// Higher is more trusted, and 0 is for a field that the source excludes.
+    pub(super) fn level(&self, field: usize) -> u16 {
+        self.0[field]
+    }
+
+    /// The claim of a value that last changed at `clock`: trust decides, and then recency.
+    pub(super) fn offer(&self, field: usize, clock: i64) -> Offer {
+        match self.level(field) {
+            0 => 0,
+            level => u64::from(level) << 48 | clock as u64,
+        }
+    }
+}
+
+/// What files' notes call a source.
+pub(super) fn source_key(name: &str) -> u64 {
+    fingerprint(name.as_bytes())
+}
+
+/// A hash that any JSON reader of the log holds exactly.
+fn fingerprint(bytes: &[u8]) -> u64 {
+    XxHash3_64::oneshot(bytes) >> 11
+}
+
+pub(super) fn position_of(fields: &[Field], name: &str) -> Result<usize> {
+    let position = fields.iter().position(|field| field.name() == name);
+    position.ok_or_else(|| Problem::new(format!("the hub has no attribute `{name}`")).invalid())
+}

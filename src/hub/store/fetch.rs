@@ -1,0 +1,119 @@
+//! Reading the selected records, with all their links, into a working set.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array};
+use arrow::compute::{FilterBuilder, concat};
+use arrow::datatypes::{DataType, Int64Type};
+use indexmap::IndexSet;
+use rayon::prelude::*;
+
+use super::HubStore;
+use super::segment::Segment;
+use super::select::{KnownLink, Selection};
+use crate::error::Result;
+use crate::hub::NONE;
+use crate::hub::records::{Link, OWN_SOURCE, Origin, Record, Stored};
+use crate::hub::values::Values;
+
+/// The wanted part of one segment.
+#[derive(Default)]
+struct Part {
+    records: Vec<Record>,
+    /// Their records are numbered within the part.
+    links: Vec<Link>,
+    /// For each source, its links' values by field and then their clocks by field.
+    columns: Vec<Vec<ArrayRef>>,
+}
+
+impl HubStore<'_> {
+    /// Also returns the segments that it read, as far as memory allows, so that a rewrite need not read them again.
+    pub(in crate::hub) fn fetch(
+        &self,
+        selection: &Selection,
+        known: &[Vec<KnownLink>],
+    ) -> Result<(Stored, Vec<Option<Segment>>)> {
+        let others = self.segments.iter().flat_map(|files| files.sources.keys().copied());
+        let sources: IndexSet<u64> = [self.source].into_iter().chain(others).collect();
+        let mut spare_bytes = selection.spare_bytes;
+        let tasks = self.segments.iter().zip(&selection.wanted).zip(known).map(|((files, wanted), known)| {
+            let left = spare_bytes.checked_sub(files.memory_size(self.plan)).filter(|_| !wanted.is_empty());
+            spare_bytes = left.unwrap_or(spare_bytes);
+            (files, wanted, known, left.is_some())
+        });
+        let fetched = self.in_lanes(tasks.collect(), self.largest_segment(), |(files, wanted, known, keep)| {
+            if wanted.is_empty() {
+                return Ok((Part::default(), None));
+            }
+            let segment = self.read_segment(files)?;
+            let part = Part::of(&segment, wanted, known, &sources)?;
+            let shares_text = keep || !wanted.contains(&false);
+            Ok((if shares_text { part } else { part.with_own_text() }, keep.then_some(segment)))
+        })?;
+        let (parts, segments): (Vec<_>, _) = fetched.into_iter().unzip();
+        Ok((self.join(parts, &sources)?, segments))
+    }
+
+    fn join(&self, parts: Vec<Part>, sources: &IndexSet<u64>) -> Result<Stored> {
+        let fields = &self.plan.fields;
+        let types = fields.iter().map(|field| field.data_type()).chain(fields.iter().map(|_| DataType::Int64));
+        let join_column = |(column, data_type): (usize, DataType)| {
+            let pieces = parts.iter().flat_map(|part| &part.columns).map(|columns| columns[column].as_ref());
+            let pieces: Vec<&dyn Array> = pieces.collect();
+            Ok(if pieces.is_empty() { new_empty_array(&data_type) } else { concat(&pieces)? })
+        };
+        let mut values =
+            types.collect::<Vec<_>>().into_par_iter().enumerate().map(join_column).collect::<Result<Vec<_>>>()?;
+        let clocks = values.split_off(fields.len());
+
+        let mut records = Vec::with_capacity(parts.iter().map(|part| part.records.len()).sum());
+        let mut links = Vec::with_capacity(parts.iter().map(|part| part.links.len()).sum());
+        for mut part in parts {
+            part.links.iter_mut().for_each(|link| link.record += records.len() as u32);
+            links.extend(part.links);
+            records.extend(part.records);
+        }
+        Ok(Stored {
+            records,
+            links,
+            values: Values::new(self.plan, values),
+            clocks: clocks.iter().map(|clocks| clocks.as_primitive::<Int64Type>().values().clone()).collect(),
+            trusts: sources.iter().map(|source| self.plan.trust(*source)).collect(),
+        })
+    }
+}
+
+impl Part {
+    fn of(segment: &Segment, wanted: &[bool], known: &[KnownLink], sources: &IndexSet<u64>) -> Result<Self> {
+        let mut part = Self::default();
+        let mut numbers = vec![NONE; segment.ids.len()];
+        for (position, _) in wanted.iter().enumerate().filter(|(_, wanted)| **wanted) {
+            numbers[position] = part.records.len() as u32;
+            part.records.push(Record::new(segment.ids[position], segment.live[position]));
+        }
+        for links in &segment.sources {
+            let source = sources.get_index_of(&links.source).unwrap_or_default() as u32;
+            let mut known = known.iter().filter(|_| source == OWN_SOURCE).peekable();
+            let records: Vec<u32> = segment.positions(links)?.into_iter().map(|position| numbers[position]).collect();
+            for (row, &record) in (0..).zip(&records).filter(|(_, record)| **record != NONE) {
+                let identity = known.next_if(|link| link.row == row).map_or(NONE, |link| link.identity);
+                part.links.push(Link::new(record, source, identity, Origin::Stored { row }));
+            }
+            let chosen = BooleanArray::from(records.iter().map(|record| *record != NONE).collect::<Vec<_>>());
+            let chosen = FilterBuilder::new(&chosen).optimize().build();
+            let columns = (0..links.clocks.len()).map(|field| links.field(field)).chain(&links.clocks);
+            part.columns.push(columns.map(|column| chosen.filter(column)).collect::<Result<_, _>>()?);
+        }
+        Ok(part)
+    }
+
+    /// Copies the text, which would otherwise keep the whole segment's in memory.
+    fn with_own_text(mut self) -> Self {
+        for column in self.columns.iter_mut().flatten() {
+            if let Some(texts) = column.as_string_view_opt() {
+                *column = Arc::new(texts.gc());
+            }
+        }
+        self
+    }
+}

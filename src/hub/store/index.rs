@@ -1,0 +1,99 @@
+//! What a segment keeps about each record so that a search need not read its values.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+
+use super::files::record_column::FIRST_OF_INDEX;
+use super::segment::integers;
+use crate::hub::NONE;
+use crate::hub::matching::{Blocks, Rules};
+use crate::hub::plan::Plan;
+use crate::hub::values::Values;
+
+/// One column of the index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Indexed {
+    /// The record's key under a clause, or 0 if it has none or is end-dated.
+    Key {
+        clause: usize,
+    },
+    Sketch {
+        term: usize,
+    },
+}
+
+impl Indexed {
+    /// Clauses with the same exact parts share the first one's column.
+    fn key(rules: &Rules, clause: usize) -> Self {
+        let terms = |clause: usize| rules.clauses[clause].exact.iter().map(|part| part.theirs);
+        Self::Key { clause: (0..clause).find(|earlier| terms(*earlier).eq(terms(clause))).unwrap_or(clause) }
+    }
+
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Key { clause } => format!("key_{clause}"),
+            Self::Sketch { term } => format!("sketch_{term}"),
+        }
+    }
+}
+
+pub(super) fn columns(rules: &Rules) -> Vec<Indexed> {
+    let mut columns = Vec::new();
+    for (number, clause) in rules.clauses.iter().enumerate() {
+        let sketches = clause.fuzzy.iter().map(|(part, _)| Indexed::Sketch { term: part.theirs });
+        for column in sketches.chain([Indexed::key(rules, number)]) {
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
+        }
+    }
+    columns
+}
+
+/// The index of some records, from their golden values.
+pub(super) fn build(plan: &Plan, golden: Vec<ArrayRef>, live: &BooleanArray) -> Vec<ArrayRef> {
+    let digests = Values::new(plan, golden).digests;
+    let column = |indexed| -> Vec<i64> {
+        match indexed {
+            Indexed::Sketch { term } => digests[term].iter().map(|sketch| *sketch as i64).collect(),
+            Indexed::Key { clause } => {
+                let key = |record: usize| plan.rules.clauses[clause].key(|part| digests[part.theirs][record]) as i64;
+                live.values().iter().enumerate().map(|(record, live)| if live { key(record) } else { 0 }).collect()
+            }
+        }
+    };
+    columns(&plan.rules).into_iter().map(|indexed| Arc::new(Int64Array::from(column(indexed))) as ArrayRef).collect()
+}
+
+/// Marks as `wanted` the records of a segment that some entity might hit.
+/// Returns, for each clause, the block of each record that is in a searched block and is still not wanted.
+pub(super) fn search(rules: &Rules, records: &RecordBatch, blocks: &[Blocks], wanted: &mut [bool]) -> Vec<Vec<u32>> {
+    let (mut keys, mut sketches) = (vec![&[][..]; rules.clauses.len()], vec![&[][..]; rules.terms.len()]);
+    for (indexed, column) in columns(rules).into_iter().zip(&records.columns()[FIRST_OF_INDEX..]) {
+        match indexed {
+            Indexed::Key { .. } => {
+                let sharers = keys.iter_mut().enumerate().filter(|(clause, _)| Indexed::key(rules, *clause) == indexed);
+                sharers.for_each(|(_, keys)| *keys = integers(column));
+            }
+            Indexed::Sketch { term } => sketches[term] = integers(column),
+        }
+    }
+    let mut scratch = Vec::new();
+    let mut search_clause = |(blocks, keys): (&Blocks, &[i64])| {
+        let mut passed_over = Vec::new();
+        for (record, key) in keys.iter().enumerate() {
+            let block = blocks.find(*key as u64);
+            if block != NONE && !wanted[record] {
+                wanted[record] = blocks.might_hit(block, |term| sketches[term][record] as u64, &mut scratch);
+                passed_over.push((record, block));
+            }
+        }
+        passed_over
+    };
+    let found: Vec<_> = blocks.iter().zip(keys).map(&mut search_clause).collect();
+    let unwanted = |found: Vec<(usize, u32)>| {
+        found.into_iter().filter(|(record, _)| !wanted[*record]).map(|(_, block)| block).collect()
+    };
+    found.into_iter().map(unwanted).collect()
+}

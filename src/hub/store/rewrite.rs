@@ -1,0 +1,207 @@
+//! Writing the segments that a sub-batch changed or started.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, StringViewArray, new_empty_array, new_null_array};
+use arrow::compute::interleave;
+
+use super::files::{SegmentFiles, link_column};
+use super::segment::{Links, Segment, integers};
+use super::{HubStore, combined};
+use crate::error::Result;
+use crate::hub::NONE;
+use crate::hub::incoming::Incoming;
+use crate::hub::records::{Counters, OWN_SOURCE, Origin, Record, Records};
+use crate::lake::Changes;
+
+/// Wide records get shorter segments, so that one takes about this much memory at most.
+const SEGMENT_BYTES: usize = 64 << 20;
+
+/// One segment to write.
+struct Task<'a> {
+    /// `None` for a new segment.
+    files: Option<&'a SegmentFiles>,
+    already_read: Option<Segment>,
+    /// Its records in the working set.
+    records: Range<usize>,
+}
+
+/// Where a value for a rewritten column comes from, as [`interleave`] wants it.
+type Pick = (usize, usize);
+const OLD: usize = 0;
+const NEW: usize = 1;
+
+/// One row of a segment's rewritten links.
+#[derive(Clone, Copy)]
+struct Row {
+    golden_id: i64,
+    /// Its row in the old links, or [`NONE`].
+    old: u32,
+    /// Its link in the working set, or [`NONE`] if it has not changed.
+    link: u32,
+}
+
+impl HubStore<'_> {
+    /// Stages the working set's changes. `read` holds the segments that are still in memory.
+    pub(in crate::hub) fn rewrite(
+        &self,
+        incoming: &Incoming,
+        records: &Records,
+        read: Vec<Option<Segment>>,
+    ) -> Result<Changes> {
+        let size = (SEGMENT_BYTES / incoming.entity_bytes.max(1)).clamp(1, self.plan.tuning.segment_records);
+        let tasks = self.tasks(records, read, size);
+        let bytes = self.largest_segment() + size * incoming.entity_bytes;
+        let mut changes = combined(self.in_lanes(tasks, bytes, |task| self.rewrite_segment(task, incoming, records))?);
+        let Counters { last_golden_id, clock } = records.counters;
+        let created = (records.all().len() - records.fetched) as i64;
+        let counters = Counters { last_golden_id: last_golden_id + created, clock: clock + incoming.len() as i64 };
+        self.record_counters(counters, &mut changes);
+        Ok(changes)
+    }
+
+    /// New records fill the last segment up to `size`, and then start others.
+    fn tasks(&self, records: &Records, read: Vec<Option<Segment>>, size: usize) -> Vec<Task<'_>> {
+        let all = records.all();
+        let (mut tasks, mut start) = (Vec::new(), 0);
+        for (number, (files, already_read)) in self.segments.iter().zip(read).enumerate() {
+            let end = match self.segments.get(number + 1) {
+                Some(next) => all.partition_point(|record| (record.id as u64) < next.first_id),
+                None => all.len().min(records.fetched + size.saturating_sub(files.len())),
+            };
+            if all[start..end].iter().any(|record| record.changed || record.links_changed) {
+                tasks.push(Task { files: Some(files), already_read, records: start..end });
+            }
+            start = end;
+        }
+        let new = |first: usize| Task { files: None, already_read: None, records: first..all.len().min(first + size) };
+        tasks.extend((start..all.len()).step_by(size).map(new));
+        tasks
+    }
+
+    fn rewrite_segment(&self, task: Task, incoming: &Incoming, records: &Records) -> Result<Changes> {
+        let worked_on = &records.all()[task.records.clone()];
+        let new = SegmentFiles { first_id: worked_on[0].id as u64, ..SegmentFiles::default() };
+        let files = task.files.unwrap_or(&new);
+        let mut segment = task.already_read.map_or_else(|| self.read_segment(files), Ok)?;
+        let mut changes = Changes::default();
+        if worked_on.iter().any(|record| record.links_changed) {
+            let position = segment.sources.iter().position(|links| links.source == self.source);
+            let old = position.map_or_else(|| self.no_links(), |position| segment.sources.swap_remove(position));
+            let rows = merged_rows(old.golden_ids(), records, task.records);
+            let links = self.own_links(&old, &rows, incoming, records)?;
+            changes.extend(self.write_links(files, &links)?);
+            segment.sources.push(links);
+        }
+        if worked_on.iter().any(|record| record.changed) {
+            segment.take_in(worked_on, self.staging.batch_id() as i64);
+            let golden = segment.golden(self.plan)?;
+            changes.extend(self.write_records(files, segment, golden)?);
+        }
+        Ok(changes)
+    }
+
+    fn no_links(&self) -> Links {
+        let [columns, clocks] = [&self.tables.links, &self.tables.clocks]
+            .map(|table| table.schema.fields().iter().map(|field| new_empty_array(field.data_type())).collect());
+        Links { source: self.source, columns, clocks }
+    }
+
+    /// Gathers the batch's source's links of one segment from the `old` ones and the entities.
+    fn own_links(&self, old: &Links, rows: &[Row], incoming: &Incoming, records: &Records) -> Result<Links> {
+        let gather = |column: usize, new: &ArrayRef, picks: &[Pick]| interleave(&[&old.columns[column], new], picks);
+        let rule_names = self.plan.rules.all.iter().map(|rule| Some(rule.name.as_str()));
+        let rule_names: ArrayRef = Arc::new(rule_names.chain([None]).collect::<StringViewArray>());
+        let new_links = |from: &dyn Fn(u32, u32) -> usize| {
+            picks(rows, |link| match records.link(link).origin {
+                Origin::New { rule } => Some(from(records.link(link).identity, rule)),
+                Origin::Stored { .. } => None,
+            })
+        };
+        let mut columns: Vec<ArrayRef> = vec![
+            Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(self.plan.source_name, rows.len()))),
+            gather(link_column::ID, incoming.identities.ids.array(), &new_links(&|identity, _| identity as usize))?,
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.golden_id))),
+            gather(link_column::RULE, &rule_names, &new_links(&|_, rule| (rule as usize).min(rule_names.len() - 1)))?,
+        ];
+
+        let (trust, mut clocks) = (self.plan.trust(self.source), Vec::new());
+        for (field, values) in incoming.values.columns.iter().enumerate() {
+            let entity = |link| Some(records.held(link, field).0 as usize).filter(|cell| *cell < incoming.len());
+            let from = picks(rows, entity);
+            clocks.push(gather_integers(&old.clocks[field], &from, |entity| records.clock_of(entity as u32)));
+            columns.push(if trust.level(field) > 0 {
+                gather(columns.len(), values.array(), &from)?
+            } else {
+                let excluded = new_null_array(values.array().data_type(), 1);
+                gather(columns.len(), &excluded, &picks(rows, |link| entity(link).map(|_| 0)))?
+            });
+        }
+
+        let from = picks(rows, |link| Some(records.link(link).changed_by as usize));
+        let first = columns.len();
+        columns.extend([
+            gather_integers(&old.columns[first], &from, |_| self.staging.batch_id() as i64),
+            gather_integers(&old.columns[first + 1], &from, |entity| incoming.delivery_ids[entity]),
+            gather_integers(&old.columns[first + 2], &from, |entity| incoming.row_numbers[entity]),
+        ]);
+        Ok(Links { source: self.source, columns, clocks })
+    }
+}
+
+impl Segment {
+    /// Notes which records a batch changed or end-dated, and appends those that it created.
+    fn take_in(&mut self, worked_on: &[Record], batch_id: i64) {
+        let mut position = 0;
+        for record in worked_on.iter().filter(|record| record.changed) {
+            position += self.ids[position..].iter().take_while(|id| **id < record.id).count();
+            if position == self.ids.len() {
+                self.ids.push(record.id);
+                self.live.push(record.live);
+                self.batch_ids.push(batch_id);
+            } else {
+                (self.live[position], self.batch_ids[position]) = (record.live, batch_id);
+            }
+        }
+    }
+}
+
+/// The source's links in one segment: the old rows, with the working set's in place of those of records that changed.
+fn merged_rows(old_golden_ids: &[i64], records: &Records, worked_on: Range<usize>) -> Vec<Row> {
+    let mut rows = Vec::with_capacity(old_golden_ids.len() + worked_on.len());
+    let mut old = old_golden_ids.iter().zip(0..).map(|(&golden_id, old)| Row { golden_id, old, link: NONE }).peekable();
+    for number in (worked_on.start as u32..worked_on.end as u32).filter(|number| records.record(*number).links_changed)
+    {
+        let golden_id = records.record(number).id;
+        while let Some(row) = old.next_if(|row| row.golden_id <= golden_id) {
+            rows.extend((row.golden_id < golden_id).then_some(row));
+        }
+        let first = rows.len();
+        rows.extend(records.links_of(number).filter(|link| records.link(*link).source == OWN_SOURCE).map(|link| {
+            match records.link(link).origin {
+                Origin::Stored { row } if records.link(link).changed_by == NONE => {
+                    Row { golden_id, old: row, link: NONE }
+                }
+                Origin::Stored { row } => Row { golden_id, old: row, link },
+                Origin::New { .. } => Row { golden_id, old: NONE, link },
+            }
+        }));
+        rows[first..].reverse();
+    }
+    rows.extend(old);
+    rows
+}
+
+/// For each row, the new row that `new` gives its changed link, or else its old one.
+fn picks(rows: &[Row], new: impl Fn(u32) -> Option<usize>) -> Vec<Pick> {
+    let pick = |row: &Row| if row.link == NONE { None } else { new(row.link) };
+    rows.iter().map(|row| pick(row).map_or((OLD, row.old as usize), |new| (NEW, new))).collect()
+}
+
+fn gather_integers(old: &ArrayRef, picks: &[Pick], new: impl Fn(usize) -> i64) -> ArrayRef {
+    let old = integers(old);
+    Arc::new(Int64Array::from_iter_values(
+        picks.iter().map(|&(from, row)| if from == OLD { old[row] } else { new(row) }),
+    ))
+}

@@ -1,0 +1,143 @@
+//! One segment in memory: reading it, deriving its golden values, and writing it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::compute::interleave;
+use arrow::datatypes::Int64Type;
+
+use super::files::{LAYOUT_NOTE, SEGMENT_NOTE, SOURCE_NOTE, SegmentFiles, TEXT_NOTE, link_column, record_column};
+use super::{HubStore, combined, index};
+use crate::error::{Problem, Result};
+use crate::hub::plan::{Offer, Plan};
+use crate::lake::Changes;
+
+/// Consecutive golden records and all their links.
+#[derive(Default)]
+pub(crate) struct Segment {
+    /// Ascending.
+    pub(super) ids: Vec<i64>,
+    /// The batch that last changed each record.
+    pub(super) batch_ids: Vec<i64>,
+    pub(super) live: Vec<bool>,
+    pub(super) sources: Vec<Links>,
+}
+
+/// One source's links in one segment, in order of golden id.
+pub(super) struct Links {
+    pub source: u64,
+    /// The columns of the `links` table.
+    pub columns: Vec<ArrayRef>,
+    /// For each field.
+    pub clocks: Vec<ArrayRef>,
+}
+
+pub(super) fn integers(column: &ArrayRef) -> &[i64] {
+    column.as_primitive::<Int64Type>().values()
+}
+
+impl Links {
+    pub(super) fn golden_ids(&self) -> &[i64] {
+        integers(&self.columns[link_column::GOLDEN_ID])
+    }
+
+    pub(super) fn field(&self, field: usize) -> &ArrayRef {
+        &self.columns[link_column::FIRST_FIELD + field]
+    }
+}
+
+impl Segment {
+    /// The place of each link's record in the segment.
+    pub(super) fn positions(&self, links: &Links) -> Result<Vec<usize>> {
+        let mut position = 0;
+        let find = |id: &i64| {
+            position += self.ids[position..].iter().take_while(|earlier| *earlier < id).count();
+            let damaged =
+                || Problem::new(format!("the hub has a link to golden record {id}, and no such record")).refused();
+            (self.ids.get(position) == Some(id)).then_some(position).ok_or_else(damaged)
+        };
+        links.golden_ids().iter().map(find).collect()
+    }
+
+    /// For each field, the surviving value of each record.
+    pub(super) fn golden(&self, plan: &Plan) -> Result<Vec<ArrayRef>> {
+        let positions = self.sources.iter().map(|links| self.positions(links)).collect::<Result<Vec<_>>>()?;
+        let trusts: Vec<_> = self.sources.iter().map(|links| plan.trust(links.source)).collect();
+        let survivors = |field: usize| {
+            let empty = new_null_array(&plan.fields[field].data_type(), 1);
+            let mut arrays: Vec<&dyn Array> = self.sources.iter().map(|links| links.field(field).as_ref()).collect();
+            let mut best: Vec<Offer> = vec![0; self.ids.len()];
+            let mut picks = vec![(arrays.len(), 0); self.ids.len()];
+            for (source, links) in self.sources.iter().enumerate() {
+                let nulls = links.field(field).nulls();
+                for (row, (&record, clock)) in positions[source].iter().zip(integers(&links.clocks[field])).enumerate()
+                {
+                    let offer = trusts[source].offer(field, *clock);
+                    if offer > best[record] && nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                        (best[record], picks[record]) = (offer, (source, row));
+                    }
+                }
+            }
+            if best.contains(&0) {
+                arrays.push(&empty);
+            }
+            Ok(interleave(&arrays, &picks)?)
+        };
+        (0..plan.fields.len()).map(survivors).collect()
+    }
+}
+
+impl HubStore<'_> {
+    pub(super) fn read_segment(&self, files: &SegmentFiles) -> Result<Segment> {
+        use record_column::{BATCH_ID, GOLDEN_ID, LIVE};
+        let records = self.tables.records.project(&[GOLDEN_ID, BATCH_ID, LIVE])?.read(self.staging, &files.records)?;
+        let sources = files.sources.iter().map(|(source, files)| {
+            let columns = |batch: RecordBatch| batch.into_parts().1;
+            Ok(Links {
+                source: *source,
+                columns: columns(self.tables.links.read(self.staging, &files.links)?),
+                clocks: columns(self.tables.clocks.read(self.staging, &files.clocks)?),
+            })
+        });
+        Ok(Segment {
+            ids: integers(records.column(GOLDEN_ID)).to_vec(),
+            batch_ids: integers(records.column(BATCH_ID)).to_vec(),
+            live: records.column(LIVE).as_boolean().values().iter().collect(),
+            sources: sources.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Stages one source's links in place of those in `files`.
+    pub(super) fn write_links(&self, files: &SegmentFiles, links: &Links) -> Result<Changes> {
+        let (old_links, old_clocks) =
+            files.sources.get(&links.source).map_or((&[][..], &[][..]), |old| (&old.links, &old.clocks));
+        let texts = links.columns.iter().filter_map(|column| column.as_string_view_opt());
+        let text_bytes = texts.map(|texts| texts.total_buffer_bytes_used() as u64).sum();
+        let notes = [(SEGMENT_NOTE, files.first_id), (SOURCE_NOTE, links.source), (TEXT_NOTE, text_bytes)];
+        Ok(combined([
+            self.tables.links.replace(self.staging, old_links, (&links.columns, None), &notes)?,
+            self.tables.clocks.replace(self.staging, old_clocks, (&links.clocks, None), &notes[..2])?,
+        ]))
+    }
+
+    /// Stages a segment's records and their index in place of those in `files`.
+    pub(super) fn write_records(
+        &self,
+        files: &SegmentFiles,
+        segment: Segment,
+        golden: Vec<ArrayRef>,
+    ) -> Result<Changes> {
+        let [ids, batch_ids] =
+            [segment.ids, segment.batch_ids].map(|column| Arc::new(Int64Array::from(column)) as ArrayRef);
+        let live = BooleanArray::from(segment.live);
+        let live_rows: Option<Vec<u32>> = (live.false_count() > 0).then(|| live.values().set_indices_u32().collect());
+        let public = [&[ids.clone()][..], &golden, std::slice::from_ref(&batch_ids)].concat();
+        let index = index::build(self.plan, golden, &live);
+        let private = [vec![ids, batch_ids, Arc::new(live)], index].concat();
+        let notes = [(SEGMENT_NOTE, files.first_id), (LAYOUT_NOTE, self.layout)];
+        Ok(combined([
+            self.tables.golden.replace(self.staging, &files.golden, (&public, live_rows.as_deref()), &notes[..1])?,
+            self.tables.records.replace(self.staging, &files.records, (&private, None), &notes)?,
+        ]))
+    }
+}

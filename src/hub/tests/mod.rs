@@ -1,0 +1,101 @@
+//! The hub against a plain one-at-a-time model, on crowded random histories.
+
+mod harness;
+mod history;
+mod plain;
+
+use std::collections::BTreeSet;
+
+use rand::prelude::*;
+
+use super::plan::{Limits, Tuning};
+use harness::{Hub, Settings};
+use history::{Entity, FIELDS};
+use plain::PlainHub;
+
+/// Small enough for short histories to reach.
+const LIMITS: Limits = Limits { hits: 3, candidates: 6 };
+
+fn random_settings(rng: &mut StdRng) -> Settings {
+    let tuning = Tuning {
+        segment_records: *[12, 30, 1000].choose(rng).unwrap(),
+        crowd: *[0, 5, 2048, 2048].choose(rng).unwrap(),
+        crowded_hits: *[1, 32, 32].choose(rng).unwrap(),
+        whole_hub_ratio: *[0, 0, 100].choose(rng).unwrap(),
+        fewest_entities: 16,
+        many_links: *[0, 32].choose(rng).unwrap(),
+    };
+    Settings {
+        tuning,
+        limits: LIMITS,
+        memory: *[80 << 10, 1 << 30, 1 << 30].choose(rng).unwrap(),
+        threads: rng.random_range(1..=3),
+        run_rows: rng.random_range(5..60),
+    }
+}
+
+/// Loads a random history into both hubs, comparing them after every batch. Returns the causes that arose.
+fn check_history(seed: u64) -> BTreeSet<String> {
+    let rng = &mut StdRng::seed_from_u64(seed);
+    let (mut model, variety) = (history::model(rng), rng.random_range(2..=12));
+    let (mut hub, mut plain) = (Hub::new(), PlainHub::new(LIMITS));
+    let mut causes = BTreeSet::new();
+    for batch in 0..4 {
+        if rng.random_bool(0.15) {
+            model = history::model(rng);
+        }
+        let source = *history::SOURCES.choose(rng).unwrap();
+        let entities = history::entities(rng, variety);
+        let settings = random_settings(rng);
+        let counts = hub.load(&model, source, &entities, &settings);
+        let context = format!("seed {seed}, batch {batch}, {settings:?}, {}", serde_json::json!(model.hub));
+        assert_eq!(counts.rows, plain.load(&model, source, &entities), "{context}");
+        assert_eq!(hub.contents(), plain.contents(), "{context}");
+        causes.extend(counts.causes.into_keys());
+    }
+    causes
+}
+
+#[test]
+fn the_hub_equals_the_one_at_a_time_model() {
+    let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(40, |count| count.parse().unwrap());
+    let causes: BTreeSet<_> = (0..histories).flat_map(check_history).collect();
+    assert_eq!(causes.len(), 9, "every cause of a hub should arise: {causes:?}");
+}
+
+#[test]
+fn cutting_a_history_differently_changes_nothing_but_lineage() {
+    for seed in 0..8 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let model = history::model(rng);
+        let history = history::SOURCES.map(|source| (source, history::entities(rng, 6)));
+        let [whole, cut] = [usize::MAX, 25].map(|most| {
+            let mut hub = Hub::new();
+            for (source, entities) in &history {
+                entities.chunks(most).for_each(|part| drop(hub.load(&model, source, part, &random_settings(rng))));
+            }
+            hub.contents_in_words()
+        });
+        assert_eq!(whole, cut, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_record_with_very_many_links_gives_them_up_newest_first() {
+    let model = history::model_with("{id: id, sources: {a: {multiple_links: true}}, match: [{exact: code}]}", false);
+    let entity = |id: i64, operation| {
+        let value = |field| match field {
+            "code" => Some("same".to_owned()),
+            "name" => Some(format!("name {id}")),
+            _ => None,
+        };
+        Entity::new(id, operation, FIELDS.map(|(field, _)| Some(value(field))))
+    };
+    let creations = (0..5000).map(|id| entity(id, "upsert"));
+    let entities: Vec<_> = creations.chain((2..5000).rev().map(|id| entity(id, "delete"))).collect();
+    let settings = Settings { tuning: Tuning::default(), limits: LIMITS, memory: 1 << 30, threads: 2, run_rows: 4096 };
+    let mut hub = Hub::new();
+    let rows = hub.load(&model, "a", &entities, &settings).rows;
+    assert_eq!((rows.created, rows.linked, rows.deleted), (1, 4999, 4998));
+    assert_eq!(hub.contents().golden, ["1|name 1||same||||||||1"]);
+}
