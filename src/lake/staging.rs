@@ -1,7 +1,9 @@
 //! The new files of one batch. Nobody sees them until it commits.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -14,17 +16,49 @@ use crate::storage::{Store, Upload};
 const FILES: &str = "_store/files";
 /// Large enough for analysts' scans, and small enough that a merge rewrites little.
 const FILE_BYTES: u64 = 128 << 20;
+/// The most files that may be on their way to the disk behind their writers.
+const FILES_BEHIND: usize = 16;
 
 /// Where one batch writes.
 #[derive(Clone, Debug)]
 pub(crate) struct Staging {
     store: Store,
     batch_id: u64,
+    behind: Option<Arc<Mutex<VecDeque<JoinHandle<Result<()>>>>>>,
 }
 
 impl Staging {
     pub(crate) fn new(store: Store, batch_id: u64) -> Self {
-        Self { store, batch_id }
+        Self { store, batch_id, behind: None }
+    }
+
+    /// The same place, for a verb that writes many small files: its writers finish without waiting for the disk.
+    /// Their files may be read or committed only after [`Self::catch_up`].
+    pub(crate) fn writing_behind(&self) -> Self {
+        Self { behind: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// Waits until every finished file is durable.
+    pub(crate) fn catch_up(&self) -> Result<()> {
+        self.wait_until_behind(0)
+    }
+
+    fn wait_until_behind(&self, most: usize) -> Result<()> {
+        let Some(behind) = &self.behind else { return Ok(()) };
+        let mut behind = behind.lock().unwrap_or_else(PoisonError::into_inner);
+        let excess = behind.len().saturating_sub(most);
+        let lost = |_| Err(Error::io("write to the lake", "the sync was lost"));
+        behind.drain(..excess).try_for_each(|thread| thread.join().unwrap_or_else(lost))
+    }
+
+    /// Makes a file durable, now or behind its writer.
+    fn complete(&self, upload: Upload, path: &str) -> Result<()> {
+        let (store, owned_path) = (self.store.clone(), path.to_owned());
+        let finish = move || upload.finish().map(drop).map_err(store.failed("write", &owned_path));
+        let Some(behind) = &self.behind else { return finish() };
+        let thread = std::thread::Builder::new().spawn(finish).map_err(self.store.failed("write", path))?;
+        behind.lock().unwrap_or_else(PoisonError::into_inner).push_back(thread);
+        self.wait_until_behind(FILES_BEHIND)
     }
 
     pub(crate) fn batch_id(&self) -> u64 {
@@ -139,7 +173,8 @@ impl TableWriter {
         let Some((path, writer)) = self.open.take() else { return Ok(()) };
         let (store, rows) = (&self.staging.store, writer.rows());
         let (upload, _) = writer.finish().map_err(write_error(store, &path))?;
-        let bytes = upload.finish().map_err(store.failed("write", &path))?;
+        let bytes = upload.size();
+        self.staging.complete(upload, &path)?;
         self.files.push(DataFile { path, rows, bytes, notes: Default::default() });
         Ok(())
     }

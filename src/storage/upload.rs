@@ -37,6 +37,11 @@ impl Upload {
         Self { target: Target::Object(parts), written: 0 }
     }
 
+    /// The bytes written so far.
+    pub(crate) fn size(&self) -> u64 {
+        self.written
+    }
+
     /// Returns the size in bytes.
     pub(crate) fn finish(self) -> io::Result<u64> {
         match self.target {
