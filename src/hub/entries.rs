@@ -60,7 +60,7 @@ impl<'a> StoredEntries<'a> {
         let table = &store.tables.entry_ids;
         let mut found = Self { identities: HashMap::new(), id_files: Vec::new() };
         for file in own_files(store, store.snapshot.files(&table.id)) {
-            let batch = table.read(store.staging, std::slice::from_ref(file))?;
+            let batch = table.read(&store.staging, std::slice::from_ref(file))?;
             let (entries, ids, before) =
                 (entry_ids(&batch), Column::new(batch.column(1).clone()), found.identities.len());
             found.identities.extend(incoming.identities.find_all(&ids).map(|(row, identity)| (entries[row], identity)));

@@ -116,7 +116,7 @@ fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mu
         || entries::update(plan, store, &incoming, &refusals, tally),
         || store.rewrite(&incoming, &records, segments),
     );
-    store.advance(quarantined?);
-    store.advance(rewritten?);
+    store.advance(quarantined?)?;
+    store.advance(rewritten?)?;
     Ok(Taken::Yes)
 }

@@ -32,7 +32,7 @@ pub(super) use files::{SOURCE_NOTE, Table, Tables};
 /// The hub's files as one batch has left them so far.
 pub(super) struct HubStore<'a> {
     plan: &'a Plan<'a>,
-    pub staging: &'a Staging,
+    pub staging: Staging,
     pub tables: Tables,
     pub snapshot: Snapshot,
     /// The [`source_key`] of the batch's source.
@@ -49,7 +49,7 @@ impl<'a> HubStore<'a> {
         let tables = Tables::new(plan, request.model);
         let mut store = Self {
             plan,
-            staging: request.staging,
+            staging: request.staging.writing_behind(),
             snapshot: request.snapshot.with(&Changes::default()),
             source: source_key(plan.source_name),
             entity: &request.model.entity,
@@ -58,15 +58,16 @@ impl<'a> HubStore<'a> {
             tables,
             changes: Changes::default(),
         };
-        store.advance(store.refresh()?);
+        store.advance(store.refresh()?)?;
         Ok(store)
     }
 
     /// Takes in changes that were staged on top of the current files.
-    pub(super) fn advance(&mut self, changes: Changes) {
+    pub(super) fn advance(&mut self, changes: Changes) -> Result<()> {
         self.snapshot = self.snapshot.with(&changes);
         self.segments = self.tables.segments(&self.snapshot);
         self.changes.extend(changes);
+        self.staging.catch_up()
     }
 
     pub(super) fn into_changes(self) -> Changes {

@@ -33,7 +33,7 @@ impl HubStore<'_> {
         let mut segment = self.read_segment(files)?;
         let links = segment.sources.iter().map(|links| self.write_links(files, links)).collect::<Result<Vec<_>>>()?;
         let golden = segment.golden(self.plan)?;
-        let published = self.tables.golden.read(self.staging, &files.golden)?;
+        let published = self.tables.golden.read(&self.staging, &files.golden)?;
         segment.date_differences(&golden, &published.columns()[1..], self.staging.batch_id() as i64);
         Ok(combined(links.into_iter().chain([self.write_records(files, segment, golden)?])))
     }

@@ -90,13 +90,13 @@ impl Segment {
 impl HubStore<'_> {
     pub(super) fn read_segment(&self, files: &SegmentFiles) -> Result<Segment> {
         use record_column::{BATCH_ID, GOLDEN_ID, LIVE};
-        let records = self.tables.records.project(&[GOLDEN_ID, BATCH_ID, LIVE])?.read(self.staging, &files.records)?;
+        let records = self.tables.records.project(&[GOLDEN_ID, BATCH_ID, LIVE])?.read(&self.staging, &files.records)?;
         let sources = files.sources.iter().map(|(source, files)| {
             let columns = |batch: RecordBatch| batch.into_parts().1;
             Ok(Links {
                 source: *source,
-                columns: columns(self.tables.links.read(self.staging, &files.links)?),
-                clocks: columns(self.tables.clocks.read(self.staging, &files.clocks)?),
+                columns: columns(self.tables.links.read(&self.staging, &files.links)?),
+                clocks: columns(self.tables.clocks.read(&self.staging, &files.clocks)?),
             })
         });
         Ok(Segment {
@@ -115,8 +115,8 @@ impl HubStore<'_> {
         let text_bytes = texts.map(|texts| texts.total_buffer_bytes_used() as u64).sum();
         let notes = [(SEGMENT_NOTE, files.first_id), (SOURCE_NOTE, links.source), (TEXT_NOTE, text_bytes)];
         Ok(combined([
-            self.tables.links.replace(self.staging, old_links, (&links.columns, None), &notes)?,
-            self.tables.clocks.replace(self.staging, old_clocks, (&links.clocks, None), &notes[..2])?,
+            self.tables.links.replace(&self.staging, old_links, (&links.columns, None), &notes)?,
+            self.tables.clocks.replace(&self.staging, old_clocks, (&links.clocks, None), &notes[..2])?,
         ]))
     }
 
@@ -136,8 +136,8 @@ impl HubStore<'_> {
         let private = [vec![ids, batch_ids, Arc::new(live)], index].concat();
         let notes = [(SEGMENT_NOTE, files.first_id), (LAYOUT_NOTE, self.layout)];
         Ok(combined([
-            self.tables.golden.replace(self.staging, &files.golden, (&public, live_rows.as_deref()), &notes[..1])?,
-            self.tables.records.replace(self.staging, &files.records, (&private, None), &notes)?,
+            self.tables.golden.replace(&self.staging, &files.golden, (&public, live_rows.as_deref()), &notes[..1])?,
+            self.tables.records.replace(&self.staging, &files.records, (&private, None), &notes)?,
         ]))
     }
 }

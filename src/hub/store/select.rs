@@ -37,12 +37,12 @@ impl HubStore<'_> {
         let golden_ids = self.tables.links.project(&[link_column::GOLDEN_ID])?;
         let find = |files: &SegmentFiles| {
             let Some(own) = files.sources.get(&self.source) else { return Ok(Vec::new()) };
-            let ids = Column::new(ids.read(self.staging, &own.links)?.column(0).clone());
+            let ids = Column::new(ids.read(&self.staging, &own.links)?.column(0).clone());
             let mut found = incoming.identities.find_all(&ids).peekable();
             if found.peek().is_none() {
                 return Ok(Vec::new());
             }
-            let golden_ids = golden_ids.read(self.staging, &own.links)?;
+            let golden_ids = golden_ids.read(&self.staging, &own.links)?;
             let golden_ids = integers(golden_ids.column(0));
             Ok(found
                 .map(|(row, identity)| KnownLink { identity, row: row as u32, golden_id: golden_ids[row] })
@@ -87,7 +87,7 @@ impl HubStore<'_> {
         if known.is_empty() && !is_searched {
             return Ok(Vec::new());
         }
-        let records = self.tables.records.read(self.staging, &files.records)?;
+        let records = self.tables.records.read(&self.staging, &files.records)?;
         let ids = integers(records.column(record_column::GOLDEN_ID));
         let mut wanted = vec![false; ids.len()];
         known
