@@ -1,1 +1,37 @@
-//! Spark SQL expressions and queries.
+//! Spark SQL expressions ("rules") and queries, with Spark 4's ANSI semantics.
+//!
+//! A rule goes through three steps:
+//!
+//! 1. `syntax` reads the text and reduces every operator and special form to a call by name.
+//! 2. `functions` binds each call: it checks and coerces the arguments, prepares what is constant (a regular
+//!    expression, a date pattern) and returns a typed `node` that holds a kernel. Constant calls are folded.
+//! 3. `evaluate` runs the tree over Arrow arrays. Kernels report faults by row and never fail a batch.
+//!
+//! `query` lets DataFusion plan joins, aggregates and windows, and hands it these same trees for everything scalar.
+
+mod batch;
+mod call;
+mod cast;
+mod decimal;
+mod error;
+mod evaluate;
+mod functions;
+mod java_regex;
+mod node;
+mod query;
+mod rule;
+mod scope;
+mod syntax;
+mod time;
+mod types;
+
+#[cfg(test)]
+mod tests;
+
+pub use error::{RowError, RuleError};
+pub use functions::function_reference;
+pub use java_regex::java_regex;
+pub use query::{plan_query, session};
+pub use rule::{Evaluated, Rule};
+pub use scope::Scope;
+pub use time::{DatePattern, ParsedDateTime};

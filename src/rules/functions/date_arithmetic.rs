@@ -1,0 +1,279 @@
+//! Adding to dates and times, their differences, and arithmetic on intervals.
+
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
+use chrono::Datelike;
+
+use super::arithmetic::{checked, divisor};
+use super::date::clock_unit;
+use super::{Function, function};
+use crate::rules::RuleError;
+use crate::rules::batch::Outcome;
+use crate::rules::call::Call;
+use crate::rules::cast::cast;
+use crate::rules::decimal::{self, Rounding, Shape};
+use crate::rules::node::{Bound, Node};
+use crate::rules::time::*;
+use crate::rules::types::*;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("date_add,dateadd", "date, integral", |call| move_days(call, 1)),
+    function("date_sub", "date, integral", |call| move_days(call, -1)),
+    function("add_months", "date, int", |call| call.returns_same(|batch| batch.zip(add_months))),
+    function("datediff,date_diff", "date, date", |call| {
+        call.returns(DataType::Int32, |batch| batch.zip(|end: i32, start: i32| Ok(end.wrapping_sub(start))))
+    }),
+    function("months_between", "timestamp, timestamp, boolean = true", months_between),
+    function("timestampadd", "string, bigint, datetime", timestamp_add),
+    function("timestampdiff,timediff", "string, timestamp, timestamp", timestamp_difference),
+    function("time_diff", "string, time, time", |call| {
+        let unit = call.prepare(0, clock_unit)?;
+        call.returns(DataType::Int64, move |batch| {
+            let (mut unit, start, end) = (unit.read(batch), batch.values::<i64>(1), batch.values::<i64>(2));
+            batch.fill(|row| Ok(end.at(row).wrapping_sub(start.at(row)) / unit.at(row)?))
+        })
+    }),
+];
+
+fn move_days(call: Call, sign: i64) -> Bound {
+    call.coerce(1, &DataType::Int64)?.returns_same(move |batch| {
+        batch.zip(|date: i32, days: i64| {
+            checked(i32::try_from(days.saturating_mul(sign).saturating_add(date.into())).ok())
+        })
+    })
+}
+
+/// The zone in which a type's values are wall-clock readings.
+fn zone_of(call: &Call, index: usize) -> Zone {
+    if *call.type_of(index) == LOCAL_TIMESTAMP { Zone::UTC } else { call.zone }
+}
+
+/// Adds months and days by the calendar, and then `micros` by the clock, as Spark does.
+fn shift(instant: i64, months: i32, days: i64, micros: i64, zone: Zone) -> Outcome<i64> {
+    let moved = zone.adjust(instant, |local| {
+        let day = day_of(local);
+        let days = if months == 0 { days } else { days.saturating_add((add_months(day, months)? - day).into()) };
+        checked(days.checked_mul(MICROS_PER_DAY).and_then(|micros| local.checked_add(micros)))
+    })?;
+    checked(moved.checked_add(micros))
+}
+
+fn plus(instant: i64, interval: Interval, zone: Zone) -> Outcome<i64> {
+    match interval {
+        Interval::Months(months) => shift(instant, months, 0, 0, zone),
+        Interval::Micros(micros) => shift(instant, 0, micros / MICROS_PER_DAY, micros % MICROS_PER_DAY, zone),
+    }
+}
+
+/// `+` where an operand is a date, time or interval.
+pub(super) fn add(mut call: Call) -> Bound {
+    use DataType::{Date32, Null, Time64, Timestamp, Utf8View};
+    // The point in time goes on the left, and the amount on the right.
+    let (left, right) = (call.type_of(0), call.type_of(1));
+    if !is_interval(right) && (is_interval(left) || !left.is_temporal()) {
+        call.arguments.swap(0, 1);
+    }
+    let zone = zone_of(&call, 0);
+    match (call.type_of(0), call.type_of(1)) {
+        (Null, interval) if is_interval(interval) => Ok(Node::null(interval)),
+        (known, Null) => Ok(Node::null(known)),
+        (Date32, days) if days.is_integer() => move_days(call, 1),
+        (Date32, &YEAR_MONTH) => call.returns_same(|batch| batch.zip(add_months)),
+        (Date32, &DAY_TIME) if is_whole_days(&call.arguments[1]) => {
+            let days = call.apply("extract", [Node::text("day"), call.argument(1)])?;
+            call.apply("date_add", [call.argument(0), days])
+        }
+        (Date32, &DAY_TIME) => add(call.coerce(0, &timestamp())?),
+        (Date32, &CALENDAR_INTERVAL) => call.returns_same(|batch| {
+            batch.zip(|date: i32, interval: IntervalMonthDayNano| match interval.nanoseconds {
+                0 => checked(add_months(date, interval.months)?.checked_add(interval.days)),
+                _ => Err("hours, minutes and seconds cannot be added to a date".into()),
+            })
+        }),
+        (Utf8View, &DAY_TIME | &CALENDAR_INTERVAL) => cast(add(call.coerce(0, &timestamp())?)?, &TEXT, zone),
+        (Timestamp(..), &YEAR_MONTH) => {
+            call.returns_same(move |batch| batch.zip(|instant, months| plus(instant, Interval::Months(months), zone)))
+        }
+        (Timestamp(..), &DAY_TIME) => {
+            call.returns_same(move |batch| batch.zip(|instant, micros| plus(instant, Interval::Micros(micros), zone)))
+        }
+        (Timestamp(..), &CALENDAR_INTERVAL) => call.returns_same(move |batch| {
+            batch.zip(|instant, by: IntervalMonthDayNano| {
+                shift(instant, by.months, by.days.into(), by.nanoseconds / 1000, zone)
+            })
+        }),
+        (Time64(_), &DAY_TIME) => call.returns_same(|batch| {
+            batch.zip(|time: i64, micros| {
+                checked(time.checked_add(micros).filter(|sum| (0..MICROS_PER_DAY).contains(sum)))
+            })
+        }),
+        (&YEAR_MONTH, &YEAR_MONTH) => call.returns_same(|batch| batch.zip(|a: i32, b: i32| checked(a.checked_add(b)))),
+        (&DAY_TIME, &DAY_TIME) => call.returns_same(|batch| batch.zip(|a: i64, b: i64| checked(a.checked_add(b)))),
+        _ => Err(call.mismatch()),
+    }
+}
+
+/// Whether an interval is one that Spark types `INTERVAL DAY`, which leaves a date a date.
+fn is_whole_days(interval: &Node) -> bool {
+    let micros = interval.value().map(crate::rules::batch::native_values::<i64>);
+    micros.is_some_and(|micros| micros[0] % MICROS_PER_DAY == 0)
+}
+
+/// `-` where an operand is a date, time or interval.
+pub(super) fn subtract(mut call: Call) -> Bound {
+    match call.type_of(1) {
+        &CALENDAR_INTERVAL => {
+            let negate = |by: IntervalMonthDayNano| checked(by.checked_neg());
+            call.arguments[1] = call.argument(1).map(CALENDAR_INTERVAL, move |batch| batch.map(negate));
+            return add(call);
+        }
+        amount if is_interval(amount) || amount.is_integer() => {
+            call.arguments[1] = call.apply("negative", [call.argument(1)])?;
+            return add(call);
+        }
+        _ => {}
+    }
+    let call = call.unify_all()?;
+    let zone = if *call.type_of(0) == timestamp() { call.zone } else { Zone::UTC };
+    match call.type_of(0) {
+        DataType::Date32 => call.returns(DAY_TIME, |batch| batch.zip(|a: i32, b| start_of(checked(a.checked_sub(b))?))),
+        DataType::Timestamp(..) | DataType::Time64(_) => {
+            call.returns(DAY_TIME, move |batch| batch.zip(|a, b| checked(zone.local(a)?.checked_sub(zone.local(b)?))))
+        }
+        other => Ok(Node::null(other)),
+    }
+}
+
+/// An interval as its number of months or microseconds.
+fn count(interval: Node) -> Node {
+    interval.map(DataType::Int64, |batch| match batch.arguments[0].data_type() {
+        &YEAR_MONTH => batch.map(|months: i32| Ok(i64::from(months))),
+        _ => batch.map(|micros: i64| Ok(micros)),
+    })
+}
+
+/// Two intervals of one kind as their counts.
+pub(super) fn counts(mut call: Call) -> Result<Call, RuleError> {
+    if call.type_of(0) != call.type_of(1) || *call.type_of(0) == CALENDAR_INTERVAL {
+        return Err(call.mismatch());
+    }
+    call.arguments = call.arguments.into_iter().map(count).collect();
+    Ok(call)
+}
+
+/// `*` where an operand is an interval.
+pub(super) fn multiply(mut call: Call) -> Bound {
+    if is_interval(call.type_of(1)) {
+        call.arguments.swap(0, 1);
+    }
+    scale(
+        call,
+        |count, factor, unit| Ok((checked(count.checked_mul(factor))?, unit)),
+        |count, factor| Ok(count * factor),
+    )
+}
+
+/// `/` where an operand is an interval.
+pub(super) fn divide(call: Call) -> Bound {
+    scale(
+        call,
+        |count, by, unit| Ok((checked(count.checked_mul(unit))?, divisor(by)?)),
+        |count, by| Ok(count / divisor(by)?),
+    )
+}
+
+/// Scales an interval and rounds half up. `exact` gives a fraction from the count and a decimal's digits and unit.
+fn scale(
+    mut call: Call,
+    exact: fn(i128, i128, i128) -> Outcome<(i128, i128)>,
+    approximate: fn(f64, f64) -> Outcome<f64>,
+) -> Bound {
+    let (interval, shape) = (call.type_of(0).clone(), Shape::of(call.type_of(1)));
+    if !matches!(interval, YEAR_MONTH | DAY_TIME) {
+        return Err(call.mismatch());
+    }
+    call.arguments[0] = count(call.argument(0));
+    let call = call.coerce(1, &shape.map_or(DataType::Float64, DataType::from))?;
+    let scaled = call.returns(DataType::Int64, move |batch| match shape {
+        Some(shape) => batch.zip(|count: i64, number| {
+            let (dividend, by) = exact(count.into(), number, decimal::power_of_ten(shape.scale))?;
+            checked(i64::try_from(decimal::divide(dividend, by, Rounding::HalfUp)).ok())
+        }),
+        None => batch.zip(|count: i64, number| {
+            let scaled = approximate(count as f64, number)?.round();
+            checked((scaled.abs() < i64::MAX as f64).then_some(scaled as i64))
+        }),
+    })?;
+    Ok(scaled.map(interval, |batch| match batch.output {
+        &YEAR_MONTH => batch.map(|months: i64| checked(i32::try_from(months).ok())),
+        _ => batch.map(|micros: i64| Ok(micros)),
+    }))
+}
+
+fn months_between(call: Call) -> Bound {
+    let zone = call.zone;
+    call.returns(DataType::Float64, move |batch| {
+        let (ends, starts) = (batch.values::<i64>(0), batch.values::<i64>(1));
+        let parts = |instant: i64| -> Outcome<_> {
+            let day = day_of(zone.local(instant)?);
+            let (date, midnight) = (date_of(day)?, zone.instant(start_of(day)?)?);
+            let is_last = date.day() == u32::from(date.num_days_in_month());
+            Ok((
+                date.year() * 12 + date.month() as i32,
+                date.day() as i64,
+                is_last,
+                (instant - midnight) / MICROS_PER_SECOND,
+            ))
+        };
+        batch.fill(|row| {
+            let ((end_month, end_day, end_is_last, end_seconds), (month, day, is_last, seconds)) =
+                (parts(ends.at(row))?, parts(starts.at(row))?);
+            let months = f64::from(end_month - month);
+            if end_day == day || (end_is_last && is_last) {
+                return Ok(months);
+            }
+            let exact = months + ((end_day - day) * 86_400 + end_seconds - seconds) as f64 / (31.0 * 86_400.0);
+            Ok(if batch.flag(2, row) { (exact * 1e8 + 0.5).floor() / 1e8 } else { exact })
+        })
+    })
+}
+
+fn calendar_unit(call: &Call) -> Result<Unit, RuleError> {
+    match call.constant_text(0)?.to_ascii_lowercase().as_str() {
+        "quarter" => Ok(Unit::Months(3)),
+        "dayofyear" => Ok(Unit::Micros(MICROS_PER_DAY)),
+        name => interval_unit(name).ok_or_else(|| call.error(format_args!("does not know the unit `{name}`"))),
+    }
+}
+
+fn timestamp_add(call: Call) -> Bound {
+    let call = if *call.type_of(2) == DataType::Date32 { call.coerce(2, &timestamp())? } else { call };
+    let (unit, zone, result) = (calendar_unit(&call)?, zone_of(&call, 2), call.type_of(2).clone());
+    call.returns(result, move |batch| {
+        let (amounts, instants) = (batch.values::<i64>(1), batch.values::<i64>(2));
+        batch.fill(|row| plus(instants.at(row), checked(unit.times(amounts.at(row)))?, zone))
+    })
+}
+
+/// The whole units between two wall-clock readings.
+fn timestamp_difference(call: Call) -> Bound {
+    let (unit, zone) = (calendar_unit(&call)?, call.zone);
+    call.returns(DataType::Int64, move |batch| {
+        let (starts, ends) = (batch.values::<i64>(1), batch.values::<i64>(2));
+        batch.fill(|row| {
+            let (start, end) = (zone.local(starts.at(row))?, zone.local(ends.at(row))?);
+            match unit {
+                Unit::Micros(micros) => Ok(checked(end.checked_sub(start))? / micros),
+                Unit::Months(months) => Ok(whole_months(start, end)? / i64::from(months)),
+            }
+        })
+    })
+}
+
+/// As Java counts them: the end's date first gives up a day that is not complete.
+fn whole_months(start: i64, end: i64) -> Outcome<i64> {
+    let last_day = day_of(start) + (checked(end.checked_sub(start))? / MICROS_PER_DAY) as i32;
+    let packed = |days| {
+        date_of(days).map(|date| (i64::from(date.year()) * 12 + i64::from(date.month())) * 32 + i64::from(date.day()))
+    };
+    Ok((packed(last_day)? - packed(day_of(start))?) / 32)
+}

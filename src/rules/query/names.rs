@@ -1,0 +1,78 @@
+//! Makes identifiers ignore case, and gives result columns readable names.
+
+use std::collections::{HashMap, HashSet};
+
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::rules::{RuleError, syntax};
+
+/// Spells each word as the schema, table or column of that name does, or else as the query first spells it.
+pub(super) async fn respell(state: &SessionState, tokens: &mut [TokenWithSpan]) -> Result<(), RuleError> {
+    let mut words: Vec<_> = tokens
+        .iter_mut()
+        .filter_map(|token| if let Token::Word(word) = &mut token.token { Some(&mut word.value) } else { None })
+        .collect();
+    let mentioned: HashSet<_> = words.iter().map(|word| word.to_lowercase()).collect();
+    let declared = declared_names(state, &mentioned).await?;
+    let mut spellings: HashMap<_, _> = declared.iter().rev().map(|name| (name.to_lowercase(), name.clone())).collect();
+    for word in words.iter_mut().filter(|word| !declared.contains(word)) {
+        **word = spellings.entry(word.to_lowercase()).or_insert_with(|| word.clone()).clone();
+    }
+    Ok(())
+}
+
+/// The names of the schemas, and of the mentioned tables and their columns.
+async fn declared_names(state: &SessionState, mentioned: &HashSet<String>) -> Result<Vec<String>, RuleError> {
+    let mut names = Vec::new();
+    let Some(catalog) = state.catalog_list().catalog(&state.config_options().catalog.default_catalog) else {
+        return Ok(names);
+    };
+    for (schema, name) in catalog.schema_names().into_iter().filter_map(|name| Some((catalog.schema(&name)?, name))) {
+        let is_default = name == state.config_options().catalog.default_schema;
+        if !is_default && !mentioned.contains(&name.to_lowercase()) {
+            continue;
+        }
+        for table in schema.table_names().into_iter().filter(|table| mentioned.contains(&table.to_lowercase())) {
+            if let Some(provider) = schema.table(&table).await? {
+                names.extend(provider.schema().fields().iter().map(|field| field.name().clone()));
+            }
+            names.push(table);
+        }
+        names.extend((!is_default).then_some(name));
+    }
+    Ok(names)
+}
+
+/// Names each computed column of the result after its SQL.
+pub(super) fn name_results(statement: &mut Statement) {
+    let Statement::Query(query) = statement else { return };
+    let mut bodies = vec![&mut *query.body];
+    while let Some(body) = bodies.pop() {
+        match body {
+            SetExpr::Query(query) => bodies.push(&mut query.body),
+            SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, &mut **right]),
+            SetExpr::Select(select) => name_items(&mut select.projection),
+            _ => {}
+        }
+    }
+}
+
+fn name_items(items: &mut [SelectItem]) {
+    let mut uses: HashMap<String, usize> = HashMap::new();
+    for item in items {
+        let SelectItem::UnnamedExpr(expression) = item else { continue };
+        let (name, is_column) = match &*expression {
+            Expr::Identifier(name) => (name.value.clone(), true),
+            Expr::CompoundIdentifier(path) if let Some(name) = path.last() => (name.value.clone(), true),
+            computed => (syntax::display(computed), false),
+        };
+        // DataFusion wants every name to differ.
+        let count = *uses.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if count > 1 || !is_column {
+            let alias = Ident::with_quote('`', if count > 1 { format!("{name}_{count}") } else { name });
+            *item = SelectItem::ExprWithAlias { expr: expression.clone(), alias };
+        }
+    }
+}

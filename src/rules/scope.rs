@@ -1,0 +1,80 @@
+//! The columns that a rule may read.
+
+use arrow::datatypes::DataType;
+use chrono_tz::Tz;
+
+use super::RuleError;
+use super::node::Node;
+use super::time::Zone;
+use super::types::{canonical, type_name};
+
+/// The columns a rule may read, by index, and the session's time zone.
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    columns: Vec<Column>,
+    zone: Zone,
+}
+
+#[derive(Debug, Clone)]
+struct Column {
+    qualifier: Option<String>,
+    name: String,
+    data_type: DataType,
+}
+
+impl Scope {
+    /// A scope with no columns, in UTC.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the zone in which timestamps are read, written and cut into days.
+    pub fn with_time_zone(self, zone: Tz) -> Self {
+        Self { zone: zone.into(), ..self }
+    }
+
+    /// Adds a column and returns its index. It hides an earlier column of the same qualifier and name.
+    pub fn add(&mut self, qualifier: Option<&str>, name: &str, data_type: DataType) -> usize {
+        self.columns.push(Column { qualifier: qualifier.map(str::to_owned), name: name.to_owned(), data_type });
+        self.columns.len() - 1
+    }
+
+    pub(super) fn zone(&self) -> Zone {
+        self.zone
+    }
+
+    /// The column that a dotted path starts with, and the rest of the path.
+    pub(super) fn resolve<'p>(&self, path: &'p [&'p str]) -> Result<(Node, &'p [&'p str]), RuleError> {
+        let found = [2, 1].into_iter().find_map(|parts| {
+            let (name, rest) = path.split_at_checked(parts)?;
+            Some((self.columns.iter().rposition(|column| column.is_named(name))?, rest))
+        });
+        let Some((index, rest)) = found else {
+            return Err(RuleError::unknown("column", &path.join("."), self.columns.iter().map(Column::full_name)));
+        };
+        let column = &self.columns[index];
+        let data_type = canonical(&column.data_type).ok_or_else(|| {
+            RuleError::new(format!("rules cannot read `{}`, a {}", column.full_name(), type_name(&column.data_type)))
+        })?;
+        Ok((Node::column(index, data_type), rest))
+    }
+}
+
+impl Column {
+    fn is_named(&self, path: &[&str]) -> bool {
+        match (&self.qualifier, path) {
+            (None, [name]) => same_name(&self.name, name),
+            (Some(own), [qualifier, name]) => same_name(own, qualifier) && same_name(&self.name, name),
+            _ => false,
+        }
+    }
+
+    fn full_name(&self) -> String {
+        self.qualifier.as_ref().map_or_else(|| self.name.clone(), |qualifier| format!("{qualifier}.{}", self.name))
+    }
+}
+
+/// Whether two identifiers are the same, whatever their case.
+pub(super) fn same_name(left: &str, right: &str) -> bool {
+    left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
+}
