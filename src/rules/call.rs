@@ -22,11 +22,13 @@ pub(super) struct Call {
     pub(super) traits: Traits,
 }
 
+type Preparation<T> = dyn Fn(&str) -> Result<T, RuleError> + Send + Sync;
+
 /// What a kernel makes of a text argument such as a pattern: made once if the argument is constant.
 pub(super) struct Prepared<T> {
     argument: usize,
     constant: Option<T>,
-    prepare: Box<dyn Fn(&str) -> Result<T, RuleError> + Send + Sync>,
+    prepare: Box<Preparation<T>>,
 }
 
 /// A [`Prepared`] argument within one batch. It remembers the last value, since patterns tend to repeat.

@@ -7,7 +7,7 @@ mod parse;
 mod pattern;
 mod zone;
 
-use chrono::{DateTime, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{DateTime, Months, NaiveDate, NaiveDateTime};
 
 pub(super) use interval::{Interval, Unit, interval_unit, write_calendar, write_day_time, write_year_month};
 pub(super) use iso::{parse_date, parse_time, parse_timestamp, write_date, write_time};
@@ -55,10 +55,6 @@ pub(super) fn datetime_of(micros: i64) -> Outcome<NaiveDateTime> {
 /// The inverse of [`datetime_of`].
 pub(super) fn micros_of(datetime: NaiveDateTime) -> i64 {
     datetime.and_utc().timestamp_micros()
-}
-
-pub(super) fn micros_of_day(time: NaiveTime) -> i64 {
-    i64::from(time.num_seconds_from_midnight()) * MICROS_PER_SECOND + i64::from(time.nanosecond() / 1000)
 }
 
 /// The day on which a wall-clock reading falls.
