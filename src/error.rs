@@ -17,7 +17,7 @@ pub enum Error {
     Invalid(Vec<Problem>),
     /// The data, or the state of the lake, does not allow the work.
     #[error("{0}")]
-    Refused(Box<Problem>),
+    Refused(Problem),
     /// A file or object could not be read or written.
     #[error("cannot {action}: {source}")]
     Io {
@@ -36,11 +36,18 @@ impl Error {
         Self::Io { action: action.into(), source: source.into() }
     }
 
+    /// A panic, caught so that the batch can fail cleanly.
+    pub(crate) fn bug(panic: &(dyn std::any::Any + Send)) -> Self {
+        let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        let problem = Problem::new(format!("internal error: {}", message.unwrap_or("no details")));
+        problem.hint("this is a bug in Sluicebox, and no table was changed").refused()
+    }
+
     /// The error as problems to show to a person.
     pub fn problems(&self) -> Vec<Problem> {
         match self {
             Self::Invalid(problems) => problems.clone(),
-            Self::Refused(problem) => vec![(**problem).clone()],
+            Self::Refused(problem) => vec![problem.clone()],
             other => vec![Problem::new(other.to_string())],
         }
     }
@@ -86,7 +93,7 @@ pub struct Problem {
     /// What is wrong.
     pub message: String,
     /// Where, if it is in a file.
-    pub place: Option<Place>,
+    pub place: Option<Box<Place>>,
     /// What to do about it.
     pub hint: Option<String>,
 }
@@ -118,7 +125,7 @@ impl Problem {
     }
 
     pub(crate) fn at(self, place: Place) -> Self {
-        Self { place: Some(place), ..self }
+        Self { place: Some(place.into()), ..self }
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
@@ -143,7 +150,7 @@ impl Problem {
 
     /// A fault in the data or in the state of the lake.
     pub(crate) fn refused(self) -> Error {
-        Error::Refused(Box::new(self))
+        Error::Refused(self)
     }
 }
 

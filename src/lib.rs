@@ -1,20 +1,75 @@
-//! A metadata-driven ETL engine and master-data hub.
+//! A metadata-driven ETL engine and master-data hub, on Arrow and DataFusion.
+//!
+//! An entity is described once, in a [`model::Model`]. A [`model::Pipeline`] names the files to load with it.
+//! [`Sluicebox::run`] compiles each model to a plan, runs it, and commits accepted rows, quarantine and golden records
+//! to a lake of plain Parquet.
+//!
+//! ```
+//! use sluicebox::model::{Pipeline, Variables};
+//! use sluicebox::{Resources, RunOptions, Sluicebox, Status};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let lake = folder.path().to_str().unwrap();
+//! let pipeline = Pipeline::read("pipelines/retail.yaml".as_ref(), &Variables::new())?;
+//! let mut sluicebox = Sluicebox::open(lake, Resources::default())?;
+//! let report = sluicebox.run(&pipeline, &RunOptions::default())?;
+//! assert_eq!(report.status, Status::Succeeded);
+//!
+//! for batch in sluicebox.query("SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1")?.batches {
+//!     println!("{:?}", batch?);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Architecture
+//!
+//! A load is one plan of four operators. The *scan* reads chunks of a delivery in parallel, as views into their own
+//! text. The *judge* takes them through every row stage, and gives each row a verdict. *Nest* adds each parent's
+//! columns. The *writer* of each partition sends rows to accepted, pending or quarantine files. The driver then
+//! commits those files with one log entry. A hub takes the judged rows in place of the writer.
+//!
+//! The modules below are listed by layer, lowest first, and each imports only from earlier groups.
+//! `docs/architecture.md` gives the reasons.
 
-pub mod error;
+#![warn(missing_docs)]
+
+mod error;
+
 pub mod model;
+mod text;
 
 mod convert;
 mod similarity;
 mod storage;
-mod text;
+
+mod lake;
+pub mod rules;
 
 mod input;
-pub mod lake;
-
-pub mod rules;
 
 mod exec;
 
+mod compile;
+mod engine;
+
+mod catalog;
+mod fill;
 mod quarantine;
 
 mod hub;
+mod load;
+
+mod inspect;
+mod pipeline;
+
+mod api;
+
+pub mod cli;
+
+pub use api::{ModelCheck, QueryResult, Sluicebox};
+pub use compile::StageDescription;
+pub use engine::Resources;
+pub use error::{Error, Place, Problem, Result};
+pub use inspect::{FailureGroup, FileCheck};
+pub use lake::{Counts, Rows};
+pub use pipeline::{BatchReport, Progress, RunOptions, RunReport, Status, StepExplanation, TableReport};

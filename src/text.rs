@@ -156,3 +156,35 @@ pub(crate) fn nulls_as_empty(column: &StringViewArray) -> StringViewArray {
         column.iter().map(|text| Some(text.unwrap_or_default())).collect()
     }
 }
+
+/// A column in the type in which its table stores it.
+pub(crate) fn at_rest(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    Ok(if *column.data_type() == data_type() { Arc::new(views(column)?) } else { column.clone() })
+}
+
+/// Any value as a message shows it.
+pub(crate) fn shown(column: &ArrayRef, row: usize) -> String {
+    let printed = || arrow::util::display::array_value_to_string(column, row).unwrap_or_default();
+    match column.data_type() {
+        _ if column.is_null(row) => "null".into(),
+        DataType::Utf8View | DataType::Dictionary(..) => quoted(&printed()),
+        _ => printed(),
+    }
+}
+
+/// The rows, in order, whose text is not null and fails `test`. Where values repeat, each is tested once.
+pub(crate) fn failing(text: &Text, mut test: impl FnMut(&str) -> bool) -> Vec<usize> {
+    let (values, keys) = (values(text), text.keys().values());
+    let fails = if values.len() < keys.len() {
+        let fails: Vec<bool> = values.iter().map(|value| value.is_some_and(|value| !test(value))).collect();
+        BooleanBuffer::collect_bool(keys.len(), |row| fails.get(keys[row] as usize) == Some(&true))
+    } else {
+        BooleanBuffer::collect_bool(keys.len(), |row| text.is_valid(row) && !test(values.value(keys[row] as usize)))
+    };
+    fails.set_indices().filter(|row| text.is_valid(*row)).collect()
+}
+
+/// A column that no longer holds on to text that its views do not use.
+pub(crate) fn compact(column: ArrayRef) -> ArrayRef {
+    column.as_string_view_opt().map(|views| Arc::new(views.gc()) as ArrayRef).unwrap_or(column)
+}

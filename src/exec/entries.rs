@@ -15,7 +15,7 @@ use crate::model::Model;
 use crate::text;
 
 pub(crate) const QUARANTINE_ID: &str = "_quarantine_id";
-pub(crate) const CAUSE: &str = "_cause";
+const CAUSE: &str = "_cause";
 pub(crate) const SOURCE: &str = "_source";
 const CATEGORY: &str = "_category";
 const REASON: &str = "_reason";

@@ -121,6 +121,13 @@ impl Judged {
         self.batch.column(self.layout.verdict).as_primitive::<UInt8Type>().values()
     }
 
+    /// The rows that go to quarantine, in order.
+    pub(crate) fn rejected_rows(&self) -> impl Iterator<Item = usize> + use<> {
+        let codes = self.verdict_codes();
+        let rejected = BooleanBuffer::collect_bool(codes.len(), |row| codes[row] > Verdict::Filtered as u8);
+        rejected.set_indices().collect::<Vec<_>>().into_iter()
+    }
+
     /// A sentence for each failure of the row, or nothing.
     pub(crate) fn reason(&self, row: usize) -> &str {
         text::get(self.reasons(), row).unwrap_or_default()
@@ -149,4 +156,16 @@ impl Judged {
         let everyone = if column.nulls().is_none() { 0..column.len() } else { 0..0 };
         carriers.chain(everyone).filter_map(|row| text::get(column, row))
     }
+}
+
+/// The `_reason` column for some failures, which are in the order of their stages.
+pub(super) fn join_reasons(rows: usize, mut reasons: Vec<(usize, String)>) -> Text {
+    reasons.sort_by_key(|(row, _)| *row);
+    reasons.dedup_by(|(row, later), (earlier_row, earlier)| {
+        if row == earlier_row {
+            earlier.extend(["; ", later]);
+        }
+        row == earlier_row
+    });
+    text::sparse(rows, reasons)
 }

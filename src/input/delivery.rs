@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use super::csv::Csv;
 use super::fingerprint::fingerprint;
 use super::parquet::{self, Parquet};
-use super::{FAULT, RECORD, Wanted};
+use super::{FAULT, RECORD, Wanted, tidy};
 use crate::error::{Error, Place, Problem, Result};
 use crate::lake::{DELIVERY_ID, ROW};
 use crate::storage::Blob;
@@ -151,18 +151,6 @@ impl Survey {
 fn identity(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     Ok(path.parent().unwrap_or(&path).canonicalize()?.join(path.file_name().unwrap_or_default()))
-}
-
-/// `pipelines/../data/a.csv` as `data/a.csv`, for messages only.
-fn tidy(path: &Path) -> PathBuf {
-    use std::path::Component::{Normal, ParentDir};
-    path.components().fold(PathBuf::new(), |mut tidy, component| {
-        match (tidy.components().next_back(), component) {
-            (Some(Normal(_)), ParentDir) => drop(tidy.pop()),
-            _ => tidy.push(component),
-        }
-        tidy
-    })
 }
 
 /// A file that can be loaded.

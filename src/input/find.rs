@@ -1,6 +1,6 @@
 //! The files that a path, glob or folder stands for.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Problem, Result};
 
@@ -55,4 +55,15 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// `pipelines/../data/a.csv` as `data/a.csv`, where that is the same file.
+pub(crate) fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, component| {
+        match (tidy.components().next_back(), component) {
+            (Some(Component::Normal(_)), Component::ParentDir) if !tidy.is_symlink() => drop(tidy.pop()),
+            _ => tidy.push(component),
+        }
+        tidy
+    })
 }

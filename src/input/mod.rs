@@ -15,7 +15,7 @@ mod parquet;
 mod wanted;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
-pub(crate) use find::find;
+pub(crate) use find::{find, tidy};
 pub(crate) use wanted::Wanted;
 
 /// A hub's column of operations.

@@ -63,6 +63,17 @@ impl Wanted {
         Self { input: model.input.clone(), known, nulls_are_empty: model.hub.is_some() }
     }
 
+    /// The same columns, of which any may be absent.
+    pub(crate) fn all_optional(mut self) -> Self {
+        self.known.iter_mut().for_each(|column| column.is_needed = false);
+        self
+    }
+
+    /// Whether a delivery fails without this column.
+    pub(crate) fn needs(&self, name: &str) -> bool {
+        self.known.iter().any(|column| column.name == name && column.is_needed)
+    }
+
     /// The names of the columns that are read.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &str> {
         self.known.iter().filter(|column| column.is_loaded).map(|column| column.name.as_str())

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::model::Fill;
+
 /// What became of a batch's rows. Always `read = filtered + quarantined + accepted`; the other counts divide up the
 /// accepted rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,14 @@ pub struct Rows {
     pub linked: u64,
     /// Entities that removed a link or end-dated a record.
     pub deleted: u64,
+}
+
+impl Rows {
+    /// The counts of a batch that was judged, and then changed no table.
+    pub(crate) fn only_judged(&self) -> Self {
+        let Self { read, filtered, quarantined, accepted, .. } = *self;
+        Self { read, filtered, quarantined, accepted, ..Self::default() }
+    }
 }
 
 /// A batch's row counts, and what lies behind them.
@@ -71,8 +81,9 @@ pub(crate) struct BatchRecord {
     pub pipeline: String,
     pub step: String,
     pub entity: String,
-    /// The fill mode, or the hub's source.
-    pub mode: String,
+    /// A hub's batch has a source, and any other a fill mode.
+    pub fill: Option<Fill>,
+    pub source: Option<String>,
     pub status: BatchStatus,
     pub started_at: DateTime<Utc>,
     pub finished_at: Option<DateTime<Utc>>,

@@ -6,7 +6,7 @@
 
 mod ledger;
 mod log;
-pub mod parquet;
+pub(crate) mod parquet;
 mod publish;
 mod read;
 mod snapshot;

@@ -47,6 +47,13 @@ impl Snapshot {
         &self.batches
     }
 
+    /// The latest batch of a step, which is named alone or as `<pipeline>.<step>`.
+    pub(crate) fn last_batch_of(&self, step: &str) -> Option<&BatchRecord> {
+        self.batches
+            .iter()
+            .rfind(|batch| batch.step == step || step.split_once('.') == Some((&batch.pipeline, &batch.step)))
+    }
+
     pub(crate) fn entities(&self) -> impl Iterator<Item = &str> {
         self.models.keys().map(String::as_str)
     }

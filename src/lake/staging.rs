@@ -1,7 +1,6 @@
 //! The new files of one batch. Nobody sees them until it commits.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
@@ -19,12 +18,15 @@ const FILE_BYTES: u64 = 128 << 20;
 /// The most files that may be on their way to the disk behind their writers.
 const FILES_BEHIND: usize = 16;
 
+/// A thread for each finished file that is not yet durable, oldest first.
+type Syncing = VecDeque<JoinHandle<Result<()>>>;
+
 /// Where one batch writes.
 #[derive(Clone, Debug)]
 pub(crate) struct Staging {
     store: Store,
     batch_id: u64,
-    behind: Option<Arc<Mutex<VecDeque<JoinHandle<Result<()>>>>>>,
+    behind: Option<Arc<Mutex<Syncing>>>,
 }
 
 impl Staging {
@@ -72,19 +74,6 @@ impl Staging {
     /// A writer of Parquet files. It makes none until it is given a row.
     pub(crate) fn writer(&self, schema: SchemaRef) -> TableWriter {
         TableWriter { staging: self.clone(), schema, options: WriterOptions::default(), open: None, files: Vec::new() }
-    }
-
-    /// Writes one file of a private table, in the caller's own format.
-    pub(crate) fn write_file(
-        &self,
-        extension: &str,
-        rows: u64,
-        content: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
-    ) -> Result<DataFile> {
-        let path = self.fresh_path(extension);
-        let mut upload = self.store.upload(&path)?;
-        let bytes = content(&mut upload).and_then(|()| upload.finish()).map_err(self.store.failed("write", &path))?;
-        Ok(DataFile { path, rows, bytes, notes: Default::default() })
     }
 
     /// Copies a file into `schema`, keeping the rows that `keep` lists for each run of rows that it is shown.
@@ -142,10 +131,6 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
-    pub(crate) fn with_options(self, options: WriterOptions) -> Self {
-        Self { options, ..self }
-    }
-
     /// Appends `rows` of `columns`, or every row for `None`.
     pub(crate) fn write(&mut self, columns: &[ArrayRef], rows: Option<&[u32]>) -> Result<()> {
         if rows.map_or(columns.first().map_or(0, |column| column.len()), <[u32]>::len) == 0 {

@@ -58,13 +58,6 @@ pub(crate) struct TableId {
     pub name: String,
 }
 
-impl TableId {
-    /// The entity that the table belongs to.
-    pub(crate) fn entity(&self) -> &str {
-        self.name.split('/').next().unwrap_or_default()
-    }
-}
-
 impl fmt::Display for TableId {
     /// The table's published folder.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

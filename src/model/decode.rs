@@ -12,13 +12,13 @@ use crate::error::Problem;
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub(super) struct DecodeError {
-    pub problem: Box<Problem>,
+    pub problem: Problem,
     pub position: Option<Position>,
 }
 
 impl From<Problem> for DecodeError {
     fn from(problem: Problem) -> Self {
-        Self { problem: Box::new(problem), position: None }
+        Self { problem, position: None }
     }
 }
 

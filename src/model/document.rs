@@ -99,7 +99,7 @@ impl Document {
 
     pub(super) fn decode<T: DeserializeOwned>(&self, node: &Node) -> Result<T> {
         T::deserialize(node)
-            .map_err(|error| (*error.problem).at(self.place(error.position.unwrap_or(node.position))).invalid())
+            .map_err(|error| error.problem.at(self.place(error.position.unwrap_or(node.position))).invalid())
     }
 
     pub(super) fn place(&self, position: Position) -> Place {

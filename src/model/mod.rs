@@ -3,6 +3,7 @@
 mod attribute;
 mod check;
 mod decode;
+mod diff;
 mod document;
 mod entity;
 mod hub;
@@ -13,6 +14,7 @@ mod variables;
 
 pub use attribute::{Attribute, Impute, OnError};
 pub(crate) use check::MAX_COLUMNS;
+pub use diff::{Change, diff};
 pub use document::Origin;
 pub use entity::{Calendar, CalendarAttribute, Input, Model, Orphans, Parent};
 pub use hub::*;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-pub(crate) use crate::exec::entries::{CAUSE, QUARANTINE_ID, Rejection, SOURCE, entries, schema};
+use crate::error::Result;
+pub(crate) use crate::exec::entries::{QUARANTINE_ID, Rejection, SOURCE, entries, schema};
+use crate::lake::{DataFile, FileReader, Staging};
 
 /// Why an entry is no longer open.
 #[derive(Clone, Copy, Debug)]
@@ -31,4 +33,18 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
     columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));
     columns.push(Arc::new(arrow::array::Int64Array::from_value(batch_id as i64, rows)));
     columns
+}
+
+/// Writes every entry of a file of open ones as closed.
+pub(crate) fn close_file(
+    staging: &Staging,
+    file: &DataFile,
+    open: &SchemaRef,
+    resolution: Resolution,
+) -> Result<Vec<DataFile>> {
+    let mut closed = staging.writer(resolved_schema(open));
+    for entries in FileReader::open(staging.store(), file)?.read(open)? {
+        closed.write(&resolve(entries?.columns(), resolution, staging.batch_id()), None)?;
+    }
+    closed.finish()
 }

@@ -1,1 +1,5 @@
 //! The one integration-test binary.
+
+mod project;
+mod retail;
+mod stages;

@@ -33,4 +33,4 @@ mod text;
 mod text_dictionary;
 mod writer;
 
-pub use writer::{ParquetWriter, WriterOptions};
+pub(crate) use writer::{ParquetWriter, WriterOptions};

@@ -31,7 +31,7 @@ const MOST_ROW_GROUP_BYTES: usize = 1 << 30;
 
 /// When a row group ends: at whichever limit it reaches first.
 #[derive(Clone, Debug)]
-pub struct WriterOptions {
+pub(crate) struct WriterOptions {
     /// The most rows in a row group.
     pub row_group_rows: usize,
     /// The memory that a row group's pages and dictionaries may fill before it is written.
@@ -48,7 +48,7 @@ impl Default for WriterOptions {
 ///
 /// A text field may arrive as `Utf8View`, as `Utf8` or as a dictionary, and differently on each call. The writer
 /// copies what it keeps, so it holds on to none of its input.
-pub struct ParquetWriter<W: Write + Send> {
+pub(crate) struct ParquetWriter<W: Write + Send> {
     output: Output<W>,
     descriptor: SchemaDescPtr,
     options: WriterOptions,
@@ -63,7 +63,7 @@ pub struct ParquetWriter<W: Write + Send> {
 
 impl<W: Write + Send> ParquetWriter<W> {
     /// Starts a file with the columns of `schema`.
-    pub fn new(sink: W, schema: SchemaRef, options: WriterOptions) -> Result<Self> {
+    pub(crate) fn new(sink: W, schema: SchemaRef, options: WriterOptions) -> Result<Self> {
         let options = WriterOptions {
             row_group_rows: options.row_group_rows.clamp(1, i32::MAX as usize),
             row_group_bytes: options.row_group_bytes.clamp(1, MOST_ROW_GROUP_BYTES),
@@ -93,7 +93,7 @@ impl<W: Write + Send> ParquetWriter<W> {
     }
 
     /// Appends `rows` of `columns` (any order, repeats allowed), or every row for `None`.
-    pub fn write(&mut self, columns: &[ArrayRef], rows: Option<&[u32]>) -> Result<()> {
+    pub(crate) fn write(&mut self, columns: &[ArrayRef], rows: Option<&[u32]>) -> Result<()> {
         let length = self.check_shape(columns, rows)?;
         self.unless_failed(|writer| match rows {
             Some(rows) => writer.append(columns, rows),
@@ -102,22 +102,22 @@ impl<W: Write + Send> ParquetWriter<W> {
     }
 
     /// Ends the current row group, if it has rows, and flushes the sink.
-    pub fn flush_row_group(&mut self) -> Result<()> {
+    pub(crate) fn flush_row_group(&mut self) -> Result<()> {
         self.unless_failed(Self::end_row_group)
     }
 
     /// The rows appended so far.
-    pub fn rows(&self) -> u64 {
+    pub(crate) fn rows(&self) -> u64 {
         self.rows
     }
 
     /// The bytes handed to the sink so far.
-    pub fn flushed_bytes(&self) -> u64 {
+    pub(crate) fn flushed_bytes(&self) -> u64 {
         if self.row_groups.is_empty() { 0 } else { self.output.bytes_written() as u64 }
     }
 
     /// Writes the last row group and the footer. With no rows, the file still has its schema.
-    pub fn finish(mut self) -> Result<(W, ParquetMetaData)> {
+    pub(crate) fn finish(mut self) -> Result<(W, ParquetMetaData)> {
         self.flush_row_group()?;
         let orders = self.descriptor.columns().iter().map(|leaf| ColumnOrder::TYPE_DEFINED_ORDER(leaf.sort_order()));
         let (created_by, orders) = (Some(CREATED_BY.to_owned()), Some(orders.collect()));

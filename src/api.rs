@@ -1,0 +1,111 @@
+//! The one entry point that programs and the command line share.
+
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use crate::engine::{Engine, Resources};
+use crate::error::{Problem, Result};
+use crate::inspect::{self, FileCheck};
+use crate::lake::Lake;
+use crate::model::Pipeline;
+use crate::pipeline::{self, RunOptions, RunReport, StepExplanation};
+use crate::storage::Store;
+use crate::{catalog, input, rules};
+
+/// A lake, and the threads and memory to work on it.
+///
+/// Its methods block. From asynchronous code, call them on a thread that may.
+#[derive(Debug)]
+pub struct Sluicebox {
+    lake: Lake,
+    engine: Engine,
+}
+
+/// The answer to a query.
+pub struct QueryResult<'a> {
+    /// Its columns.
+    pub schema: SchemaRef,
+    /// Its rows, computed as they are asked for.
+    pub batches: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
+}
+
+/// What [`Sluicebox::check_model`] found in a valid model.
+#[derive(Clone, Debug)]
+pub struct ModelCheck {
+    /// The model's entity.
+    pub entity: String,
+    /// What the model probably does not mean.
+    pub warnings: Vec<Problem>,
+    /// How each file would fare.
+    pub files: Vec<FileCheck>,
+}
+
+impl Sluicebox {
+    /// Opens the lake in a folder. Nothing is created until a batch begins.
+    pub fn open(lake: &str, resources: Resources) -> Result<Self> {
+        Ok(Self { lake: Lake::open(Store::open(lake)?)?, engine: Engine::start(resources)? })
+    }
+
+    /// Runs a pipeline's steps in dependency order, and publishes what they commit.
+    ///
+    /// A mistake in the pipeline or a model is an error, and is found before any step runs. A step that fails is not:
+    /// it is in the report, with the steps that it holds.
+    pub fn run(&mut self, pipeline: &Pipeline, options: &RunOptions) -> Result<RunReport> {
+        let Self { lake, engine } = self;
+        engine.pool.install(|| pipeline::run(lake, engine, pipeline, options))
+    }
+
+    /// Describes a pipeline's steps, and changes nothing.
+    pub fn explain(&self, pipeline: &Pipeline) -> Result<Vec<StepExplanation>> {
+        self.engine.pool.install(|| pipeline::explain(&self.lake, &self.engine, pipeline))
+    }
+
+    /// Answers one read-only Spark SQL query from one snapshot of the lake.
+    pub fn query(&mut self, sql: &str) -> Result<QueryResult<'_>> {
+        self.lake.refresh()?;
+        // A reader may lack the right to write. The next writer then finishes what an interrupted one left.
+        let _ = self.lake.publish();
+        let session = catalog::session(&self.engine, &self.lake)?;
+        let plan = self.engine.pool.install(|| self.engine.wait(rules::plan_query(&session.state(), sql)));
+        let plan = plan.map_err(|error| match self.lake.snapshot().version {
+            0 => Problem::from(error)
+                .hint(format!("{} holds no lake: name one with `--lake`", self.lake.store().display(""))),
+            _ => Problem::from(error),
+        });
+        let plan = plan.map_err(Problem::invalid)?;
+        Ok(QueryResult { schema: plan.schema().inner().clone(), batches: Box::new(self.engine.query(&session, plan)?) })
+    }
+
+    /// Checks a model, which is a file or an entity of the lake, and then checks `files` against it. A hub's files
+    /// are read as `source` writes them. Nothing is written.
+    pub fn check_model(&self, model: &str, source: Option<&str>, files: &[PathBuf]) -> Result<ModelCheck> {
+        let (snapshot, folder) = (self.lake.snapshot(), Path::new(model).parent().unwrap_or(Path::new("")));
+        self.engine.pool.install(|| {
+            let model = pipeline::read_model(model, Path::new(""), snapshot)?.map_err(Problem::invalid)?;
+            let mut compiled = pipeline::compile_against(&model, folder, snapshot)?;
+            let warnings = inspect::lint(&model, &compiled);
+            let sources = || model.hub.iter().flat_map(|hub| &hub.sources);
+            if let Some(source) = source.filter(|source| sources().all(|(name, _)| name != source)) {
+                let problem = Problem::new(format!("`{}` has no source `{source}`", model.entity));
+                return Err(problem.suggest(source, sources().map(|(name, _)| name)).invalid());
+            }
+            for (name, settings) in sources() {
+                let for_source = pipeline::compile_against(&model.for_source(settings), folder, snapshot)?;
+                compiled = if source == Some(name) { for_source } else { compiled };
+            }
+            let mut checks = Vec::new();
+            for pattern in files.iter().map(|file| file.to_string_lossy()) {
+                let found = input::find(Path::new(""), &pattern)?;
+                if found.is_empty() {
+                    return Err(Problem::new(format!("no file matches {pattern}")).refused());
+                }
+                found.iter().try_for_each(|path| {
+                    inspect::check_file(&self.engine, &compiled, path).map(|check| checks.push(check))
+                })?;
+            }
+            Ok(ModelCheck { entity: model.entity, warnings, files: checks })
+        })
+    }
+}

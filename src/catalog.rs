@@ -1,0 +1,29 @@
+//! The lake's tables, as `sql` names them.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
+use datafusion::prelude::SessionContext;
+
+use crate::engine::{Engine, LakeTable};
+use crate::error::Result;
+use crate::lake::{Area, Lake};
+
+const CATALOG: &str = "lake";
+
+/// A session in which `<area>.<name>` is a table of the lake's snapshot, and `data.` may be left off.
+pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
+    let session =
+        engine.session(lake.store(), |config| config.with_default_catalog_and_schema(CATALOG, Area::Data.name()))?;
+    let catalog = MemoryCatalogProvider::new();
+    for area in Area::PUBLISHED.into_iter().chain([Area::Resolved]) {
+        catalog.register_schema(area.name(), Arc::new(MemorySchemaProvider::new()))?;
+    }
+    for (id, table) in lake.snapshot().tables() {
+        if let Some(area) = catalog.schema(id.area.name()) {
+            area.register_table(id.name.to_lowercase(), LakeTable::of(lake.store(), &table.schema, &table.files))?;
+        }
+    }
+    session.register_catalog(CATALOG, Arc::new(catalog));
+    Ok(session)
+}

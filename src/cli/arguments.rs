@@ -1,0 +1,191 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::Resources;
+use crate::model::{Fill, QuarantineLimit};
+
+const EXIT_STATUS: &str = "Exit status: 0 done (quarantined rows are not a failure), 1 a batch or check failed, \
+                           2 a wrong call, model or pipeline.";
+
+/// Loads files into a lake of plain Parquet, as their meta-models describe: accepted rows, quarantine and golden records.
+#[derive(Parser)]
+#[command(name = "sluicebox", version, after_help = EXIT_STATUS)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+pub(super) struct Global {
+    /// The lake's folder, which the first write creates
+    #[arg(long, global = true, env = "SLUICEBOX_LAKE", default_value = DEFAULT_LAKE, value_name = "PATH")]
+    pub lake: String,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+pub(super) const DEFAULT_LAKE: &str = "lake";
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a pipeline's steps
+    #[command(after_help = "Example:\n  sluicebox run pipelines/retail.yaml --step orders+")]
+    Run(Run),
+    /// Load files with one model, as a pipeline of one step
+    #[command(after_help = "Example:\n  sluicebox load meta-models/regions.yaml testdata/regions.csv")]
+    Load(Load),
+    /// Show each step's stages and plan
+    #[command(after_help = "Example:\n  sluicebox explain pipelines/retail.yaml")]
+    Explain(PipelineFile),
+    /// Answer a read-only Spark SQL query over the lake
+    #[command(after_help = "Example:\n  sluicebox sql 'SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1'")]
+    Sql(Sql),
+    /// Write the sample project into a folder
+    #[command(after_help = "Example:\n  sluicebox init demo")]
+    Init {
+        /// Where to write it; no file is overwritten
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Work with meta-models
+    #[command(subcommand)]
+    Model(ModelCommand),
+}
+
+#[derive(Subcommand)]
+pub(super) enum ModelCommand {
+    /// Check a model, and then check files against it; nothing is written
+    #[command(after_help = "Example:\n  sluicebox model check meta-models/orders.yaml testdata/orders_2026-01.csv")]
+    Check {
+        /// A model's file, or an entity in the lake
+        model: String,
+        /// Files, globs or folders
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// For a hub, the source that wrote the files
+        #[arg(long, value_name = "NAME")]
+        source: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct PipelineFile {
+    /// The pipeline's YAML or JSON file
+    pub pipeline: PathBuf,
+    /// Give `${NAME}` a value
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(super) struct Run {
+    #[command(flatten)]
+    pub file: PipelineFile,
+    /// Run only this step; with `+`, also the steps that depend on it
+    #[arg(long = "step", value_name = "NAME[+]")]
+    pub steps: Vec<String>,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Args)]
+pub(super) struct Load {
+    /// A model's file, or an entity in the lake
+    pub model: String,
+    /// Files, globs or folders
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<String>,
+    /// How rows go into the table [default: merge with a key, append without]
+    #[arg(long, value_name = "MODE")]
+    pub fill: Option<Fill>,
+    /// For a hub, the system that the files come from
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+    /// Fail if more than this is quarantined: a percentage, from 100 rows up, or a number of rows
+    #[arg(long, value_name = "LIMIT", default_value_t)]
+    pub max_quarantined: QuarantineLimit,
+    /// Let `replace` leave the table empty
+    #[arg(long)]
+    pub allow_empty: bool,
+    #[command(flatten)]
+    pub how: How,
+}
+
+/// What `run` and `load` share.
+#[derive(Args)]
+pub(super) struct How {
+    /// Load the files again, in place of their earlier rows
+    #[arg(long)]
+    pub reload: bool,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+#[derive(Args)]
+pub(super) struct Machine {
+    /// The memory to stay within, such as 512M or 2G [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+    /// How many threads to use, as `local[N]` [default: one for each core]
+    #[arg(long, value_name = "MASTER", value_parser = threads)]
+    master: Option<usize>,
+}
+
+impl Machine {
+    pub(super) fn resources(&self) -> Resources {
+        let default = Resources::default();
+        Resources { threads: self.master.unwrap_or(default.threads), memory: self.memory.unwrap_or(default.memory) }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Sql {
+    /// Tables are `<area>.<name>`, and `data.` may be left off
+    pub query: String,
+    /// [default: by the extension of `--output`, and otherwise table]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Write the result to this file
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let text = text.to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit =
+        ["", "k", "m", "g", "t"].iter().position(|unit| *unit == text[number.len()..].trim_end_matches(['i', 'b']));
+    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * 1024_f64.powi(unit as i32));
+    bytes
+        .filter(|bytes| *bytes >= f64::from(1 << 20))
+        .map(|bytes| bytes as usize)
+        .ok_or("give a size of at least 1M, such as 512M or 2G")
+}
+
+fn threads(text: &str) -> Result<usize, &'static str> {
+    match text.strip_prefix("local[").and_then(|rest| rest.strip_suffix(']')) {
+        Some("*") => Some(Resources::default().threads),
+        Some(count) => count.parse().ok().filter(|count| (1..=1024).contains(count)),
+        None => (text == "local").then_some(1),
+    }
+    .ok_or("write `local`, `local[*]`, or `local[N]` with N from 1 to 1024")
+}

@@ -1,0 +1,84 @@
+//! The command line: the only code that prints.
+
+mod arguments;
+mod explain;
+mod init;
+mod model;
+mod progress;
+mod run;
+mod sql;
+mod summary;
+mod terminal;
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{Error, Problem, Resources, Result, Sluicebox};
+use arguments::{Arguments, Command, Global};
+
+/// How a command ended, short of an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Done,
+    /// A batch or a check failed, and has been reported.
+    Failed,
+}
+
+/// Runs the command that the process was started with.
+///
+/// The status is 0 when it is done, 1 when a batch or check failed, and 2 for a wrong call, model or pipeline.
+pub fn main() -> ExitCode {
+    let Arguments { global, command } = Arguments::parse();
+    if std::env::var_os("SLUICEBOX_BACKTRACE").is_none() {
+        // A panic is caught, and reported like any other failure.
+        std::panic::set_hook(Box::new(|_| ()));
+    }
+    let outcome = catch_unwind(AssertUnwindSafe(|| dispatch(&global, command)));
+    match outcome.unwrap_or_else(|panic| Err(Error::bug(&*panic))) {
+        Ok(Ending::Done) => ExitCode::SUCCESS,
+        Ok(Ending::Failed) => ExitCode::FAILURE,
+        Err(error) => {
+            terminal::show_problems("error", &error.problems());
+            if global.json {
+                let _ = print_json(&serde_json::json!({"status": "failed", "error": error.to_string()}));
+            }
+            ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(global: &Global, command: Command) -> Result<Ending> {
+    match command {
+        Command::Run(arguments) => run::run(global, arguments),
+        Command::Load(arguments) => run::load(global, arguments),
+        Command::Explain(arguments) => explain::explain(global, &arguments),
+        Command::Sql(arguments) => sql::sql(global, &arguments),
+        Command::Init { folder } => init::init(global, &folder),
+        Command::Model(command) => model::model(global, command),
+    }
+}
+
+impl Global {
+    fn open(&self, resources: Resources) -> Result<Sluicebox> {
+        if self.lake.is_empty() {
+            return Err(Problem::new("`--lake` is empty").invalid());
+        }
+        Sluicebox::open(&self.lake, resources)
+    }
+}
+
+/// Writes a result to standard output. A reader that has gone away, as `head` does, is no error.
+fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write the result", error)),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value).map_err(|error| Error::io("write the result", error))? + "\n"))
+}

@@ -1,0 +1,87 @@
+//! From a model to the stages of a plan. This is a pure function: it reads no file and no lake.
+
+mod attribute;
+mod explain;
+mod nest;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+pub(crate) use attribute::imputation;
+pub use explain::StageDescription;
+pub(crate) use explain::describe;
+
+use crate::error::{Error, Problem, Result};
+use crate::exec::judge::{Calendar, Conversion, Judge};
+use crate::exec::{Nesting, WARNINGS, entries};
+use crate::input::Wanted;
+use crate::lake::lineage_fields;
+use crate::model::Model;
+use crate::rules::Scope;
+
+/// Everything that a load needs to know about its entity.
+#[derive(Clone, Debug)]
+pub(crate) struct Compiled {
+    pub wanted: Wanted,
+    pub judge: Arc<Judge>,
+    pub nestings: Vec<Nesting>,
+    /// The columns of `data/<entity>`.
+    pub table: SchemaRef,
+    /// The columns of `quarantine/<entity>`.
+    pub quarantine: SchemaRef,
+}
+
+/// Compiles a model, reporting all its mistakes at once. `table_of` gives the columns of an entity's rows.
+pub(crate) fn compile(model: &Model, table_of: &dyn Fn(&str) -> Option<SchemaRef>) -> Result<Compiled> {
+    let mut problems = Vec::new();
+    let attributes = attribute::compile_all(model, &scope(model), &mut problems);
+    let calendar = model.calendar.as_ref().map(|calendar| Calendar {
+        attribute: attributes.iter().position(|attribute| attribute.name == calendar.key).unwrap_or_default(),
+        parts: calendar.attributes().to_vec(),
+        fiscal_start: calendar.fiscal_start.unwrap_or(1) as i32,
+        zone: model.input.time_zone(),
+    });
+    let nestings = nest::compile_all(model, table_of, &mut problems);
+    // Earlier rows keep their warnings when the last rule that could give one is removed.
+    let warns =
+        attributes.iter().any(|attribute| !attribute.qualities.is_empty() || attribute.conversion == Conversion::Warn)
+            || table_of(&model.entity).is_some_and(|table| table.index_of(WARNINGS).is_ok());
+
+    let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.kind.data_type(), true)).collect();
+    fields.extend(nestings.iter().flat_map(|nesting| nesting.nested.clone()));
+    fields.extend(calendar.iter().flat_map(Calendar::fields));
+    fields.extend(warns.then(|| Field::new(WARNINGS, DataType::Utf8View, true)));
+    fields.extend(lineage_fields());
+    let mut names = HashSet::new();
+    for field in fields.iter().filter(|field| !names.insert(field.name().to_lowercase())) {
+        let problem = Problem::new(format!("`{}` would have two columns named `{}`", model.entity, field.name()))
+            .hint("rename the attribute, or choose the parent's `as` or `attributes` so that they differ");
+        problems.push(
+            model.origin.locate(if field.name().starts_with("calendar_") { "calendar" } else { "parents" }, problem),
+        );
+    }
+    if !problems.is_empty() {
+        return Err(Error::Invalid(problems));
+    }
+    Ok(Compiled {
+        wanted: Wanted::new(model),
+        judge: Arc::new(Judge { attributes, calendar, warns, is_hub: model.hub.is_some() }),
+        nestings,
+        table: Arc::new(Schema::new(fields)),
+        quarantine: entries::schema(model),
+    })
+}
+
+/// The columns that a model's rules may read, in the order that [`Judge`] keeps them.
+fn scope(model: &Model) -> Scope {
+    let mut scope = Scope::new().with_time_zone(model.input.time_zone());
+    for attribute in model.attributes_in_use() {
+        scope.add(None, &attribute.name, attribute.kind.data_type());
+    }
+    for attribute in model.attributes_in_use() {
+        scope.add(Some("raw"), &attribute.name, DataType::Utf8View);
+    }
+    scope
+}

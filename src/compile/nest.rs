@@ -1,0 +1,70 @@
+//! The nest stage: which of each parent's columns go into a row, and under what names.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use crate::error::Problem;
+use crate::exec::Nesting;
+use crate::model::{Model, Parent, Type};
+
+pub(super) fn compile_all(
+    model: &Model,
+    table_of: &dyn Fn(&str) -> Option<SchemaRef>,
+    problems: &mut Vec<Problem>,
+) -> Vec<Nesting> {
+    let compile = |(index, parent): (usize, &Parent)| {
+        let locate =
+            |(path, problem): (String, Problem)| model.origin.locate(&format!("parents/{index}/{path}"), problem);
+        nesting(model, parent, table_of(&parent.entity)).map_err(|mistake| problems.push(locate(mistake))).ok()
+    };
+    model.parents.iter().enumerate().filter_map(compile).collect()
+}
+
+/// Fails with a path under the parent's entry.
+fn nesting(model: &Model, parent: &Parent, table: Option<SchemaRef>) -> Result<Nesting, (String, Problem)> {
+    let entity = &parent.entity;
+    let Some(table) = table else {
+        let problem = Problem::new(format!("the parent `{entity}` has not been loaded"));
+        return Err(("entity".into(), problem.hint("load it first, or add a step that does to the pipeline")));
+    };
+    let offered = || table.fields().iter().filter(|field| !field.name().starts_with('_'));
+    let column = |path: String, name: &str| {
+        let unknown =
+            || Problem::new(format!("`{entity}` has no attribute `{name}`")).suggest(name, offered().map(|f| f.name()));
+        offered().find(|field| field.name() == name).cloned().ok_or_else(|| (path, unknown()))
+    };
+    let key = |(child, name): (&String, &String)| {
+        let (path, kind) =
+            (format!("keys/{child}"), model.attribute(child).map_or(Type::Character, |child| child.kind));
+        let field = column(path.clone(), name)?;
+        match (field.data_type(), kind.data_type()) {
+            (DataType::Decimal128(_, theirs), DataType::Decimal128(_, ours)) if *theirs == ours => Ok(field),
+            (DataType::Int32, DataType::Int64) => Ok(Arc::new(Field::new(name, DataType::Int64, true))),
+            (theirs, ours) if *theirs == ours => Ok(field),
+            _ => Err((
+                path,
+                Problem::new(format!("`{child}` is {kind}, and `{name}` in `{entity}` is not"))
+                    .hint("give both the same type"),
+            )),
+        }
+    };
+    let keys: Vec<FieldRef> = parent.keys.iter().map(key).collect::<Result<_, _>>()?;
+    let values: Vec<FieldRef> = match &parent.attributes {
+        Some(names) => names
+            .iter()
+            .enumerate()
+            .map(|(at, name)| column(format!("attributes/{at}"), name))
+            .collect::<Result<_, _>>()?,
+        None => offered().filter(|field| parent.keys.values().all(|key| key != field.name())).cloned().collect(),
+    };
+    let nested =
+        values.iter().map(|field| Field::clone(field).with_name(format!("{}_{}", parent.prefix(), field.name())));
+    Ok(Nesting {
+        entity: entity.clone(),
+        child_keys: parent.keys.keys().cloned().collect(),
+        nested: nested.collect(),
+        parent_columns: Arc::new(Schema::new([keys, values].concat())),
+        orphans: parent.orphans,
+    })
+}

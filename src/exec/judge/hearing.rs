@@ -1,0 +1,416 @@
+//! One run of records going through the stages.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray, UInt8Array, UInt32Array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::{Condition, Conversion, Judge, JudgedAttribute, fill_nulls};
+use crate::error::{Error, Result};
+use crate::exec::Verdict;
+use crate::exec::judged::{WARNING_SEPARATOR, join_reasons};
+use crate::exec::tally::Findings;
+use crate::input::{FAULT, OPERATION};
+use crate::lake::{DELIVERY_ID, ROW};
+use crate::model::Impute;
+use crate::rules::Rule;
+use crate::text::{self, Text};
+
+pub(super) struct Hearing<'a> {
+    judge: &'a Judge,
+    records: &'a RecordBatch,
+    rows: usize,
+    /// What rules read: each attribute's values, and then each one's raw text.
+    columns: Vec<ArrayRef>,
+    /// For each attribute, the rows whose value is null only because of a failure that has its own reason.
+    spoiled: Vec<Vec<usize>>,
+    /// For each attribute of a hub, the rows that did not omit it.
+    present: Vec<BooleanBuffer>,
+    deletes: Option<BooleanBuffer>,
+    verdicts: Vec<u8>,
+    failures: Vec<Failure<'a>>,
+    /// Each row's index into `warning_texts`, whose first is empty.
+    warnings: Vec<u32>,
+    warning_texts: Vec<String>,
+    findings: Findings,
+}
+
+/// One reason to quarantine one row.
+#[derive(Debug)]
+pub(crate) struct Failure<'a> {
+    pub row: usize,
+    /// `None` for a record that would not split.
+    pub attribute: Option<&'a str>,
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+/// Takes a run of records through every stage that can reject or warn.
+pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch) -> Result<Hearing<'a>> {
+    let (rows, count) = (records.num_rows(), judge.attributes.len());
+    let mut hearing = Hearing {
+        judge,
+        records,
+        rows,
+        columns: vec![new_null_array(&DataType::Null, rows); 2 * count],
+        spoiled: vec![Vec::new(); count],
+        present: Vec::new(),
+        deletes: None,
+        verdicts: vec![Verdict::Accepted as u8; rows],
+        failures: Vec::new(),
+        warnings: vec![0; if judge.warns { rows } else { 0 }],
+        warning_texts: vec![String::new()],
+        findings: Findings::default(),
+    };
+    hearing.read();
+    hearing.convert()?;
+    hearing.compute()?;
+    hearing.filter();
+    hearing.validate()?;
+    hearing.grade_quality();
+    Ok(hearing)
+}
+
+impl<'a> Hearing<'a> {
+    fn attributes(&self) -> impl Iterator<Item = (usize, &'a JudgedAttribute)> + use<'a> {
+        self.judge.attributes.iter().enumerate()
+    }
+
+    fn read(&mut self) {
+        let faults: &Text = self.records[FAULT].as_dictionary();
+        if faults.null_count() < self.rows {
+            for (row, fault) in (0..self.rows).filter_map(|row| Some((row, text::get(faults, row)?))) {
+                self.reject(row, None, Verdict::Unparsed, |_| fault.into());
+            }
+        }
+        if self.judge.is_hub {
+            let present = |attribute: &JudgedAttribute| match attribute.source.map(|source| self.records.column(source))
+            {
+                Some(column) if *column.data_type() == DataType::Null => BooleanBuffer::new_unset(self.rows),
+                Some(column) if *column.data_type() == DataType::Utf8View => valid(column),
+                _ => BooleanBuffer::new_set(self.rows),
+            };
+            self.present = self.judge.attributes.iter().map(present).collect();
+        }
+    }
+
+    fn convert(&mut self) -> Result<()> {
+        for (index, attribute) in self.attributes() {
+            let Some(column) = attribute.source.map(|source| self.records.column(source)) else { continue };
+            if attribute.needs_raw {
+                self.columns[self.spoiled.len() + index] = attribute.converter.trimmed(column)?;
+            }
+            if attribute.conversion == Conversion::Skip {
+                continue;
+            }
+            let mut converted = attribute.converter.convert(column)?;
+            self.columns[index] = converted.values;
+            if attribute.conversion == Conversion::Ignore {
+                continue;
+            }
+            let first_ambiguous = converted.faults.iter().find(|fault| fault.is_ambiguous);
+            converted.spellings.example =
+                first_ambiguous.map(|fault| (self.lineage(ROW, fault.row), fault.message.clone()));
+            if converted.spellings.values > 0 {
+                self.findings.spellings.push((attribute.name.clone(), converted.spellings));
+            }
+            let rows = converted.faults.iter().map(|fault| fault.row);
+            if attribute.conversion == Conversion::Warn {
+                self.warn(rows, &format!("{} is unreadable", attribute.name));
+                continue;
+            }
+            self.spoiled[index].extend(rows);
+            for fault in converted.faults {
+                self.reject(fault.row, Some(attribute), Verdict::Unconverted, |_| {
+                    format!("{} {}", attribute.name, fault.message)
+                });
+            }
+        }
+        // A delete names its entity and no more, so no later stage has anything to say about it.
+        let operations = self.records.column_by_name(OPERATION).and_then(|column| column.as_string_view_opt());
+        self.deletes = operations.filter(|operations| operations.null_count() < self.rows).map(|operations| {
+            BooleanBuffer::collect_bool(self.rows, |row| operations.value(row).trim().eq_ignore_ascii_case("delete"))
+        });
+        Ok(())
+    }
+
+    /// Transforms all see the values as read. Derivations then see the transformed and earlier derived ones.
+    fn compute(&mut self) -> Result<()> {
+        let computed =
+            |is_derived| self.attributes().filter(move |(_, attribute)| attribute.source.is_none() == is_derived);
+        let (transformed, derived) = (computed(false), computed(true));
+        let mut results = Vec::new();
+        for (index, attribute) in transformed {
+            if let Some(rule) = &attribute.expression {
+                results.push((index, self.evaluate(attribute, rule, "transformed")?));
+            }
+        }
+        for (index, (values, spoiled)) in results {
+            self.columns[index] = values;
+            self.spoiled[index] = spoiled;
+        }
+        for (index, attribute) in derived {
+            let Some(rule) = &attribute.expression else { continue };
+            (self.columns[index], self.spoiled[index]) = self.evaluate(attribute, rule, "derived")?;
+            if let Some(any_input) = self.inputs_present(rule).into_iter().cloned().reduce(|a, b| &a | &b) {
+                self.present[index] = any_input;
+            }
+        }
+        Ok(())
+    }
+
+    /// An attribute's new values, and the rows where they are spoiled.
+    fn evaluate(&mut self, attribute: &'a JudgedAttribute, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
+        let evaluated = rule.evaluate(&self.columns, self.rows);
+        let (mut values, mut errors) = (evaluated.values, Vec::new());
+        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, error.message)));
+        if attribute.kind.is_text() {
+            let texts = text::dictionary(&values)?;
+            values = Arc::new(if self.judge.is_hub { empty_as_null(&texts) } else { texts });
+        } else if *rule.data_type() == DataType::Utf8View {
+            let converted = attribute.converter.convert(&values)?;
+            errors.extend(converted.faults.into_iter().map(|fault| (fault.row, fault.message)));
+            values = converted.values;
+        }
+        let inherited = rule.columns().iter().filter_map(|column| self.spoiled.get(*column)).flatten().copied();
+        let mut spoiled: Vec<usize> = inherited.chain(errors.iter().map(|(row, _)| *row)).collect();
+        spoiled.sort_unstable();
+        for (row, error) in errors {
+            self.fail_rule(row, attribute, rule, Verdict::RuleError, |inputs| {
+                format!("{} cannot be {verb} by `{}`{inputs}: {error}", attribute.name, rule.sql().trim())
+            });
+        }
+        Ok((values, spoiled))
+    }
+
+    fn filter(&mut self) {
+        for (_, attribute) in self.attributes() {
+            for filter in &attribute.filters {
+                let truth = self.test(attribute, filter);
+                let mut dropped = 0;
+                for row in (!&(truth.values() & &valid(&truth))).set_indices() {
+                    let unknown =
+                        truth.is_null(row) && self.inputs_present(&filter.rule).iter().any(|input| !input.value(row));
+                    if self.verdicts[row] == Verdict::Accepted as u8 && !unknown && !self.is_exempt(row, &filter.rule) {
+                        self.verdicts[row] = Verdict::Filtered as u8;
+                        dropped += 1;
+                    }
+                }
+                self.findings.filters.push((filter.label.clone(), dropped));
+            }
+        }
+    }
+
+    fn validate(&mut self) -> Result<()> {
+        for (index, attribute) in self.attributes().filter(|(_, attribute)| attribute.required) {
+            for row in (!&valid(&self.columns[index])).set_indices() {
+                if self.spoiled[index].binary_search(&row).is_err() {
+                    self.reject(row, Some(attribute), Verdict::Missing, |_| {
+                        format!("{} is required, and is empty", attribute.name)
+                    });
+                }
+            }
+        }
+        for (index, attribute) in self.attributes() {
+            let raw = attribute.needs_raw.then(|| self.columns[self.spoiled.len() + index].clone());
+            let values = self.columns[index].clone();
+            for check in &attribute.checks {
+                let judged =
+                    raw.as_ref().filter(|_| check.reads_text() && !attribute.kind.is_text()).unwrap_or(&values);
+                for row in check.failing(judged)?.into_iter().filter(|row| values.is_valid(*row)) {
+                    self.reject(row, Some(attribute), Verdict::Malformed, |_| {
+                        format!("{} {} {check}", attribute.name, text::shown(judged, row))
+                    });
+                }
+            }
+        }
+        for (_, attribute) in self.attributes() {
+            for validation in &attribute.validations {
+                for row in false_rows(&self.test(attribute, validation)).set_indices() {
+                    self.fail_rule(row, attribute, &validation.rule, Verdict::Invalid, |inputs| {
+                        format!("{} breaks the rule {}{inputs}", attribute.name, cited(validation))
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Quality never rejects, so a rule that cannot be evaluated is a warning too.
+    fn grade_quality(&mut self) {
+        for quality in self.attributes().flat_map(|(_, attribute)| &attribute.qualities) {
+            let evaluated = quality.rule.evaluate(&self.columns, self.rows);
+            let broken = false_rows(evaluated.values.as_boolean());
+            let rows = broken.set_indices().chain(evaluated.errors.iter().map(|error| error.row));
+            let rows: Vec<usize> = rows.filter(|row| !self.is_exempt(*row, &quality.rule)).collect();
+            self.warn(rows.into_iter(), &quality.label);
+        }
+    }
+
+    pub(super) fn into_failures(self) -> Vec<Failure<'a>> {
+        self.failures
+    }
+
+    /// Imputes, adds the calendar, and returns the judge's own columns.
+    pub(super) fn conclude(mut self) -> Result<Vec<ArrayRef>> {
+        let flags = |bits: BooleanBuffer| Arc::new(BooleanArray::new(bits, None)) as ArrayRef;
+        let mut columns = std::mem::take(&mut self.columns);
+        columns.truncate(self.spoiled.len());
+        let mut imputed = Vec::new();
+        for (index, attribute) in self.attributes() {
+            let Some(imputation) = &attribute.imputation else { continue };
+            let mut empty = !&valid(&columns[index]);
+            if let Some(present) = self.present.get(index) {
+                empty = BooleanBuffer::collect_bool(self.rows, |row| {
+                    empty.value(row) && present.value(row) && self.spoiled[index].binary_search(&row).is_err()
+                });
+            }
+            if imputation.method == Impute::Default {
+                columns[index] = fill_nulls(&columns[index], &empty, &imputation.default)?;
+            }
+            imputed.push(flags(empty));
+        }
+        if let Some(calendar) = &self.judge.calendar {
+            columns.extend(calendar.columns(&columns[calendar.attribute].clone()));
+        }
+        columns.extend(imputed);
+        columns.extend(self.present.drain(..).map(flags));
+        if self.judge.warns {
+            let any = NullBuffer::new(BooleanBuffer::collect_bool(self.rows, |row| self.warnings[row] != 0));
+            let keys = UInt32Array::new(std::mem::take(&mut self.warnings).into(), Some(any));
+            columns.push(Arc::new(text::from_parts(
+                keys,
+                Arc::new(StringViewArray::from_iter_values(&self.warning_texts)),
+            )));
+        }
+        let findings = if self.rows == 0 {
+            new_null_array(&text::data_type(), 0)
+        } else {
+            self.findings.delivery_id = self.lineage(DELIVERY_ID, 0) as u64;
+            let json = serde_json::to_string(&self.findings).map_err(|error| Error::io("count the rows", error))?;
+            Arc::new(text::sparse(self.rows, [(0, json)]))
+        };
+        let reasons = self.failures.into_iter().map(|failure| (failure.row, failure.reason)).collect();
+        let reasons = Arc::new(join_reasons(self.rows, reasons));
+        columns.extend([Arc::new(UInt8Array::from(self.verdicts)) as ArrayRef, reasons, findings]);
+        Ok(columns)
+    }
+
+    fn lineage(&self, column: &str, row: usize) -> i64 {
+        self.records[column].as_primitive::<Int64Type>().value(row)
+    }
+
+    /// Evaluates a condition, and rejects the rows for which it cannot be.
+    fn test(&mut self, attribute: &'a JudgedAttribute, condition: &Condition) -> BooleanArray {
+        let evaluated = condition.rule.evaluate(&self.columns, self.rows);
+        for error in evaluated.errors {
+            self.fail_rule(error.row, attribute, &condition.rule, Verdict::RuleError, |inputs| {
+                format!("{} cannot be checked by {}{inputs}: {}", attribute.name, cited(condition), error.message)
+            });
+        }
+        evaluated.values.as_boolean().clone()
+    }
+
+    /// For a hub, which rows did not omit each attribute that a rule reads.
+    fn inputs_present(&self, rule: &Rule) -> Vec<&BooleanBuffer> {
+        rule.columns().iter().filter_map(|column| self.present.get(column % self.spoiled.len())).collect()
+    }
+
+    /// Whether a rule has no say: the row is a delete, omits all that the rule reads, or has a spoiled input.
+    fn is_exempt(&self, row: usize, rule: &Rule) -> bool {
+        let inputs = self.inputs_present(rule);
+        self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
+            || !inputs.is_empty() && inputs.iter().all(|input| !input.value(row))
+            || rule
+                .columns()
+                .iter()
+                .any(|column| self.spoiled.get(*column).is_some_and(|rows| rows.binary_search(&row).is_ok()))
+    }
+
+    /// Rejects a row because of a rule. `reason` is given the values that the rule read.
+    fn fail_rule(
+        &mut self,
+        row: usize,
+        attribute: &'a JudgedAttribute,
+        rule: &Rule,
+        verdict: Verdict,
+        reason: impl FnOnce(&str) -> String,
+    ) {
+        if self.is_exempt(row, rule) {
+            return;
+        }
+        self.reject(row, Some(attribute), verdict, |hearing| {
+            let attributes = &hearing.judge.attributes;
+            let input = |column: &usize| {
+                format!(
+                    "{} is {}",
+                    attributes[column % attributes.len()].name,
+                    text::shown(&hearing.columns[*column], row)
+                )
+            };
+            let inputs = rule.columns().iter().map(input).collect::<Vec<_>>().join(" and ");
+            reason(&if inputs.is_empty() { inputs } else { format!(" when {inputs}") })
+        });
+    }
+
+    /// The first failure gives the verdict, and each adds its reason.
+    fn reject(
+        &mut self,
+        row: usize,
+        attribute: Option<&'a JudgedAttribute>,
+        verdict: Verdict,
+        reason: impl FnOnce(&Self) -> String,
+    ) {
+        match Verdict::from_code(self.verdicts[row]) {
+            Verdict::Filtered | Verdict::Unparsed => return,
+            _ if self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) => return,
+            Verdict::Accepted => self.verdicts[row] = verdict as u8,
+            _ => {}
+        }
+        let reason = reason(self);
+        self.failures.push(Failure {
+            row,
+            attribute: attribute.map(|attribute| attribute.name.as_str()),
+            verdict,
+            reason,
+        });
+    }
+
+    /// Adds a label to some rows. Each combination of labels is spelled out once.
+    fn warn(&mut self, rows: impl Iterator<Item = usize>, label: &str) {
+        let label = label.replace(WARNING_SEPARATOR, ", ");
+        let mut successors = vec![0; self.warning_texts.len()];
+        for row in rows {
+            let earlier = self.warnings[row] as usize;
+            if successors[earlier] == 0 {
+                successors[earlier] = self.warning_texts.len() as u32;
+                let separator = if earlier == 0 { "" } else { WARNING_SEPARATOR };
+                self.warning_texts.push(format!("{}{separator}{label}", self.warning_texts[earlier]));
+            }
+            self.warnings[row] = successors[earlier];
+        }
+    }
+}
+
+fn valid(column: &dyn Array) -> BooleanBuffer {
+    column.nulls().map_or_else(|| BooleanBuffer::new_set(column.len()), |nulls| nulls.inner().clone())
+}
+
+fn false_rows(truth: &BooleanArray) -> BooleanBuffer {
+    &!truth.values() & &valid(truth)
+}
+
+fn cited(condition: &Condition) -> String {
+    let sql = condition.rule.sql().trim();
+    if condition.label == sql { format!("`{sql}`") } else { format!("{} (`{sql}`)", condition.label) }
+}
+
+fn empty_as_null(texts: &Text) -> Text {
+    text::with_values(
+        texts.keys(),
+        text::values(texts).iter().map(|value| value.filter(|value| !value.is_empty())).collect(),
+    )
+}

@@ -1,0 +1,66 @@
+//! A model's row stages, compiled.
+
+use arrow::array::ArrayRef;
+
+use super::{Calendar, Check};
+use crate::convert::Converter;
+use crate::model::{Impute, Type};
+use crate::rules::Rule;
+
+/// Every row stage that needs nothing but the row.
+///
+/// Rules read columns by index: attribute `i` is `i`, and its `raw` text is `attributes.len() + i`.
+#[derive(Debug)]
+pub(crate) struct Judge {
+    pub attributes: Vec<JudgedAttribute>,
+    pub calendar: Option<Calendar>,
+    /// Whether rows have a `_warnings` column.
+    pub warns: bool,
+    /// A hub's entities may omit fields or be deletes.
+    pub is_hub: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct JudgedAttribute {
+    pub name: String,
+    pub kind: Type,
+    /// Its column among the source's, unless it is derived.
+    pub source: Option<usize>,
+    pub converter: Converter,
+    pub conversion: Conversion,
+    /// Whether anything reads its trimmed text.
+    pub needs_raw: bool,
+    /// Its transform or its derivation.
+    pub expression: Option<Rule>,
+    pub filters: Vec<Condition>,
+    pub required: bool,
+    pub checks: Vec<Check>,
+    pub validations: Vec<Condition>,
+    pub qualities: Vec<Condition>,
+    pub imputation: Option<Imputation>,
+}
+
+/// What a source value that is not of the type does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Conversion {
+    Quarantine,
+    Warn,
+    /// Nothing: the transform works from the raw text, and other transforms see a null.
+    Ignore,
+    /// Nothing reads the converted value, so it is not made.
+    Skip,
+}
+
+#[derive(Debug)]
+pub(crate) struct Condition {
+    /// Its name, or else its text.
+    pub label: String,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Imputation {
+    pub method: Impute,
+    /// One value, which is null if the type has no default. A statistic with nothing to go on uses it too.
+    pub default: ArrayRef,
+}

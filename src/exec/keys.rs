@@ -1,0 +1,224 @@
+//! Looking rows up by the values of their key columns.
+
+use std::hash::BuildHasher;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::row::{RowConverter, Rows, SortField};
+use foldhash::quality::FixedState;
+use hashbrown::hash_table::{Entry, HashTable};
+
+use crate::error::Result;
+use crate::text::{self, Text};
+
+/// The id of a key that an index lacks.
+pub(crate) const ABSENT: u32 = u32::MAX;
+
+/// The keys of a run of rows. Keys of the same column types are equal exactly when every column is.
+pub(crate) struct Keys {
+    form: Form,
+    /// Set where any column is null.
+    nulls: Option<NullBuffer>,
+    len: usize,
+}
+
+enum Form {
+    Integers(Int64Array),
+    Text(Text),
+    Encoded(Rows),
+}
+
+#[derive(Clone, Copy)]
+enum Key<'a> {
+    Integer(i64),
+    Bytes(&'a [u8]),
+}
+
+impl Key<'_> {
+    /// The same in every process, so that they all agree on slices.
+    #[inline]
+    fn hash(self) -> u64 {
+        match self {
+            Self::Integer(key) => FixedState::default().hash_one(key),
+            Self::Bytes(key) => FixedState::default().hash_one(key),
+        }
+    }
+}
+
+impl Keys {
+    /// For keys in which a null means "no key".
+    pub(crate) fn of(columns: &[ArrayRef]) -> Result<Self> {
+        let form = match columns {
+            [only] if matches!(only.data_type(), DataType::Int64 | DataType::Date32 | DataType::Timestamp(..)) => {
+                Form::Integers(cast(only, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+            }
+            [only] if text::in_flight(only.data_type()) == text::data_type() => Form::Text(text::dictionary(only)?),
+            _ => Self::with_nulls(columns)?.form,
+        };
+        let nulls = columns.iter().fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.nulls()));
+        Ok(Self { form, nulls, len: columns[0].len() })
+    }
+
+    /// For keys in which null equals null.
+    pub(crate) fn with_nulls(columns: &[ArrayRef]) -> Result<Self> {
+        let columns = columns.iter().map(text::at_rest).collect::<Result<Vec<_>, _>>()?;
+        let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+        let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+        Ok(Self { len: rows.num_rows(), form: Form::Encoded(rows), nulls: None })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, row: usize) -> u64 {
+        self.key(row).hash()
+    }
+
+    /// 128 bits that differ whenever the keys do, short of a chance in 10^38.
+    pub(crate) fn digest(&self, row: usize) -> u128 {
+        match self.key(row) {
+            Key::Integer(key) => key as u128,
+            Key::Bytes(key) => twox_hash::XxHash3_128::oneshot(key),
+        }
+    }
+
+    #[inline]
+    fn key(&self, row: usize) -> Key<'_> {
+        match &self.form {
+            Form::Integers(keys) => Key::Integer(keys.values()[row]),
+            Form::Text(keys) => Key::Bytes(text::get(keys, row).unwrap_or_default().as_bytes()),
+            Form::Encoded(keys) => Key::Bytes(keys.row(row).data()),
+        }
+    }
+}
+
+/// One of several disjoint sets of keys, for work that must be done in passes to fit in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slice {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Slice {
+    pub(crate) const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// Enough slices for `bytes` in all to fit `memory` one at a time.
+    pub(crate) fn enough_for(bytes: u64, memory: usize) -> impl Iterator<Item = Self> + Clone {
+        let count = bytes.div_ceil(memory.max(1) as u64).clamp(1, 1 << 16) as u32;
+        (0..count).map(move |index| Self { index, count })
+    }
+
+    #[inline]
+    pub(crate) fn holds(self, hash: u64) -> bool {
+        // Hash tables use a hash's lowest and highest bits, and need those to vary within a slice.
+        ((u64::from((hash >> 24) as u32) * u64::from(self.count)) >> 32) as u32 == self.index
+    }
+
+    /// The rows whose key is in this slice. Null keys are in the first.
+    pub(crate) fn rows(self, keys: &Keys) -> Vec<u32> {
+        let holds = |row: usize| {
+            self.count == 1 || if keys.is_null(row) { self.index == 0 } else { self.holds(keys.hash(row)) }
+        };
+        (0..keys.len() as u32).filter(|row| holds(*row as usize)).collect()
+    }
+}
+
+/// A map from keys to ids.
+#[derive(Debug, Default)]
+pub(crate) struct KeyIndex {
+    integers: HashTable<(i64, u32)>,
+    /// In place of `integers`, once they are known to lie close together: the least, and an id for each from there.
+    dense: Option<(i64, Vec<u32>)>,
+    /// The start in `bytes`, the length and the id.
+    others: HashTable<(usize, u32, u32)>,
+    bytes: Vec<u8>,
+}
+
+impl KeyIndex {
+    /// Gives a row's key the id, unless it has one. Returns that earlier id.
+    pub(crate) fn insert(&mut self, keys: &Keys, row: usize, id: u32) -> Option<u32> {
+        let key = keys.key(row);
+        match key {
+            Key::Integer(value) => {
+                match self.integers.entry(key.hash(), |entry| entry.0 == value, |entry| Key::Integer(entry.0).hash()) {
+                    Entry::Occupied(entry) => return Some(entry.get().1),
+                    Entry::Vacant(entry) => drop(entry.insert((value, id))),
+                }
+            }
+            Key::Bytes(value) => {
+                let stored = |(start, len, _): &(usize, u32, u32)| &self.bytes[*start..start + *len as usize];
+                match self.others.entry(
+                    key.hash(),
+                    |entry| stored(entry) == value,
+                    |entry| Key::Bytes(stored(entry)).hash(),
+                ) {
+                    Entry::Occupied(entry) => return Some(entry.get().2),
+                    Entry::Vacant(entry) => drop(entry.insert((self.bytes.len(), value.len() as u32, id))),
+                }
+                self.bytes.extend_from_slice(value);
+            }
+        }
+        None
+    }
+
+    /// Ends insertion, and picks the quickest form for lookups.
+    pub(crate) fn finish(mut self) -> Self {
+        let values = || self.integers.iter().map(|entry| entry.0);
+        if let (Some(least), Some(greatest)) = (values().min(), values().max())
+            && greatest.abs_diff(least) < 4 * self.integers.len() as u64 + 1024
+        {
+            let mut ids = vec![ABSENT; greatest.abs_diff(least) as usize + 1];
+            std::mem::take(&mut self.integers).into_iter().for_each(|(key, id)| ids[key.abs_diff(least) as usize] = id);
+            self.dense = Some((least, ids));
+        }
+        self
+    }
+
+    /// Each row's id: [`ABSENT`] if its key is null or unknown.
+    pub(crate) fn find(&self, keys: &Keys) -> Vec<u32> {
+        let mut ids: Vec<u32> = match (&keys.form, &self.dense) {
+            (Form::Integers(keys), Some((least, ids))) => {
+                let id = |key: &i64| ids.get(key.wrapping_sub(*least) as usize).copied().unwrap_or(ABSENT);
+                keys.values().iter().map(id).collect()
+            }
+            (Form::Text(keys), _) if keys.values().len() < keys.len() => {
+                let id = |value: Option<&str>| value.map_or(ABSENT, |value| self.get(Key::Bytes(value.as_bytes())));
+                let ids: Vec<u32> = text::values(keys).iter().map(id).collect();
+                keys.keys().values().iter().map(|key| ids.get(*key as usize).copied().unwrap_or(ABSENT)).collect()
+            }
+            _ => (0..keys.len).map(|row| self.get(keys.key(row))).collect(),
+        };
+        if let Some(nulls) = &keys.nulls {
+            (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
+        }
+        ids
+    }
+
+    #[inline]
+    fn get(&self, key: Key<'_>) -> u32 {
+        match key {
+            Key::Integer(value) => {
+                self.integers.find(key.hash(), |entry| entry.0 == value).map_or(ABSENT, |entry| entry.1)
+            }
+            Key::Bytes(value) => {
+                let is_it = |(start, len, _): &(usize, u32, u32)| &self.bytes[*start..start + *len as usize] == value;
+                self.others.find(key.hash(), is_it).map_or(ABSENT, |entry| entry.2)
+            }
+        }
+    }
+}
+
+/// A row's key for a message, such as `order_id 7, line 'a'`.
+pub(crate) fn describe(names: &[String], columns: &[ArrayRef], row: usize) -> String {
+    let part = |(name, column): (&String, &ArrayRef)| format!("{name} {}", text::shown(column, row));
+    names.iter().zip(columns).map(part).collect::<Vec<_>>().join(", ")
+}

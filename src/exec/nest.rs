@@ -1,0 +1,226 @@
+//! Nesting a parent's columns into each row.
+//!
+//! The parent is collected once and shared by every partition. Unlike a join, this leaves the child's columns where
+//! they are, and adds text as keys into the parent's own values. A parent too large for memory is nested one
+//! [`Slice`] of keys at a time, each in its own pass over the child.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array, UInt32Array, new_null_array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::{concat, take, take_record_batch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
+
+use super::judged::join_reasons;
+use super::keys::{ABSENT, KeyIndex, Keys, Slice, describe};
+use super::stage::{Batches, Stage};
+use super::{Judged, Layout, Verdict};
+use crate::error::{Problem, Result};
+use crate::lake::{DataFile, FileReader};
+use crate::model::Orphans;
+use crate::storage::Store;
+use crate::text;
+
+/// How one parent is nested.
+#[derive(Clone, Debug)]
+pub(crate) struct Nesting {
+    pub entity: String,
+    /// The child's attributes.
+    pub child_keys: Vec<String>,
+    /// The parent's key columns, and then the columns to nest.
+    pub parent_columns: SchemaRef,
+    /// What the nested columns are called in the child.
+    pub nested: Vec<Field>,
+    pub orphans: Orphans,
+}
+
+/// The operator for one parent and one slice of its keys.
+#[derive(Debug)]
+pub(crate) struct Nest {
+    nesting: Nesting,
+    store: Store,
+    files: Vec<DataFile>,
+    /// Under `orphans: impute`, one value for each nested column.
+    stand_in: Option<Vec<ArrayRef>>,
+    slice: Slice,
+    parents: OnceCell<Parents>,
+}
+
+#[derive(Debug)]
+struct Parents {
+    index: KeyIndex,
+    /// The parents' values, and last of all those for orphans.
+    columns: Vec<ArrayRef>,
+    count: u32,
+}
+
+impl Nest {
+    pub(crate) fn new(
+        nesting: Nesting,
+        store: Store,
+        files: Vec<DataFile>,
+        stand_in: Option<Vec<ArrayRef>>,
+        slice: Slice,
+    ) -> Self {
+        Self { nesting, store, files, stand_in, slice, parents: OnceCell::new() }
+    }
+
+    fn collect_parents(&self) -> Result<Parents> {
+        let Nesting { entity, child_keys, parent_columns, nested, .. } = &self.nesting;
+        let (mut index, mut count, mut runs) = (KeyIndex::default(), 0_u32, vec![Vec::new(); nested.len()]);
+        for file in &self.files {
+            for batch in FileReader::open(&self.store, file)?.read(parent_columns)? {
+                let batch = batch?;
+                let (key_columns, values) = batch.columns().split_at(child_keys.len());
+                let keys = Keys::of(key_columns)?;
+                let rows: UInt32Array =
+                    self.slice.rows(&keys).into_iter().filter(|row| !keys.is_null(*row as usize)).collect();
+                for row in rows.values().iter().map(|row| *row as usize) {
+                    if index.insert(&keys, row, count).is_some() {
+                        let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
+                        let key = describe(&names, key_columns, row);
+                        let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
+                        return Err(problem
+                            .hint(format!("give `{entity}` a `key`, and load it again with `fill: replace`"))
+                            .refused());
+                    }
+                    count += 1;
+                }
+                for (runs, column) in runs.iter_mut().zip(values) {
+                    runs.push(if rows.len() == keys.len() {
+                        column.clone()
+                    } else {
+                        text::compact(take(column, &rows, None)?)
+                    });
+                }
+            }
+        }
+        let join = |(at, mut runs): (usize, Vec<ArrayRef>)| {
+            let stand_in = self.stand_in.as_ref().map(|values| values[at].clone());
+            runs.push(stand_in.unwrap_or_else(|| new_null_array(nested[at].data_type(), 1)));
+            let column = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            let Some(views) = column.as_string_view_opt() else { return Ok(column) };
+            let interned = text::intern(views, (views.len() / 4).min(1 << 16));
+            let texts = interned
+                .map_or_else(|| text::identity(views.clone()), |(keys, values)| text::with_values(&keys, values));
+            Ok(Arc::new(texts) as ArrayRef)
+        };
+        let columns = runs.into_iter().enumerate().map(join).collect::<Result<_>>()?;
+        Ok(Parents { index: index.finish(), columns, count })
+    }
+
+    fn nest(
+        &self,
+        parents: &Parents,
+        mut batch: RecordBatch,
+        layout: &Arc<Layout>,
+        output: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let Nesting { entity, child_keys, orphans, .. } = &self.nesting;
+        let key_columns = |batch: &RecordBatch| child_keys.iter().map(|name| batch[name].clone()).collect::<Vec<_>>();
+        if self.slice != Slice::WHOLE {
+            batch = take_record_batch(&batch, &UInt32Array::from(self.slice.rows(&Keys::of(&key_columns(&batch))?)))?;
+        }
+        let key_columns = key_columns(&batch);
+        let keys = Keys::of(&key_columns)?;
+        let mut rows = parents.index.find(&keys);
+        let absent = BooleanBuffer::collect_bool(rows.len(), |row| rows[row] == ABSENT);
+        absent.set_indices().for_each(|row| rows[row] = parents.count);
+        let has_key = self
+            .stand_in
+            .as_ref()
+            .map(|_| NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |row| !keys.is_null(row))));
+        let rows = UInt32Array::new(rows.into(), has_key);
+
+        let mut columns = batch.columns().to_vec();
+        let mut lost = absent.set_indices().filter(|row| !keys.is_null(*row)).peekable();
+        if *orphans == Orphans::Quarantine && lost.peek().is_some() {
+            let judged = Judged::new(batch, layout.clone());
+            let mut verdicts = judged.verdict_codes().to_vec();
+            let mut reasons: Vec<_> = judged.rejected_rows().map(|row| (row, judged.reason(row).to_owned())).collect();
+            for row in lost.filter(|row| judged.verdict(*row) != Verdict::Filtered) {
+                if judged.verdict(row) == Verdict::Accepted {
+                    verdicts[row] = Verdict::Orphan as u8;
+                }
+                reasons.push((row, format!("{} is not in {entity}", describe(child_keys, &key_columns, row))));
+            }
+            columns[layout.reason] = Arc::new(join_reasons(verdicts.len(), reasons));
+            columns[layout.verdict] = Arc::new(UInt8Array::from(verdicts));
+        }
+        for column in &parents.columns {
+            columns.push(match column.as_dictionary_opt::<UInt32Type>() {
+                Some(texts) => Arc::new(text::from_parts(
+                    take(texts.keys(), &rows, None)?.as_primitive().clone(),
+                    texts.values().clone(),
+                )),
+                None => take(column, &rows, None)?,
+            });
+        }
+        Ok(RecordBatch::try_new(output.clone(), columns)?)
+    }
+}
+
+impl Nesting {
+    /// Roughly what it takes to hold the parent, at the peak of collecting it.
+    pub(crate) fn memory(&self, store: &Store, files: &[DataFile]) -> Result<u64> {
+        let fields = self.parent_columns.fields();
+        let row_bytes: usize = fields.iter().map(|field| 2 * field.data_type().primitive_width().unwrap_or(20)).sum();
+        let is_text = |name: &str| fields.find(name).is_some_and(|(_, field)| *field.data_type() == DataType::Utf8View);
+        let file_bytes = |file: &DataFile| {
+            let reader = FileReader::open(store, file)?;
+            let chunks = reader.metadata().row_groups().iter().flat_map(|group| group.columns());
+            let text: i64 = chunks
+                .filter(|chunk| is_text(chunk.column_descr().name()))
+                .map(|chunk| chunk.uncompressed_size())
+                .sum();
+            Ok(file.rows * (row_bytes as u64 + 40) + text as u64)
+        };
+        files.iter().map(file_bytes).sum()
+    }
+}
+
+impl Stage for Nest {
+    fn name(&self) -> &'static str {
+        "NestExec"
+    }
+
+    fn output_schema(&self, input: &Schema) -> SchemaRef {
+        let nested = self
+            .nesting
+            .nested
+            .iter()
+            .map(|field| Arc::new(field.clone().with_data_type(text::in_flight(field.data_type()))));
+        Arc::new(Schema::new(input.fields().iter().cloned().chain(nested).collect::<Vec<_>>()))
+    }
+
+    fn run(self: Arc<Self>, batches: Batches, input: SchemaRef, output: SchemaRef) -> Result<Batches> {
+        let layout = Layout::of(&input)?;
+        let nest = move |batch| {
+            let (nest, layout, output) = (self.clone(), layout.clone(), output.clone());
+            async move {
+                nest.nest(
+                    nest.parents.get_or_try_init(|| async { nest.collect_parents() }).await?,
+                    batch,
+                    &layout,
+                    &output,
+                )
+            }
+        };
+        Ok(batches.and_then(nest).boxed())
+    }
+}
+
+impl fmt::Display for Nest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Nesting { entity, child_keys, nested, orphans, .. } = &self.nesting;
+        write!(f, "parent={entity}, on=[{}], columns={}, orphans={orphans:?}", child_keys.join(", "), nested.len())?;
+        if self.slice == Slice::WHOLE {
+            Ok(())
+        } else {
+            write!(f, ", pass={}/{}", self.slice.index + 1, self.slice.count)
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Rows of one batch that share an identifier. The last in load order counts.
+//!
+//! Most batches have none, so the first pass only looks for repeated hashes, at eight bytes a row. Just the rows with
+//! such a hash are then compared.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int64Type, Schema};
+use rayon::prelude::*;
+
+use super::files::{Marks, Position, row_groups};
+use super::{Filled, Target};
+use crate::error::Result;
+use crate::exec::keys::Slice;
+use crate::lake::{DataFile, lineage_fields};
+
+/// Hashes are sorted into this many buckets, so that each bucket's table stays in cache.
+const BUCKETS: usize = 256;
+
+/// A record whose key comes again in its own delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Repeat {
+    pub delivery: i64,
+    pub record: i64,
+    /// The delivery's last record with that key.
+    pub last: i64,
+}
+
+/// What it took to leave one row for each identifier.
+pub(crate) struct Deduplicated {
+    pub files: Filled,
+    /// In load order.
+    pub repeats: Vec<Repeat>,
+    /// The other rows that lost.
+    pub superseded: u64,
+}
+
+struct Suspect {
+    key: u128,
+    delivery: i64,
+    record: i64,
+    position: Position,
+}
+
+impl Target<'_> {
+    pub(crate) fn deduplicate(&self, files: &[DataFile]) -> Result<Deduplicated> {
+        let (mut losers, mut repeats) = (Marks::none(files), Vec::new());
+        let rows: u64 = files.iter().map(|file| file.rows).sum();
+        for slice in Slice::enough_for(rows * 16, self.memory) {
+            let (hashes, surplus) = self.repeated_hashes(files, slice)?;
+            let suspects = hashes.len() + surplus;
+            let passes = (suspects * 2 * size_of::<Suspect>()).div_ceil(self.memory).max(1);
+            for hashes in hashes.chunks(hashes.len().div_ceil(passes).max(1)) {
+                let mut suspects = self.suspects(files, hashes.iter().copied().collect())?;
+                suspects.par_sort_unstable_by_key(|suspect| (suspect.key, suspect.delivery, suspect.record));
+                for rivals in suspects.chunk_by(|a, b| a.key == b.key) {
+                    rivals[..rivals.len() - 1].iter().for_each(|loser| losers.mark(loser.position));
+                    let by_delivery = rivals.chunk_by(|a, b| a.delivery == b.delivery).filter_map(<[_]>::split_last);
+                    for (last, earlier) in by_delivery.filter(|_| self.identifier.is_key) {
+                        repeats.extend(earlier.iter().map(|row| Repeat {
+                            delivery: row.delivery,
+                            record: row.record,
+                            last: last.record,
+                        }));
+                    }
+                }
+            }
+        }
+        repeats.sort_unstable();
+        Ok(Deduplicated {
+            superseded: losers.count() - repeats.len() as u64,
+            repeats,
+            files: self.drop_rows(files, &losers)?,
+        })
+    }
+
+    /// The hashes in `slice` that more than one row has, and how many rows have them beyond one each.
+    fn repeated_hashes(&self, files: &[DataFile], slice: Slice) -> Result<(Vec<u64>, usize)> {
+        let groups = row_groups(self.staging.store(), files, |group| {
+            let expected = group.metadata.num_rows() as usize / BUCKETS / slice.count as usize;
+            let mut buckets: Vec<Vec<u64>> =
+                (0..BUCKETS).map(|_| Vec::with_capacity(expected + expected / 8)).collect();
+            for batch in group.reader.read(&self.identifier.columns)? {
+                let keys = self.identifier.keys(batch?.columns())?;
+                let hashes = (0..keys.len()).map(|row| keys.hash(row)).filter(|hash| slice.holds(*hash));
+                hashes.for_each(|hash| buckets[(hash >> 56) as usize].push(hash));
+            }
+            Ok(buckets)
+        })?;
+        let search = |table: &mut Vec<u64>, bucket: usize| {
+            let hashes = || groups.iter().map(|buckets| &buckets[bucket]);
+            // No hash in this bucket has these top bits.
+            let empty = (!bucket as u64) << 56;
+            table.clear();
+            table.resize((3 * hashes().map(Vec::len).sum::<usize>()).next_power_of_two(), empty);
+            let (mask, mut repeated) = (table.len() - 1, Vec::new());
+            for hash in hashes().flatten() {
+                let mut slot = *hash as usize & mask;
+                while table[slot] != empty && table[slot] != *hash {
+                    slot = (slot + 1) & mask;
+                }
+                if std::mem::replace(&mut table[slot], *hash) == *hash {
+                    repeated.push(*hash);
+                }
+            }
+            repeated
+        };
+        let mut repeated: Vec<u64> =
+            (0..BUCKETS).into_par_iter().with_min_len(16).map_init(Vec::new, search).flatten_iter().collect();
+        let surplus = repeated.len();
+        repeated.par_sort_unstable();
+        repeated.dedup();
+        Ok((repeated, surplus))
+    }
+
+    fn suspects(&self, files: &[DataFile], hashes: foldhash::HashSet<u64>) -> Result<Vec<Suspect>> {
+        let [_, delivery, record] = lineage_fields().map(Arc::new);
+        let fields = self.identifier.columns.fields().iter().cloned().chain([delivery, record]);
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let groups = row_groups(self.staging.store(), files, |group| {
+            let (mut suspects, mut first) = (Vec::new(), 0);
+            for batch in group.reader.clone().read(&schema)? {
+                let batch = batch?;
+                let keys = self.identifier.keys(batch.columns())?;
+                let [deliveries, records] =
+                    [2, 1].map(|back| batch.column(batch.num_columns() - back).as_primitive::<Int64Type>());
+                suspects.extend((0..keys.len()).filter(|row| hashes.contains(&keys.hash(*row))).map(|row| Suspect {
+                    key: keys.digest(row),
+                    delivery: deliveries.value(row),
+                    record: records.value(row),
+                    position: group.position(first + row),
+                }));
+                first += keys.len();
+            }
+            Ok(suspects)
+        })?;
+        Ok(groups.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,99 @@
+//! Imputation that needs more than the row: pending rows, and the stand-in for a missing parent.
+
+use arrow::array::{Array, ArrayRef, new_null_array};
+use rayon::prelude::*;
+
+use super::Request;
+use super::statistic::statistic;
+use crate::compile::imputation;
+use crate::error::Result;
+use crate::exec::Nesting;
+use crate::exec::judge::{Imputation, fill_nulls};
+use crate::fill::row_groups;
+use crate::lake::{Area, DataFile};
+use crate::model::{Impute, Model};
+use crate::text;
+
+impl Request<'_> {
+    /// Fills the pending rows with statistics of all the accepted ones, and returns their new files.
+    pub(super) fn impute(&self, complete: &[DataFile], pending: &[DataFile]) -> Result<Vec<DataFile>> {
+        if pending.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (store, schema, judge) = (self.staging.store(), &self.compiled.table, &self.compiled.judge);
+        let all = [complete, pending].concat();
+        let null_counts = row_groups(store, pending, |group| {
+            Ok(group
+                .metadata
+                .columns()
+                .iter()
+                .map(|chunk| chunk.statistics().and_then(|s| s.null_count_opt()))
+                .collect::<Vec<_>>())
+        })?;
+        let mut fillings = Vec::new();
+        for (index, attribute) in judge.attributes.iter().enumerate() {
+            let awaited = attribute.imputation.as_ref().filter(|imputation| imputation.method != Impute::Default);
+            if let Some(imputation) = awaited.filter(|_| null_counts.iter().any(|nulls| nulls[index] != Some(0))) {
+                fillings.push((index, self.filling(imputation, &attribute.name, &all)?));
+            }
+        }
+        let fill_file = |file: &DataFile| {
+            let mut writer = self.staging.writer(schema.clone());
+            for batch in crate::lake::FileReader::open(store, file)?.read(schema)? {
+                let mut columns = batch?.columns().to_vec();
+                for (index, filling) in &fillings {
+                    let Some(nulls) = columns[*index].nulls().map(|nulls| !nulls.inner()) else { continue };
+                    let is_text = judge.attributes[*index].kind.is_text();
+                    let column = if is_text {
+                        std::sync::Arc::new(text::dictionary(&columns[*index])?)
+                    } else {
+                        columns[*index].clone()
+                    };
+                    columns[*index] = fill_nulls(&column, &nulls, filling)?;
+                    for calendar in judge.calendar.iter().filter(|calendar| calendar.attribute == *index) {
+                        for (field, column) in calendar.fields().zip(calendar.columns(&columns[*index])) {
+                            columns[schema.index_of(field.name())?] = column;
+                        }
+                    }
+                }
+                writer.write(&columns, None)?;
+            }
+            writer.finish()
+        };
+        Ok(pending.par_iter().map(fill_file).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// The value that fills a column's nulls, going by some files.
+    fn filling(&self, imputation: &Imputation, column: &str, files: &[DataFile]) -> Result<ArrayRef> {
+        let field = arrow::datatypes::Field::new(column, imputation.default.data_type().clone(), true);
+        let found = statistic(self.engine, self.staging.store(), files, field, imputation.method)?;
+        Ok(found.unwrap_or_else(|| imputation.default.clone()))
+    }
+
+    /// What an orphan gets for each nested column: what the parent's own rules would put in place of a null.
+    pub(super) fn stand_in(&self, nesting: &Nesting) -> Result<Vec<ArrayRef>> {
+        let files = self.snapshot.files(&Area::Data.table(&nesting.entity));
+        let value = |field: &arrow::datatypes::FieldRef| match self.parents_rule(&nesting.entity, field.name())? {
+            Some(rule) if rule.default.data_type() == field.data_type() => self.filling(&rule, field.name(), files),
+            _ => Ok(new_null_array(field.data_type(), 1)),
+        };
+        nesting.parent_columns.fields()[nesting.child_keys.len()..].iter().map(value).collect()
+    }
+
+    /// The rule for a column of an entity, which may itself have been nested from further up.
+    fn parents_rule(&self, entity: &str, column: &str) -> Result<Option<Imputation>> {
+        let model: Model = self.snapshot.model(entity)?.unwrap_or_default();
+        if let Some(attribute) = model.attribute(column) {
+            return Ok(imputation(&model, attribute).ok());
+        }
+        for parent in &model.parents {
+            let Some(inherited) = column.strip_prefix(parent.prefix()).and_then(|rest| rest.strip_prefix('_')) else {
+                continue;
+            };
+            if let Some(rule) = self.parents_rule(&parent.entity, inherited)? {
+                return Ok(Some(rule));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,171 @@
+//! One batch: begin it, stage it, and commit or fail it.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+
+use super::prepare::Prepared;
+use super::{BatchReport, Progress, Status};
+use crate::engine::Engine;
+use crate::error::{Error, Place, Problem, Result, quoted_list};
+use crate::exec::{Judged, Layout, Stage, Tally};
+use crate::hub;
+use crate::lake::{BatchRecord, Changes, Commit, Committed, DeliveryRecord, Lake, Snapshot, Staging};
+use crate::load::{self, Pending, Request};
+use crate::model::{ExtraColumns, Model};
+
+pub(super) struct Batch<'a> {
+    pub engine: &'a Engine,
+    pub pipeline: &'a str,
+    pub step: &'a Prepared<'a>,
+    pub progress: &'a Arc<dyn Progress>,
+}
+
+pub(super) enum Outcome {
+    Ended(Box<BatchReport>),
+    /// Another writer changed what the batch had read. Its files must be chosen again.
+    Overtaken,
+}
+
+impl Batch<'_> {
+    pub(super) fn run(&self, lake: &mut Lake, files: Vec<Pending>) -> Result<Outcome> {
+        let (step, based_on) = (self.step, lake.snapshot().version);
+        let names = files.iter().map(|file| file.survey.name().to_owned()).collect();
+        let delivery = |Pending { survey, extends, .. }: &Pending| DeliveryRecord {
+            path: survey.path(),
+            bytes: survey.bytes(),
+            fingerprint: survey.fingerprint.clone(),
+            extends: extends.map(|(id, _)| id),
+            records: extends.map_or(0, |(_, records)| records),
+            ..DeliveryRecord::default()
+        };
+        let mut record = BatchRecord {
+            pipeline: self.pipeline.into(),
+            step: step.name.clone(),
+            entity: step.model.entity.clone(),
+            fill: step.model.hub.is_none().then_some(step.mode),
+            source: step.step.source.clone(),
+            deliveries: files.iter().map(delivery).collect(),
+            ..BatchRecord::default()
+        };
+        let staging = lake.begin(&mut record)?;
+        let staged = catch_unwind(AssertUnwindSafe(|| self.stage(lake.snapshot(), &staging, files, &mut record)));
+        let committed = staged.unwrap_or_else(|panic| Err(Error::bug(&*panic))).and_then(|changes| {
+            lake.commit(Commit { batch: record.clone(), model: &step.model, changes, based_on }, &staging)
+        });
+
+        let extra_columns: indexmap::IndexSet<_> =
+            record.deliveries.iter().flat_map(|delivery| delivery.extra_columns.clone()).collect();
+        let mut report = BatchReport {
+            batch_id: Some(record.id),
+            status: Status::Succeeded,
+            counts: record.counts.clone(),
+            files: names,
+            extra_columns: extra_columns.into_iter().collect(),
+            ..step.report()
+        };
+        match committed {
+            Ok(Committed::Yes) => {}
+            Ok(Committed::Conflict) => {
+                lake.fail(record, "another writer changed its tables first, so it was done again".into(), &staging)?;
+                return Ok(Outcome::Overtaken);
+            }
+            Err(error) => {
+                (report.status, report.error) = (Status::Failed, error.problems());
+                report.counts.rows = report.counts.rows.only_judged();
+                record.counts = report.counts.clone();
+                if let Err(unrecorded) = lake.fail(record, error.to_string(), &staging) {
+                    report.notes.push(format!("the failure is not in the ledger: {unrecorded}"));
+                }
+            }
+        }
+        Ok(Outcome::Ended(report.into()))
+    }
+
+    /// Does the batch's work, and fills in `record` as far as it gets.
+    fn stage(
+        &self,
+        snapshot: &Snapshot,
+        staging: &Staging,
+        files: Vec<Pending>,
+        record: &mut BatchRecord,
+    ) -> Result<Changes> {
+        let Prepared { step, model, mode, .. } = self.step;
+        let compiled = self.step.compile(snapshot)?;
+        add_ancestors(model, snapshot, &mut record.models)?;
+        let (mut deliveries, mut replaced) = (Vec::new(), Vec::new());
+        for (file, recorded) in files.into_iter().zip(&mut record.deliveries) {
+            let delivery = file.survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
+            recorded.extra_columns.clone_from(&delivery.extra_columns);
+            if step.extra_columns == ExtraColumns::Fail && !delivery.extra_columns.is_empty() {
+                let problem =
+                    Problem::new(format!("the model lacks the columns {}", quoted_list(&delivery.extra_columns)));
+                return Err(problem
+                    .at(Place::file(delivery.name()))
+                    .hint("add them to it, with `in_use: false` to leave them out")
+                    .refused());
+            }
+            deliveries.push(delivery);
+            replaced.extend(file.replaces.into_iter().filter(|_| model.hub.is_none()));
+        }
+
+        let progress = self.progress.clone();
+        let request = Request {
+            model,
+            compiled: &compiled,
+            mode: *mode,
+            deliveries: &deliveries,
+            replaced: &replaced,
+            snapshot,
+            staging,
+            engine: self.engine,
+            on_records: Arc::new(move |records| progress.advance(records)),
+        };
+        let known = |records: std::ops::Range<u64>| (records.end < u64::MAX).then_some(records.end - records.start);
+        self.progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
+        let (changes, tally) = match &step.source {
+            Some(source) => incorporate(&request, source)?,
+            None => load::load(&request)?,
+        };
+        for delivery in &mut record.deliveries {
+            delivery.records = tally.last_records.get(&delivery.id).copied().unwrap_or(delivery.records);
+        }
+        record.counts = tally.counts.clone();
+        load::check_outcome(&request, step, &tally)?;
+        Ok(changes)
+    }
+}
+
+/// Judges a hub's deliveries in parallel, and hands the entities to the hub in load order.
+fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> {
+    let Request { model, compiled, staging, engine, .. } = *request;
+    if let Some(hub) = model.hub.as_ref().filter(|hub| !hub.sources.contains_key(source)) {
+        return Err(Problem::new(format!("`{}` has no source `{source}`", model.entity))
+            .suggest(source, hub.sources.keys())
+            .refused());
+    }
+    let judge = |records: RecordBatch| {
+        (request.on_records)(records.num_rows() as u64);
+        let schema = compiled.judge.output_schema(records.schema_ref());
+        Ok(Judged::new(compiled.judge.judge(&records, &schema)?, Layout::of(&schema)?))
+    };
+    let mut changes = request.prepare_tables()?;
+    let snapshot = &request.snapshot.with(&changes);
+    let entities = load::in_order(&engine.pool, request.parts(), judge);
+    let outcome =
+        hub::incorporate(hub::Request { model, source, snapshot, staging, memory: engine.resources.memory }, entities)?;
+    changes.extend(outcome.changes);
+    Ok((changes, outcome.tally))
+}
+
+/// Notes the version in force of each of a model's ancestors.
+fn add_ancestors(model: &Model, snapshot: &Snapshot, versions: &mut BTreeMap<String, usize>) -> Result<()> {
+    for parent in &model.parents {
+        if versions.insert(parent.entity.clone(), snapshot.model_versions(&parent.entity).len()).is_none() {
+            add_ancestors(&snapshot.model(&parent.entity)?.unwrap_or_default(), snapshot, versions)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Ordering a pipeline's steps, running them, and committing what they stage. No lower layer commits.
+
+mod batch;
+mod explain;
+mod prepare;
+mod report;
+mod run;
+
+pub use explain::StepExplanation;
+pub(crate) use explain::explain;
+pub(crate) use prepare::{compile_against, read_model};
+pub use report::{BatchReport, Progress, RunReport, Status, TableReport};
+pub use run::RunOptions;
+pub(crate) use run::run;

@@ -1,0 +1,201 @@
+//! Everything that can be known about a pipeline before it touches a row: its models, their rules, and its order.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::compile::{Compiled, compile};
+use crate::error::{Problem, Result, quoted_list};
+use crate::lake::{Area, Snapshot};
+use crate::load::check_compatible;
+use crate::model::{Fill, Model, Pipeline, Step};
+
+/// A step with its model read and its defaults filled in.
+pub(super) struct Prepared<'a> {
+    pub step: &'a Step,
+    pub name: String,
+    /// As it is stored.
+    pub model: Model,
+    /// As this step's source writes it.
+    pub reading: Model,
+    pub mode: Fill,
+    /// The steps of this pipeline that must succeed first, by their place in its file.
+    pub needs: Vec<usize>,
+    /// Those of other pipelines, by name.
+    pub needs_elsewhere: Vec<&'a str>,
+    pub place: usize,
+}
+
+/// The steps in the order in which they run, each with its model compiled against the tables that it will find.
+pub(super) fn prepare<'a>(pipeline: &'a Pipeline, snapshot: &Snapshot) -> Result<Vec<(Prepared<'a>, Compiled)>> {
+    let resolve = |(place, step)| resolve(place, step, &pipeline.folder, snapshot);
+    let mut steps = pipeline.steps.iter().enumerate().map(resolve).collect::<Result<Vec<_>>>()?;
+    for place in 0..steps.len() {
+        (steps[place].needs, steps[place].needs_elsewhere) = dependencies(&steps[place], &steps, snapshot)?;
+    }
+    let mut tables = HashMap::<String, SchemaRef>::new();
+    let compile = |step: Prepared<'a>| {
+        let compiled =
+            compile(&step.reading, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))?;
+        // A later step on the same table meets what an earlier one leaves, and is checked when it runs.
+        if tables.insert(step.model.entity.clone(), compiled.table.clone()).is_none() {
+            check_compatible(&step.model, &compiled, step.mode, snapshot)?;
+        }
+        Ok((step, compiled))
+    };
+    in_dependency_order(steps)?.into_iter().map(compile).collect()
+}
+
+fn stored_table(snapshot: &Snapshot, entity: &str) -> Option<SchemaRef> {
+    snapshot.table(&Area::Data.table(entity)).map(|table| table.schema.clone())
+}
+
+impl Prepared<'_> {
+    /// Compiles the model against the lake as it is now.
+    pub(super) fn compile(&self, snapshot: &Snapshot) -> Result<Compiled> {
+        let compiled = compile(&self.reading, &|entity| stored_table(snapshot, entity))?;
+        check_compatible(&self.model, &compiled, self.mode, snapshot)?;
+        Ok(compiled)
+    }
+}
+
+/// Compiles a model outside any pipeline. A parent's model is looked for in `folder` first, and then in the lake.
+pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot) -> Result<Compiled> {
+    fn descend(model: &Model, folder: &Path, snapshot: &Snapshot, children: &[&str]) -> Result<Compiled> {
+        let (mut tables, lineage) = (HashMap::new(), [children, &[&model.entity]].concat());
+        for (index, parent) in model.parents.iter().enumerate() {
+            if lineage.contains(&parent.entity.as_str()) {
+                let problem = Problem::new(format!("`{}` is its own ancestor", parent.entity));
+                return Err(model.origin.invalid(&format!("parents/{index}"), problem));
+            }
+            let beside = ["yaml", "yml", "json"].map(|extension| folder.join(format!("{}.{extension}", parent.entity)));
+            if let Some(path) = beside.iter().find(|path| path.is_file()) {
+                tables.insert(parent.entity.as_str(), descend(&Model::read(path)?, folder, snapshot, &lineage)?.table);
+            }
+        }
+        compile(model, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))
+    }
+    descend(model, folder, snapshot, &[])
+}
+
+/// The model in a file, or that of an entity in the lake. The problem, if it is neither, has no place yet.
+pub(crate) fn read_model(name: &str, folder: &Path, snapshot: &Snapshot) -> Result<Result<Model, Problem>> {
+    let path = folder.join(name);
+    if path.is_file() {
+        return Model::read(&crate::input::tidy(&path)).map(Ok);
+    }
+    Ok(snapshot.model(name)?.ok_or_else(|| {
+        let siblings = path
+            .parent()
+            .and_then(|parent| Path::new(".").join(parent).read_dir().ok())
+            .into_iter()
+            .flatten()
+            .flatten();
+        let siblings: Vec<_> = siblings.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let wanted = path.file_name().unwrap_or_default().to_string_lossy();
+        let problem =
+            Problem::new(format!("there is no model `{name}`: it is neither a file nor an entity in the lake"));
+        match crate::error::nearest(&wanted, siblings.iter().map(String::as_str).chain(snapshot.entities())) {
+            Some(near) if near != wanted => problem.hint(format!("did you mean `{near}`?")),
+            _ => problem,
+        }
+    }))
+}
+
+fn resolve<'a>(place: usize, step: &'a Step, folder: &Path, snapshot: &Snapshot) -> Result<Prepared<'a>> {
+    let invalid = |key, problem| step.origin.invalid(key, problem);
+    let model = read_model(&step.load, folder, snapshot)?.map_err(|problem| invalid("load", problem))?;
+    let entity = &model.entity;
+    if step.from.is_empty() {
+        return Err(invalid("from", Problem::new("`from` names no file")));
+    }
+    let (reading, name) = match (&model.hub, &step.source) {
+        (None, None) => (model.clone(), entity.clone()),
+        (None, Some(_)) => {
+            return Err(invalid(
+                "source",
+                Problem::new(format!("`{entity}` has no `hub`, so its loads have no source")),
+            ));
+        }
+        (Some(hub), None) => {
+            let problem = Problem::new(format!("`{entity}` is a hub, so a load must name its `source`"));
+            return Err(invalid("", problem.hint(format!("its sources are {}", quoted_list(hub.sources.keys())))));
+        }
+        (Some(_), Some(_)) if step.fill.is_some_and(|fill| fill != Fill::Merge) => {
+            return Err(invalid(
+                "fill",
+                Problem::new(format!("`{entity}` is a hub, which always merges")).hint("remove `fill`"),
+            ));
+        }
+        // An unknown source fails its batch, as the hub's first step says.
+        (Some(hub), Some(source)) => {
+            (model.for_source(&hub.sources.get(source).cloned().unwrap_or_default()), format!("{entity}_{source}"))
+        }
+    };
+    let mode =
+        step.fill.unwrap_or(if model.key.is_empty() && model.hub.is_none() { Fill::Append } else { Fill::Merge });
+    if mode == Fill::Append && !model.key.is_empty() {
+        let problem = Problem::new(format!("`append` could repeat the key of `{entity}`"));
+        return Err(invalid("fill", problem.hint("use `insert` or `merge`, or remove the model's `key`")));
+    }
+    Ok(Prepared {
+        step,
+        name: step.name.clone().unwrap_or(name),
+        model,
+        reading,
+        mode,
+        needs: Vec::new(),
+        needs_elsewhere: Vec::new(),
+        place,
+    })
+}
+
+fn dependencies<'a>(
+    step: &Prepared<'a>,
+    all: &[Prepared<'a>],
+    snapshot: &Snapshot,
+) -> Result<(Vec<usize>, Vec<&'a str>)> {
+    let Prepared { step: written, name, model, place, .. } = step;
+    if all[..*place].iter().any(|other| other.name == *name && other.model.entity != model.entity) {
+        return Err(written.origin.invalid("name", Problem::new(format!("two steps are named `{name}`"))));
+    }
+    let is_needed = |other: &&Prepared<'_>| {
+        model.parents.iter().any(|parent| parent.entity == other.model.entity)
+            || other.model.entity == model.entity && other.place < *place
+            || written.after.contains(&other.name)
+    };
+    let mut elsewhere = Vec::new();
+    for (index, after) in
+        written.after.iter().enumerate().filter(|(_, after)| all.iter().all(|other| other.name != **after))
+    {
+        if snapshot.last_batch_of(after).is_none() {
+            let problem = Problem::new(format!("there is no step `{after}` in this pipeline or in the lake's ledger"));
+            return Err(written
+                .origin
+                .invalid(&format!("after/{index}"), problem.suggest(after, all.iter().map(|other| &other.name))));
+        }
+        elsewhere.push(after.as_str());
+    }
+    Ok((all.iter().filter(is_needed).map(|other| other.place).collect(), elsewhere))
+}
+
+/// Of the steps that could run next, the first in the file does.
+fn in_dependency_order(mut waiting: Vec<Prepared<'_>>) -> Result<Vec<Prepared<'_>>> {
+    let (mut done, mut ordered) = (vec![false; waiting.len()], Vec::new());
+    while let Some(first) = waiting.first() {
+        let Some(ready) = waiting.iter().position(|step| step.needs.iter().all(|place| done[*place])) else {
+            let problem = Problem::new(format!(
+                "the steps {} wait for each other in a cycle",
+                quoted_list(waiting.iter().map(|step| &step.name))
+            ));
+            return Err(first
+                .step
+                .origin
+                .invalid("", problem.hint("look at their `after`, and at their models' parents")));
+        };
+        done[waiting[ready].place] = true;
+        ordered.push(waiting.remove(ready));
+    }
+    Ok(ordered)
+}
