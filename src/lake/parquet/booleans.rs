@@ -8,8 +8,8 @@ use parquet::file::statistics::Statistics;
 use super::bit_pack::pack;
 use super::choice::Outlook;
 use super::column::{Limits, Staged};
+use super::compression::Compressor;
 use super::flat::{ChunkEnd, Encoder};
-use super::pages::Compressor;
 
 #[derive(Default)]
 pub(super) struct Booleans {

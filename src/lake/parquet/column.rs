@@ -9,7 +9,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::TrackedWrite;
 
-use super::pages::Compressor;
+use super::compression::Compressor;
 
 /// The sink, with a count of the bytes written to it.
 pub(super) type Output<W> = TrackedWrite<W>;
@@ -19,8 +19,8 @@ pub(super) trait Column<W: Write>: Send {
     /// About how many bytes `rows` of `array` hold before encoding.
     fn weigh(&self, array: &dyn Array, rows: &[u32]) -> usize;
 
-    /// Appends `rows` of `array`, which are known to be in bounds.
-    fn append(&mut self, array: &ArrayRef, rows: &[u32], workspace: &mut Workspace) -> Result<()>;
+    /// Appends `rows` of `array`, at least one and all in bounds, for which `weigh` gave `weight`.
+    fn append(&mut self, array: &ArrayRef, rows: &[u32], weight: usize, workspace: &mut Workspace) -> Result<()>;
 
     /// The memory held for the current row group.
     fn memory(&self) -> usize;

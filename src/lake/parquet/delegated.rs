@@ -47,7 +47,7 @@ impl<W: Write + Send> Column<W> for Delegated {
         average_weight(array, rows.len())
     }
 
-    fn append(&mut self, array: &ArrayRef, rows: &[u32], _: &mut Workspace) -> Result<()> {
+    fn append(&mut self, array: &ArrayRef, rows: &[u32], _: usize, _: &mut Workspace) -> Result<()> {
         let array = gather_as(array, rows, self.field.data_type())?;
         check_nulls_allowed(&self.field, array.null_count())?;
         if self.leaves.is_empty() {

@@ -13,11 +13,11 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::choice::Outlook;
 use super::column::{Column, Limits, Output, Staged, Workspace, average_weight, gather_as};
-use super::pages::{Compressor, Pages};
+use super::compression::Compressor;
+use super::pages::Pages;
 use super::rle;
 
-/// A page of mostly nulls, or of long texts, ends here even though it has few values.
-const PAGE_ROWS: usize = 64 << 10;
+/// A page of mostly nulls, or of long texts, ends at this weight even though it has few values.
 const PAGE_BYTES: usize = 256 << 10;
 
 /// Encodes the values of one physical type, nulls aside.
@@ -57,11 +57,11 @@ pub(super) struct ChunkEnd {
 struct Count {
     rows: usize,
     values: usize,
+    weight: usize,
 }
 
 pub(super) struct Flat<E> {
     field: FieldRef,
-    descriptor: ColumnDescPtr,
     encoder: E,
     /// A bit for each row of the open page.
     validity: BooleanBufferBuilder,
@@ -76,19 +76,40 @@ impl<E: Encoder> Flat<E> {
     pub(super) fn new(field: FieldRef, descriptor: ColumnDescPtr, encoder: E) -> Self {
         Self {
             field,
-            descriptor,
             encoder,
             validity: BooleanBufferBuilder::new(0),
             waiting: Staged::default(),
             in_page: Count::default(),
             in_chunk: Count::default(),
-            pages: Pages::default(),
+            pages: Pages::new(descriptor),
         }
     }
 
-    fn append_readable(&mut self, array: &ArrayRef, rows: &[u32], workspace: &mut Workspace) -> Result<()> {
-        let present = match array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
-            Some(nulls) => split_nulls(&nulls, rows, &mut self.validity, &mut workspace.present_rows),
+    /// Long texts become several pages, each of which stays in cache while it is copied and compressed.
+    fn append_readable(
+        &mut self,
+        array: &ArrayRef,
+        rows: &[u32],
+        weight: usize,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let part = rows.len().div_ceil((weight / PAGE_BYTES).max(1));
+        let weight_per_row = weight.div_ceil(rows.len());
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        rows.chunks(part)
+            .try_for_each(|rows| self.append_part(array, nulls.as_ref(), rows, rows.len() * weight_per_row, workspace))
+    }
+
+    fn append_part(
+        &mut self,
+        array: &ArrayRef,
+        nulls: Option<&NullBuffer>,
+        rows: &[u32],
+        weight: usize,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let present = match nulls {
+            Some(nulls) => split_nulls(nulls, rows, &mut self.validity, &mut workspace.present_rows),
             None => {
                 self.validity.append_n(rows.len(), true);
                 rows
@@ -96,17 +117,18 @@ impl<E: Encoder> Flat<E> {
         };
         check_nulls_allowed(&self.field, rows.len() - present.len())?;
 
-        let is_whole_page = self.in_page.values == 0 && present.len() >= workspace.limits.page_values;
-        let staged = if is_whole_page { &mut workspace.staged } else { &mut self.waiting };
-        self.encoder.stage(array, present, &workspace.limits, staged);
+        let is_first_in_page = self.in_page.values == 0;
         for count in [&mut self.in_page, &mut self.in_chunk] {
             count.rows += rows.len();
             count.values += present.len();
+            count.weight += weight;
         }
-        if self.in_page.values >= workspace.limits.page_values
-            || (self.in_page.values > 0 && self.in_page.rows >= PAGE_ROWS)
-            || staged.bytes.len() >= PAGE_BYTES
-        {
+        let Count { values, weight, .. } = self.in_page;
+        let is_full = values >= workspace.limits.page_values || (values > 0 && weight >= PAGE_BYTES);
+        let is_whole_page = is_first_in_page && is_full;
+        let staged = if is_whole_page { &mut workspace.staged } else { &mut self.waiting };
+        self.encoder.stage(array, present, &workspace.limits, staged);
+        if is_full {
             self.end_page(is_whole_page, workspace.limits.expected_rows, workspace);
         }
         Ok(())
@@ -115,7 +137,7 @@ impl<E: Encoder> Flat<E> {
     fn end_page(&mut self, is_in_workspace: bool, expected_rows: usize, workspace: &mut Workspace) {
         let Workspace { limits, staged, page, compressor, .. } = workspace;
         let staged = if is_in_workspace { staged } else { &mut self.waiting };
-        let Count { rows, values } = std::mem::take(&mut self.in_page);
+        let Count { rows, values, .. } = std::mem::take(&mut self.in_page);
         page.clear();
         if self.field.is_nullable() {
             rle::encode_levels(self.validity.as_slice(), rows, values, page);
@@ -142,12 +164,12 @@ impl<W: Write, E: Encoder> Column<W> for Flat<E> {
         }
     }
 
-    fn append(&mut self, array: &ArrayRef, rows: &[u32], workspace: &mut Workspace) -> Result<()> {
+    fn append(&mut self, array: &ArrayRef, rows: &[u32], weight: usize, workspace: &mut Workspace) -> Result<()> {
         if self.encoder.reads(array.data_type()) {
-            return self.append_readable(array, rows, workspace);
+            return self.append_readable(array, rows, weight, workspace);
         }
         let array = gather_as(array, rows, self.encoder.data_type())?;
-        self.append_readable(&array, &Vec::from_iter(0..rows.len() as u32), workspace)
+        self.append_readable(&array, &Vec::from_iter(0..rows.len() as u32), weight, workspace)
     }
 
     fn memory(&self) -> usize {
@@ -159,12 +181,12 @@ impl<W: Write, E: Encoder> Column<W> for Flat<E> {
             self.end_page(false, self.in_chunk.rows, workspace);
         }
         self.waiting = Staged::default();
-        let Count { rows, values } = std::mem::take(&mut self.in_chunk);
+        let Count { rows, values, .. } = std::mem::take(&mut self.in_chunk);
         let ChunkEnd { dictionary, statistics } = self.encoder.finish_chunk((rows - values) as u64);
         if let Some((entries, body)) = dictionary {
             self.pages.put_dictionary_first(body, entries, &mut workspace.compressor);
         }
-        let metadata = self.pages.write(self.descriptor.clone(), &mut workspace.page, output)?;
+        let metadata = self.pages.write(&mut workspace.page, output)?;
         Ok(vec![metadata.set_statistics(statistics).build()?])
     }
 }

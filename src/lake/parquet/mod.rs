@@ -11,13 +11,14 @@
 //! | Booleans | Plain | Plain |
 //! | Anything else | The `parquet` crate's own column writers | The same |
 //!
-//! A page is compressed with Snappy only when that pays. Every chunk has its minimum, maximum and null count; there
-//! are no page indexes, and no Arrow schema is embedded.
+//! A page is compressed only when that pays: with Snappy, or with Zstandard for text that has few long repeats. Every
+//! chunk has its minimum, maximum and null count; there are no page indexes, and no Arrow schema is embedded.
 
 mod bit_pack;
 mod booleans;
 mod choice;
 mod column;
+mod compression;
 mod delegated;
 mod delta;
 mod flat;

@@ -9,9 +9,9 @@ use parquet::basic::{Encoding, Type as PhysicalType};
 
 use super::choice::{Backoff, Outlook};
 use super::column::{Limits, Staged};
+use super::compression::{Codec, Compressor};
 use super::flat::{ChunkEnd, Encoder};
 use super::number_dictionary::NumberDictionary;
-use super::pages::Compressor;
 use super::statistics::Bounds;
 use super::{delta, rle};
 
@@ -53,8 +53,7 @@ impl Storage {
         let mut measure = |encoding| {
             let mut bytes = Vec::new();
             self.encode(sample, encoding, &mut bytes);
-            let size = trial.shrink(&bytes).map_or(bytes.len(), <[u8]>::len);
-            (encoding, (size * 8) as f64 / sample.len() as f64)
+            (encoding, (trial.size(Codec::Snappy, &bytes) * 8) as f64 / sample.len() as f64)
         };
         let plain = measure(Encoding::PLAIN);
         let delta = (self != Self::Double).then(|| measure(Encoding::DELTA_BINARY_PACKED));

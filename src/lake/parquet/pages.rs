@@ -2,47 +2,18 @@
 
 use std::io::Write;
 
-use parquet::basic::{Compression, Encoding, EncodingMask, PageType};
+use parquet::basic::{Compression, Encoding, EncodingMask, PageType, Type as PhysicalType};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, ColumnChunkMetaDataBuilder, PageEncodingStats};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::bit_pack::{put_signed_varint, put_varint};
+use super::bit_pack::put_signed_varint;
 use super::choice::Backoff;
 use super::column::Output;
-
-/// Snappy cannot win back its framing on less.
-const SMALLEST_COMPRESSED: usize = 64;
+use super::compression::{Codec, Compressor, SMALLEST_COMPRESSED};
 
 /// Pages reach the sink in writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
-
-/// Snappy with a reused buffer.
-pub(super) struct Compressor {
-    encoder: snap::raw::Encoder,
-    buffer: Vec<u8>,
-}
-
-impl Default for Compressor {
-    fn default() -> Self {
-        Self { encoder: snap::raw::Encoder::new(), buffer: Vec::new() }
-    }
-}
-
-impl Compressor {
-    /// `bytes` compressed, if that saves enough to be worth a reader's time.
-    pub(super) fn shrink(&mut self, bytes: &[u8]) -> Option<&[u8]> {
-        if bytes.len() < SMALLEST_COMPRESSED {
-            return None;
-        }
-        let room = snap::raw::max_compress_len(bytes.len());
-        if self.buffer.len() < room {
-            self.buffer.resize(room, 0);
-        }
-        let length = self.encoder.compress(bytes, &mut self.buffer).ok()?;
-        (length <= bytes.len() - bytes.len() / 16).then(|| &self.buffer[..length])
-    }
-}
 
 struct Page {
     kind: PageType,
@@ -56,20 +27,6 @@ struct Page {
 impl Page {
     fn is_compressed(&self) -> bool {
         self.body.len() < self.uncompressed_size
-    }
-
-    /// A chunk has one codec, so a page that was left alone in a Snappy chunk is framed as a single literal.
-    fn literal_frame(&self, codec: Compression) -> Vec<u8> {
-        const LITERAL_WITH_FOUR_LENGTH_BYTES: u8 = 63 << 2;
-        let mut frame = Vec::new();
-        if codec == Compression::SNAPPY && !self.is_compressed() {
-            put_varint(self.body.len() as u64, &mut frame);
-            if let Some(length) = self.body.len().checked_sub(1) {
-                frame.push(LITERAL_WITH_FOUR_LENGTH_BYTES);
-                frame.extend((length as u32).to_le_bytes());
-            }
-        }
-        frame
     }
 
     /// Appends the `PageHeader` in Thrift's compact protocol, where a field's first byte holds its type and how far
@@ -102,26 +59,40 @@ impl Page {
 }
 
 /// The pages of one column, held until their row group ends.
-#[derive(Default)]
 pub(super) struct Pages {
+    descriptor: ColumnDescPtr,
     pages: Vec<Page>,
     memory: usize,
+    /// Set by the first page that compresses.
+    codec: Option<Codec>,
     compression: Backoff,
+    last_encoding: Option<Encoding>,
 }
 
 impl Pages {
+    pub(super) fn new(descriptor: ColumnDescPtr) -> Self {
+        Self {
+            descriptor,
+            pages: Vec::new(),
+            memory: 0,
+            codec: None,
+            compression: Backoff::default(),
+            last_encoding: None,
+        }
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.memory
     }
 
     pub(super) fn push_data(&mut self, body: &[u8], rows: usize, encoding: Encoding, compressor: &mut Compressor) {
         // What was learnt about one encoding says nothing about the next.
-        if self.pages.last().is_some_and(|last| last.encoding != encoding) {
+        if self.last_encoding.replace(encoding) != Some(encoding) {
             self.compression = Backoff::default();
         }
         let mut stored = body;
         if body.len() >= SMALLEST_COMPRESSED && self.compression.should_try() {
-            let compressed = compressor.shrink(body);
+            let compressed = self.compress(body, encoding, compressor);
             self.compression.record(compressed.is_some());
             stored = compressed.unwrap_or(body);
         }
@@ -131,34 +102,46 @@ impl Pages {
     }
 
     pub(super) fn put_dictionary_first(&mut self, body: Vec<u8>, entries: usize, compressor: &mut Compressor) {
-        let (kind, uncompressed_size) = (PageType::DICTIONARY_PAGE, body.len());
-        let body = compressor.shrink(&body).map_or(body, <[u8]>::to_vec);
-        self.pages.insert(0, Page { kind, encoding: Encoding::PLAIN, count: entries, uncompressed_size, body });
+        let (kind, encoding, uncompressed_size) = (PageType::DICTIONARY_PAGE, Encoding::PLAIN, body.len());
+        let body = self.compress(&body, encoding, compressor).map_or(body, <[u8]>::to_vec);
+        self.pages.insert(0, Page { kind, encoding, count: entries, uncompressed_size, body });
+    }
+
+    fn compress<'a>(&mut self, body: &[u8], encoding: Encoding, compressor: &'a mut Compressor) -> Option<&'a [u8]> {
+        let is_text =
+            self.descriptor.physical_type() == PhysicalType::BYTE_ARRAY && encoding != Encoding::RLE_DICTIONARY;
+        let codec =
+            self.codec.unwrap_or_else(|| if is_text { compressor.choose_for_text(body) } else { Codec::Snappy });
+        compressor.shrink(codec, body).inspect(|_| self.codec = Some(codec))
     }
 
     /// Writes the chunk and starts the next. The metadata lacks only its statistics.
     pub(super) fn write(
         &mut self,
-        descriptor: ColumnDescPtr,
         buffer: &mut Vec<u8>,
         output: &mut Output<impl Write>,
     ) -> Result<ColumnChunkMetaDataBuilder> {
-        let pages = std::mem::take(&mut self.pages);
+        let (pages, codec) = (std::mem::take(&mut self.pages), self.codec.take());
         self.memory = 0;
-        let codec = if pages.iter().any(Page::is_compressed) { Compression::SNAPPY } else { Compression::UNCOMPRESSED };
         let start = output.bytes_written();
         let (mut data_start, mut uncompressed_size, mut rows) = (start, 0, 0);
+        let mut framed = Vec::new();
         buffer.clear();
         for page in &pages {
-            let (frame, header_start) = (page.literal_frame(codec), buffer.len());
-            page.put_header(frame.len() + page.body.len(), buffer)?;
+            let mut body = &page.body;
+            if let Some(codec) = codec.filter(|_| !page.is_compressed()) {
+                framed.clear();
+                codec.store(body, &mut framed);
+                body = &framed;
+            }
+            let header_start = buffer.len();
+            page.put_header(body.len(), buffer)?;
             uncompressed_size += buffer.len() - header_start + page.uncompressed_size;
-            buffer.extend_from_slice(&frame);
-            if buffer.len() + page.body.len() < WRITE_BYTES {
-                buffer.extend_from_slice(&page.body);
+            if buffer.len() + body.len() < WRITE_BYTES {
+                buffer.extend_from_slice(body);
             } else {
                 output.write_all(buffer)?;
-                output.write_all(&page.body)?;
+                output.write_all(body)?;
                 buffer.clear();
             }
             match page.kind {
@@ -172,8 +155,8 @@ impl Pages {
         let encoding_counts = pages.chunk_by(|a, b| (a.kind, a.encoding) == (b.kind, b.encoding)).map(|alike| {
             PageEncodingStats { page_type: alike[0].kind, encoding: alike[0].encoding, count: alike.len() as i32 }
         });
-        Ok(ColumnChunkMetaData::builder(descriptor)
-            .set_compression(codec)
+        Ok(ColumnChunkMetaData::builder(self.descriptor.clone())
+            .set_compression(codec.map_or(Compression::UNCOMPRESSED, Codec::into))
             .set_encodings_mask(EncodingMask::new_from_encodings(encodings))
             .set_page_encoding_stats(encoding_counts.collect())
             .set_num_values(rows as i64)

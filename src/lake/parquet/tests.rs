@@ -14,6 +14,7 @@ use parquet::basic::{Compression, Encoding};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use rand::prelude::*;
 
+use super::compression::Codec;
 use super::{ParquetWriter, WriterOptions};
 
 type Call = (Vec<ArrayRef>, Option<Vec<u32>>);
@@ -284,8 +285,15 @@ fn encodings_follow_the_data() {
     assert_eq!(data_encodings(&prices), [Encoding::RLE_DICTIONARY]);
 
     let texts = |numbers: Vec<i64>| StringViewArray::from_iter_values(numbers.iter().map(|n| format!("customer {n}")));
+    let texts_of = |texts: Vec<String>| StringViewArray::from_iter_values(texts);
     let unique = chunk_of(texts(rows().collect()));
     assert_eq!((unique.dictionary_page_offset(), unique.compression()), (None, Compression::SNAPPY));
+    let noise = |number: i64| number.wrapping_mul(0x1e37_79b9_7f4a_7c15);
+    let ids = chunk_of(texts_of(rows().map(|row| format!("{:x}", noise(row))).collect()));
+    assert!(matches!(ids.compression(), Compression::ZSTD(_)));
+    // Here the dictionary chooses the codec, and the pages of keys are only framed in it.
+    let drawn = chunk_of(texts_of(rows().map(|_| format!("{:x}", noise(rng.random_range(0..4096)))).collect()));
+    assert!(matches!(drawn.compression(), Compression::ZSTD(_)) && drawn.dictionary_page_offset().is_some());
     let many = chunk_of(texts(rows().take(32_768).map(|_| rng.random_range(0..100_000)).collect()));
     assert_eq!(data_encodings(&many), [Encoding::RLE_DICTIONARY]);
 
@@ -296,6 +304,18 @@ fn encodings_follow_the_data() {
         data_encodings(changing.row_group(0).column(0)),
         [Encoding::RLE_DICTIONARY, Encoding::DELTA_LENGTH_BYTE_ARRAY]
     );
+}
+
+#[test]
+fn stored_pages_are_valid_in_their_codec() {
+    for length in [1, 61, 128 << 10, (128 << 10) + 1, 300_000] {
+        let bytes: Vec<_> = (0..length).map(|index| (index % 251) as u8).collect();
+        let (mut snappy, mut zstd) = (Vec::new(), Vec::new());
+        Codec::Snappy.store(&bytes, &mut snappy);
+        Codec::Zstd.store(&bytes, &mut zstd);
+        assert!(snap::raw::Decoder::new().decompress_vec(&snappy).unwrap() == bytes, "{length}");
+        assert!(zstd::decode_all(zstd.as_slice()).unwrap() == bytes, "{length}");
+    }
 }
 
 #[test]

@@ -8,8 +8,8 @@ use parquet::basic::Encoding;
 
 use super::choice::{Backoff, Outlook};
 use super::column::{Limits, Staged};
+use super::compression::Compressor;
 use super::flat::{ChunkEnd, Encoder};
-use super::pages::Compressor;
 use super::statistics::TextBounds;
 use super::text_dictionary::{LENGTH_PREFIX, TextDictionary};
 use super::{delta, rle};

@@ -155,10 +155,11 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     fn append(&mut self, arrays: &[ArrayRef], mut rows: &[u32]) -> Result<()> {
         while !rows.is_empty() {
+            let (length, weights) = self.next_slice(arrays, rows);
             let slice;
-            (slice, rows) = rows.split_at(self.slice_length(arrays, rows));
-            for (column, array) in self.columns.iter_mut().zip(arrays) {
-                column.append(array, slice, &mut self.workspace)?;
+            (slice, rows) = rows.split_at(length);
+            for ((column, array), weight) in self.columns.iter_mut().zip(arrays).zip(weights) {
+                column.append(array, slice, weight, &mut self.workspace)?;
             }
             self.rows += slice.len() as u64;
             self.rows_in_group += slice.len();
@@ -170,17 +171,18 @@ impl<W: Write + Send> ParquetWriter<W> {
         Ok(())
     }
 
-    /// How many of `rows` to take next, so that they overfill the row group by a quarter at most.
-    fn slice_length(&self, arrays: &[ArrayRef], rows: &[u32]) -> usize {
+    /// How many of `rows` to take next, so that they overfill the row group by a quarter at most, and their weight in
+    /// each column.
+    fn next_slice(&self, arrays: &[ArrayRef], rows: &[u32]) -> (usize, Vec<usize>) {
         let mut length = rows.len().min(SLICE_ROWS).min(self.options.row_group_rows - self.rows_in_group);
-        while length > 1 {
-            let weights = self.columns.iter().zip(arrays).map(|(column, array)| column.weigh(array, &rows[..length]));
-            if weights.fold(0, usize::saturating_add) <= self.options.row_group_bytes / 4 {
-                break;
+        loop {
+            let columns = self.columns.iter().zip(arrays);
+            let weights: Vec<_> = columns.map(|(column, array)| column.weigh(array, &rows[..length])).collect();
+            if length == 1 || weights.iter().sum::<usize>() <= self.options.row_group_bytes / 4 {
+                return (length, weights);
             }
             length = length.div_ceil(2);
         }
-        length
     }
 
     fn memory(&self) -> usize {
