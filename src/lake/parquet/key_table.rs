@@ -34,7 +34,7 @@ impl KeyTable {
     }
 
     pub(super) fn memory(&self) -> usize {
-        (self.slots.len() + self.hashes.len()) * size_of::<u32>()
+        (self.slots.len() + self.hashes.capacity()) * size_of::<u32>()
     }
 
     /// Starts to load what a guess at `hash` will read.

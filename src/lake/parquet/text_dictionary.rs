@@ -41,7 +41,7 @@ impl TextDictionary {
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.plain.len() + self.starts.len() * size_of::<u32>() + self.table.memory()
+        self.plain.capacity() + self.starts.capacity() * size_of::<u32>() + self.table.memory()
     }
 
     /// How many entries like those so far would fill `bytes`.

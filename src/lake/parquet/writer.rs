@@ -171,14 +171,13 @@ impl<W: Write + Send> ParquetWriter<W> {
         Ok(())
     }
 
-    /// How many of `rows` to take next, so that they overfill the row group by a quarter at most, and their weight in
-    /// each column.
+    /// How many of `rows` to take next, an eighth of a row group's memory at most, and their weight in each column.
     fn next_slice(&self, arrays: &[ArrayRef], rows: &[u32]) -> (usize, Vec<usize>) {
         let mut length = rows.len().min(SLICE_ROWS).min(self.options.row_group_rows - self.rows_in_group);
         loop {
             let columns = self.columns.iter().zip(arrays);
             let weights: Vec<_> = columns.map(|(column, array)| column.weigh(array, &rows[..length])).collect();
-            if length == 1 || weights.iter().sum::<usize>() <= self.options.row_group_bytes / 4 {
+            if length == 1 || weights.iter().sum::<usize>() <= self.options.row_group_bytes / 8 {
                 return (length, weights);
             }
             length = length.div_ceil(2);
