@@ -54,7 +54,7 @@ fn transforms_see_values_as_read_and_derivations_see_them_transformed() {
         &[
             "{name: a, type: integer, transform: b as a}",
             "{name: b, type: integer, transform: a}",
-            "{name: price, type: 'decimal(6,2)', transform: \"replace(raw.price, '$', '')\"}",
+            "{name: price, type: 'decimal(6,2)', transform: \"regexp_replace(raw.price, '[$]', '')\"}",
             "{name: half, type: numeric, derive: a / 2}",
             "{name: label, type: character, derive: \"concat(half, '/', raw.a)\"}",
         ],
