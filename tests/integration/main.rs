@@ -1,5 +1,8 @@
 //! The one integration-test binary.
 
+mod mistakes;
+mod once;
 mod project;
+mod reading;
 mod retail;
 mod stages;

@@ -1,0 +1,125 @@
+//! Wrong models, wrong pipelines and failed batches: a clear message, the right status, and no table changed.
+
+use crate::project::{Project, files_under};
+
+const MODEL: &str = "entity: t\nattributes:\n  - {name: id, type: integer}\n";
+
+#[test]
+fn a_mistake_in_a_model_is_pointed_at() {
+    let cases: [(&str, &[&str]); 14] = [
+        (
+            "  - name: a\n    type: integer\n    requierd: true",
+            &["m.yaml:6:5", "unknown key `requierd`", "did you mean `required`?"],
+        ),
+        ("  - {name: a, type: integr}", &["m.yaml:4:21", "did you mean `integer`?"]),
+        ("  - {name: a, type: decimal(10,2)}", &["m.yaml:4", "in quotes"]),
+        ("  - {name: a}", &["m.yaml:4", "`type` is missing"]),
+        ("  - {name: ID, type: date}", &["m.yaml:4", "two attributes are named"]),
+        ("  - {name: a, type: integer, required: maybe}", &["m.yaml:4", "true or false"]),
+        ("  - name: a\n    type: integer\n    validate:\n      - a > 0\n      - idd > 0", &["m.yaml:8", "idd", "`id`"]),
+        ("  - {name: a, type: integer, filter: a + 1}", &["m.yaml:4", "in `filter` of `a`"]),
+        (
+            "  - {name: a, type: integer, derive: b}\n  - {name: b, type: integer, derive: id}",
+            &["m.yaml:4", "not been derived yet"],
+        ),
+        ("  - {name: a, type: character, pattern: '('}", &["m.yaml:4"]),
+        ("  - {name: a, type: date, default: soon}", &["m.yaml:4", "'soon' is not a date"]),
+        ("  - {name: a, type: integer, impute: mean}\nkey: [a]", &["m.yaml:5", "is a key"]),
+        ("parents: [{entity: nobody, keys: {id: id}}]", &["m.yaml:4", "`nobody` has not been loaded"]),
+        ("  - {name: a, type: [integer", &["m.yaml:"]),
+    ];
+    for (addition, words) in cases {
+        let project = Project::with(&[("m.yaml", &format!("{MODEL}{addition}\n")), ("t.csv", "id,a\n1,1\n")]);
+        project.refused(2, &["load", "m.yaml", "t.csv"], words);
+        assert!(!project.path("lake").exists());
+    }
+}
+
+#[test]
+fn json_is_read_like_yaml() {
+    let model = "{\n\t\"entity\": \"t\",\n\t\"attributes\": [{\"name\": \"id\", \"type\": \"integer\", \"default\": 5, \"required\": false}]\n}";
+    let pipeline = r#"{"pipeline": "p", "steps": [{"load": "m.json", "from": "${name}.csv"}]}"#;
+    let project = Project::with(&[("m.json", model), ("p.json", pipeline), ("t.csv", "id\nNA\n")]);
+    project.json(0, &["run", "p.json", "--var", "name=t"]);
+    assert_eq!(project.published("data/t", "id"), ["5"]);
+    project.write("m.json", model.replace("default", "defualt"));
+    project.refused(2, &["run", "p.json", "--var", "name=t"], &["m.json:3", "did you mean `default`?"]);
+}
+
+#[test]
+fn a_mistake_in_a_pipeline_is_found_before_any_step_runs() {
+    let cases: [(&str, &[&str]); 6] = [
+        ("{load: m.yaml, form: t.csv}", &["p.yaml:4", "did you mean `from`?"]),
+        ("{load: n.yaml, from: t.csv}", &["p.yaml:4", "no model `n.yaml`"]),
+        ("{load: m.yaml, from: '${nowhere_at_all}'}", &["p.yaml:4", "--var nowhere_at_all="]),
+        ("{load: m.yaml, from: t.csv, fill: upsert}", &["p.yaml:4", "`upsert`"]),
+        ("{load: m.yaml, from: t.csv, name: u, after: u}", &["p.yaml:4", "cycle"]),
+        ("{load: m.yaml, from: t.csv, source: crm}", &["p.yaml:4", "no `hub`"]),
+    ];
+    for (step, words) in cases {
+        let pipeline = format!("pipeline: p\nsteps:\n  - {{load: m.yaml, from: t.csv}}\n  - {step}\n");
+        let project = Project::with(&[("m.yaml", MODEL), ("t.csv", "id\n1\n"), ("p.yaml", &pipeline)]);
+        project.refused(2, &["run", "p.yaml"], words);
+        assert_eq!(project.json(2, &["run", "p.yaml"])["status"], "failed");
+        assert!(!project.path("lake").exists());
+    }
+    Project::new().refused(2, &["run", "p.yaml"], &["cannot read p.yaml"]);
+}
+
+#[test]
+fn a_failed_batch_leaves_every_table_as_it_was() {
+    let mostly_wrong: String = (0..100).map(|row| if row < 11 { "x\n" } else { "1\n" }).collect();
+    let project = Project::with(&[
+        ("m.yaml", MODEL),
+        ("good.csv", "id\n1\nx\n"),
+        ("wrong.csv", &format!("id\n{mostly_wrong}")),
+        ("none.csv", "id\n"),
+    ]);
+    project.load(&["m.yaml", "good.csv"]);
+    let state =
+        || ["data", "quarantine", "meta", "_store/files"].map(|area| files_under(&project.path("lake").join(area)));
+    let before = state();
+
+    project.refused(1, &["load", "m.yaml", "absent.csv"], &["no file matches absent.csv"]);
+    project.refused(1, &["load", "m.yaml", "wrong.csv"], &["11 of 100", "FIELD_FORMAT_ERROR", "max_quarantined: 11%"]);
+    project.refused(1, &["load", "m.yaml", "none.csv", "--fill", "replace"], &["would empty `t`", "allow_empty"]);
+    project.write("narrower.yaml", MODEL.replace("integer", "boolean"));
+    project.refused(2, &["load", "narrower.yaml", "none.csv"], &["`id` changes from integer to boolean", "replace"]);
+    assert_eq!(state(), before);
+    assert_eq!(project.sql("SELECT id FROM t"), ["1"]);
+
+    assert_eq!(project.load(&["m.yaml", "wrong.csv", "--max-quarantined", "11%"])["batch_id"], 4);
+    project.load(&["m.yaml", "none.csv", "--fill", "replace", "--allow-empty"]);
+    assert_eq!((project.published("data/t", "id").len(), files_under(&project.path("lake/data/t")).len()), (0, 1));
+}
+
+#[test]
+fn a_failed_step_holds_its_dependents_and_the_next_run_takes_them_up() {
+    let child = "entity: child\nparents: [{entity: t, keys: {id: id}}]\nattributes: [{name: id, type: integer}]";
+    let steps = "[{load: child.yaml, from: c.csv}, {load: m.yaml, from: t.csv}, {load: other.yaml, from: c.csv}]";
+    let project = Project::with(&[
+        ("m.yaml", MODEL),
+        ("child.yaml", child),
+        ("other.yaml", &MODEL.replace(": t", ": other")),
+        ("c.csv", "id\n1\n"),
+        ("p.yaml", &format!("pipeline: p\nsteps: {steps}")),
+    ]);
+    let statuses = |status| {
+        project.json(status, &["run", "p.yaml"])["batches"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|batch| batch["status"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(statuses(1), ["failed", "held", "succeeded"]);
+    project.write("t.csv", "id\n1\n");
+    assert_eq!(statuses(0), ["succeeded", "succeeded", "skipped"]);
+}
+
+#[test]
+fn a_folder_that_is_not_a_lake_is_left_alone() {
+    let project = Project::with(&[("m.yaml", MODEL), ("data/t/t.csv", "id\n1\n")]);
+    project.refused(2, &["load", "m.yaml", "data/t/t.csv", "--lake", "."], &["is not part of a lake"]);
+    assert_eq!(files_under(&project.path("")).len(), 2);
+}
