@@ -5,7 +5,7 @@
 //!
 //! | Values | While few are distinct | Otherwise |
 //! |---|---|---|
-//! | Integers, decimals of up to 18 digits, dates, times, timestamps | Dictionary | Deltas or plain, whichever is smaller |
+//! | Integers, decimals to 18 digits, dates, times, timestamps | Dictionary | The smaller of deltas and plain |
 //! | Doubles | Dictionary | Plain |
 //! | Text | Dictionary | Delta-encoded lengths, then the bytes |
 //! | Booleans | Plain | Plain |

@@ -1,0 +1,5 @@
+entity: airlines
+key: [carrier]
+attributes:
+  - {name: carrier, type: character}
+  - {name: name, type: character}

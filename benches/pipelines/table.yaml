@@ -1,0 +1,4 @@
+pipeline: table
+steps:
+  - load: ${data}/model.json
+    from: ${data}/input

@@ -1,0 +1,4 @@
+pipeline: tickets
+steps:
+  - load: ../meta-models/tickets.yaml
+    from: ${data}/tickets.csv

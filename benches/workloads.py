@@ -1,0 +1,230 @@
+"""The workloads and their targets. Each runs its contenders, checks their answers, and returns its measures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, require_same
+from generate import oversize, tables
+from generate.orders import orders as generate_orders
+from generate.people import people as generate_people
+from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
+from race import HERE, Contender, Figures, peer, race
+from report import Measure, Result
+
+OURS = "sluicebox"
+LOAD_PEERS = ("polars", "duckdb")
+ORDER_ROWS, PEOPLE_ROWS = 5_000_000, 1_000_000
+MEMORY_LIMIT_MB, LEAST_MEMORY_LIMIT_MB = 512, 64
+FEWEST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Bench:
+    binary: Path
+    peers: list[str]
+    runs: int
+    scale: float
+    work: Path
+    shared: Path | None
+    # An empty folder for this workload's output.
+    out: Path
+
+    def input(self, generator: Generator, rows: int) -> Input:
+        return generated(self.work, generator, max(round(rows * self.scale), FEWEST_ROWS))
+
+    def sluicebox(self, pipeline: str, data: Input, *options: str, lake: str = OURS) -> Contender:
+        command = [
+            str(self.binary),
+            "run",
+            str(HERE / "pipelines" / f"{pipeline}.yaml"),
+            "--var",
+            f"data={data.folder}",
+        ]
+        return Contender([*command, "--lake", str(self.out / lake), *options], self.out / lake)
+
+    def against_peers(self, job: str, data: Input, engines: tuple[str, ...]) -> dict[str, Figures]:
+        peers = {name: peer(name, job, data.folder, self.out / name) for name in engines if name in self.peers}
+        return race({**peers, OURS: self.sluicebox(job, data)}, self.runs)
+
+
+def speedup(figures: dict[str, Figures], at_least: float | None) -> list[Measure]:
+    """Against the fastest peer, if any ran."""
+    peers = sorted((each.seconds, name) for name, each in figures.items() if name != OURS)
+    return [
+        Measure(f"speed against {name}", time / figures[OURS].seconds, at_least=at_least) for time, name in peers[:1]
+    ]
+
+
+def file_size(figures: dict[str, Figures], at_most: float | None) -> list[Measure]:
+    """Against the peer with the smallest files, if any ran."""
+    peers = sorted((each.output_mb, name) for name, each in figures.items() if name != OURS)
+    return [
+        Measure(f"size against {name}", figures[OURS].output_mb / size, at_most=at_most) for size, name in peers[:1]
+    ]
+
+
+def lake_orders_fingerprint(lake: Path) -> Fingerprint:
+    return orders_fingerprint(lake / "data/orders", lake / "quarantine/orders")
+
+
+def check_table(bench: Bench, figures: dict[str, Figures], data: Input, entity: str, peer_file: str) -> None:
+    for name in figures:
+        table = f"data/{entity}" if name == OURS else peer_file
+        require_same(name, fingerprint(files(bench.out / name / table)), data.expected)
+
+
+def orders(bench: Bench) -> Result:
+    data = bench.input(generate_orders, ORDER_ROWS)
+    figures = bench.against_peers("orders", data, LOAD_PEERS)
+    for name in figures:
+        read = lake_orders_fingerprint if name == OURS else peer_orders_fingerprint
+        require_same(name, read(bench.out / name), data.expected)
+    memory = Measure("peak memory", figures[OURS].peak_mb, " MB", at_most=512)
+    return Result(figures, [*speedup(figures, 2), memory, *file_size(figures, 1.25)])
+
+
+def table(generator: Generator, rows: int, bench: Bench) -> Result:
+    data = bench.input(generator, rows)
+    figures = bench.against_peers("table", data, LOAD_PEERS)
+    check_table(bench, figures, data, "records", "table.parquet")
+    return Result(figures, speedup(figures, 1.5) + file_size(figures, None))
+
+
+def flights(bench: Bench) -> Result:
+    source = bench.shared and bench.shared / "data" / "nycflights13"
+    if not source or not source.is_dir():
+        return Result(skipped="needs data/nycflights13 under --shared")
+    data = nycflights(bench.work, source)
+    figures = bench.against_peers("flights", data, LOAD_PEERS)
+    check_table(bench, figures, data, "flights", "flights.parquet")
+    return Result(figures, speedup(figures, None) + file_size(figures, None))
+
+
+def one_row(bench: Bench) -> Result:
+    data = generated(bench.work, tables.plain, 1)
+    figures = bench.against_peers("table", data, ())
+    check_table(bench, figures, data, "records", "table.parquet")
+    return Result(figures, [Measure("time", figures[OURS].seconds * 1000, " ms", at_most=100)])
+
+
+def keyed(bench: Bench) -> Result:
+    data = bench.input(generate_orders, ORDER_ROWS)
+    model = bench.out / "orders.yaml"
+    model.write_text((HERE / "meta-models/orders.yaml").read_text() + "key: [order_id]\n")
+    options = {"keyless": [], "keyed": ["--var", f"model={model}"]}
+    figures = race({name: bench.sluicebox("orders", data, *options[name], lake=name) for name in options}, bench.runs)
+    for name in figures:
+        require_same(name, lake_orders_fingerprint(bench.out / name), data.expected)
+    ratio = figures["keyed"].seconds / figures["keyless"].seconds
+    return Result(figures, [Measure("time against keyless", ratio, at_most=1.25)])
+
+
+def people(bench: Bench) -> Result:
+    data = bench.input(generate_people, PEOPLE_ROWS)
+    figures, loaded = bench.against_peers("people", data, ("splink",)), People(data.folder)
+    measures = [
+        *speedup(figures, 5),
+        Measure("peak memory", figures[OURS].peak_mb, " MB", at_most=1536),
+        Measure("pairwise F1 of linked records", loaded.check_hub(OURS, bench.out / OURS), ""),
+    ]
+    if "splink" in figures:
+        clusters = f"SELECT id, cluster_id FROM {files(bench.out / 'splink')}"
+        measures.append(Measure("pairwise F1 of splink", loaded.check_clusters("splink", clusters), ""))
+    return Result(figures, measures)
+
+
+def delta(bench: Bench) -> Result:
+    data = bench.input(generate_people, PEOPLE_ROWS)
+    build, update = bench.sluicebox("people", data), replace(bench.sluicebox("delta", data), continues=True)
+    figures = race({"build": build, "delta": update}, bench.runs)
+    People(data.folder, ("crm", "billing", "delta")).check_hub(OURS, update.out)
+    ratio = figures["delta"].seconds / figures["build"].seconds
+    return Result(figures, [Measure("time against the build", ratio, at_most=0.5)])
+
+
+def tenfold(
+    bench: Bench, pipeline: str, generator: Generator, rows: int
+) -> tuple[dict[str, Input], dict[str, Figures]]:
+    inputs = {"tenth": bench.input(generator, rows // 10), "whole": bench.input(generator, rows)}
+    return inputs, race({name: bench.sluicebox(pipeline, data, lake=name) for name, data in inputs.items()}, bench.runs)
+
+
+def load_scaling(bench: Bench) -> Result:
+    inputs, figures = tenfold(bench, "orders", generate_orders, ORDER_ROWS)
+    for name, data in inputs.items():
+        require_same(name, lake_orders_fingerprint(bench.out / name), data.expected)
+    tenth, whole = figures["tenth"], figures["whole"]
+    time = Measure("time for ten times the rows", whole.seconds / tenth.seconds, at_most=12)
+    return Result(figures, [time, Measure("memory for ten times the rows", whole.peak_mb / tenth.peak_mb, at_most=1.5)])
+
+
+def hub_scaling(bench: Bench) -> Result:
+    inputs, figures = tenfold(bench, "people", generate_people, PEOPLE_ROWS)
+    pairs = {}
+    for name, data in inputs.items():
+        People(data.folder).check_hub(name, bench.out / name)
+        pairs[name] = People(data.folder).candidate_pairs()
+    growth, time = pairs["whole"] / pairs["tenth"], figures["whole"].seconds / figures["tenth"].seconds
+    measures = [
+        Measure("candidate pairs for ten times the rows", growth),
+        Measure("time for them", time, at_most=growth),
+    ]
+    return Result(figures, measures)
+
+
+def under_limit(bench: Bench, pipeline: str, data: Input, compared: list[str]) -> Result:
+    """Runs with and without a memory limit, which shrinks with the input. The `compared` tables must not differ."""
+    limit = max(round(MEMORY_LIMIT_MB * bench.scale), LEAST_MEMORY_LIMIT_MB)
+    options = {"unlimited": [], "limited": ["--memory", f"{limit}M"]}
+    figures = race({name: bench.sluicebox(pipeline, data, *options[name], lake=name) for name in options}, bench.runs)
+    for name in compared:
+        free, bound = (
+            fingerprint(files(bench.out / lake / name), ("_row", "_cause", "_golden_id")) for lake in options
+        )
+        require_same(f"the limited run's {name}", bound, free)
+    measures = [
+        Measure(f"peak memory with --memory {limit}M", figures["limited"].peak_mb, " MB"),
+        Measure("peak memory without", figures["unlimited"].peak_mb, " MB"),
+        Measure("time with the limit", figures["limited"].seconds / figures["unlimited"].seconds),
+    ]
+    return Result(figures, measures)
+
+
+def load_under_limit(generator: Generator, rows: int, entity: str, bench: Bench) -> Result:
+    data = bench.input(generator, rows)
+    result = under_limit(bench, entity, data, [f"data/{entity}", f"quarantine/{entity}"])
+    require_same(OURS, fingerprint(files(bench.out / "limited/data" / entity)), data.expected)
+    return result
+
+
+def hub_under_limit(bench: Bench) -> Result:
+    data = bench.input(generate_people, PEOPLE_ROWS)
+    result = under_limit(bench, "people", data, ["golden/person", "links/person", "quarantine/person"])
+    People(data.folder).check_hub(OURS, bench.out / "limited")
+    return result
+
+
+WORKLOADS: dict[str, Callable[[Bench], Result]] = {
+    "orders": orders,
+    "wide": partial(table, tables.wide, 200_000),
+    "narrow": partial(table, tables.narrow, 15_000_000),
+    "long-text": partial(table, tables.long_text, 150_000),
+    "quoted": partial(table, tables.quoted, 2_500_000),
+    "scripts": partial(table, tables.scripts, 2_000_000),
+    "timestamps": partial(table, tables.timestamps, 3_000_000),
+    "gzip": partial(table, tables.gzipped, 2_500_000),
+    "parquet": partial(table, tables.parquet, 5_000_000),
+    "small-files": partial(table, tables.small_files, 2_000_000),
+    "keyed": keyed,
+    "people": people,
+    "delta": delta,
+    "load-scaling": load_scaling,
+    "hub-scaling": hub_scaling,
+    "memory-parent": partial(load_under_limit, oversize.large_parent, 6_000_000, "visits"),
+    "memory-keys": partial(load_under_limit, oversize.large_key_set, 20_000_000, "tickets"),
+    "memory-hub": hub_under_limit,
+    "one-row": one_row,
+    "flights": flights,
+}
