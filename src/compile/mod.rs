@@ -1,6 +1,7 @@
 //! From a model to the stages of a plan. This is a pure function: it reads no file and no lake.
 
 mod attribute;
+mod calendar;
 mod explain;
 mod nest;
 
@@ -33,21 +34,27 @@ pub(crate) struct Compiled {
     pub quarantine: SchemaRef,
 }
 
-/// Compiles a model, reporting all its mistakes at once. `table_of` gives the columns of an entity's rows.
-pub(crate) fn compile(model: &Model, table_of: &dyn Fn(&str) -> Option<SchemaRef>) -> Result<Compiled> {
+/// An entity that has been loaded, or will be before the one that is being compiled.
+#[derive(Clone, Debug)]
+pub(crate) struct Known {
+    pub model: Arc<Model>,
+    /// The columns of its rows.
+    pub table: SchemaRef,
+}
+
+/// Finds an entity by its name.
+pub(crate) type Entities<'a> = &'a dyn Fn(&str) -> Option<Known>;
+
+/// Compiles a model, reporting all its mistakes at once.
+pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     let mut problems = Vec::new();
     let attributes = attribute::compile_all(model, &scope(model), &mut problems);
-    let calendar = model.calendar.as_ref().map(|calendar| Calendar {
-        attribute: attributes.iter().position(|attribute| attribute.name == calendar.key).unwrap_or_default(),
-        parts: calendar.attributes().to_vec(),
-        fiscal_start: calendar.fiscal_start.unwrap_or(1) as i32,
-        zone: model.input.time_zone(),
-    });
-    let nestings = nest::compile_all(model, table_of, &mut problems);
+    let mut nestings = nest::compile_all(model, entities, &mut problems);
+    let calendar = calendar::compile(model, entities, &mut nestings, &mut problems);
     // Earlier rows keep their warnings when the last rule that could give one is removed.
     let warns =
         attributes.iter().any(|attribute| !attribute.qualities.is_empty() || attribute.conversion == Conversion::Warn)
-            || table_of(&model.entity).is_some_and(|table| table.index_of(WARNINGS).is_ok());
+            || entities(&model.entity).is_some_and(|known| known.table.index_of(WARNINGS).is_ok());
 
     let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.kind.data_type(), true)).collect();
     fields.extend(nestings.iter().flat_map(|nesting| nesting.nested.clone()));

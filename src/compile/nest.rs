@@ -2,29 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
+use super::{Entities, Known};
 use crate::error::Problem;
 use crate::exec::Nesting;
-use crate::model::{Model, Parent, Type};
+use crate::model::{Mask, Model, Parent, Type, mask_phrase};
 
-pub(super) fn compile_all(
-    model: &Model,
-    table_of: &dyn Fn(&str) -> Option<SchemaRef>,
-    problems: &mut Vec<Problem>,
-) -> Vec<Nesting> {
+pub(super) fn compile_all(model: &Model, entities: Entities<'_>, problems: &mut Vec<Problem>) -> Vec<Nesting> {
     let compile = |(index, parent): (usize, &Parent)| {
         let locate =
             |(path, problem): (String, Problem)| model.origin.locate(&format!("parents/{index}/{path}"), problem);
-        nesting(model, parent, table_of(&parent.entity)).map_err(|mistake| problems.push(locate(mistake))).ok()
+        nesting(model, parent, entities).map_err(|mistake| problems.push(locate(mistake))).ok()
     };
     model.parents.iter().enumerate().filter_map(compile).collect()
 }
 
 /// Fails with a path under the parent's entry.
-fn nesting(model: &Model, parent: &Parent, table: Option<SchemaRef>) -> Result<Nesting, (String, Problem)> {
+fn nesting(model: &Model, parent: &Parent, entities: Entities<'_>) -> Result<Nesting, (String, Problem)> {
     let entity = &parent.entity;
-    let Some(table) = table else {
+    let Some(Known { table, .. }) = entities(entity) else {
         let problem = Problem::new(format!("the parent `{entity}` has not been loaded"));
         return Err(("entity".into(), problem.hint("load it first, or add a step that does to the pipeline")));
     };
@@ -38,6 +35,12 @@ fn nesting(model: &Model, parent: &Parent, table: Option<SchemaRef>) -> Result<N
         let (path, kind) =
             (format!("keys/{child}"), model.attribute(child).map_or(Type::Character, |child| child.kind));
         let field = column(path.clone(), name)?;
+        let masks = [model.attribute(child).and_then(|child| child.masking()), mask_of(entity, name, entities)];
+        if masks[0] != masks[1] {
+            let [ours, theirs] = masks.map(mask_phrase);
+            let problem = Problem::new(format!("`{child}` has {ours}, and `{name}` in `{entity}` has {theirs}"));
+            return Err((path, problem.hint("a join compares masked with masked, so give both the same `mask`")));
+        }
         match (field.data_type(), kind.data_type()) {
             (DataType::Decimal128(_, theirs), DataType::Decimal128(_, ours)) if *theirs == ours => Ok(field),
             (DataType::Int32, DataType::Int64) => Ok(Arc::new(Field::new(name, DataType::Int64, true))),
@@ -66,5 +69,18 @@ fn nesting(model: &Model, parent: &Parent, table: Option<SchemaRef>) -> Result<N
         nested: nested.collect(),
         parent_columns: Arc::new(Schema::new([keys, values].concat())),
         orphans: parent.orphans,
+        day_zone: None,
     })
+}
+
+/// The mask of a column of an entity, which may itself have been nested from further up.
+fn mask_of(entity: &str, column: &str, entities: Entities<'_>) -> Option<Mask> {
+    let model = entities(entity)?.model;
+    if let Some(attribute) = model.attribute(column) {
+        return attribute.masking();
+    }
+    model
+        .parents
+        .iter()
+        .find_map(|parent| mask_of(&parent.entity, column.strip_prefix(parent.prefix())?.strip_prefix('_')?, entities))
 }

@@ -35,6 +35,15 @@ pub(crate) struct Nesting {
     /// What the nested columns are called in the child.
     pub nested: Vec<Field>,
     pub orphans: Orphans,
+    /// For a calendar, whose key is a date: the zone in which the child's timestamp has its day.
+    pub day_zone: Option<chrono_tz::Tz>,
+}
+
+impl Nesting {
+    /// One of the child's key columns, as the parent has it.
+    pub(crate) fn key(&self, column: &ArrayRef) -> ArrayRef {
+        self.day_zone.map_or_else(|| column.clone(), |zone| Arc::new(super::judge::local_dates(column, zone)))
+    }
 }
 
 /// The operator for one parent and one slice of its keys.
@@ -120,7 +129,8 @@ impl Nest {
         output: &SchemaRef,
     ) -> Result<RecordBatch> {
         let Nesting { entity, child_keys, orphans, .. } = &self.nesting;
-        let key_columns = |batch: &RecordBatch| child_keys.iter().map(|name| batch[name].clone()).collect::<Vec<_>>();
+        let key_columns =
+            |batch: &RecordBatch| child_keys.iter().map(|name| self.nesting.key(&batch[name])).collect::<Vec<_>>();
         if self.slice != Slice::WHOLE {
             batch = take_record_batch(&batch, &UInt32Array::from(self.slice.rows(&Keys::of(&key_columns(&batch))?)))?;
         }

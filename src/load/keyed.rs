@@ -138,11 +138,8 @@ impl Request<'_> {
     fn source_of<'a>(&'a self, column: &'a String) -> Option<&'a String> {
         let nesting =
             self.compiled.nestings.iter().find(|nesting| nesting.nested.iter().any(|field| field.name() == column));
-        let calendar = self
-            .model
-            .calendar
-            .as_ref()
-            .filter(|calendar| calendar.attributes().iter().any(|part| part.column() == column));
+        let is_computed = self.compiled.judge.calendar.iter().flat_map(|c| c.fields()).any(|f| f.name() == column);
+        let calendar = self.model.calendar.as_ref().filter(|_| is_computed);
         match (nesting, calendar) {
             (Some(nesting), _) => nesting.child_keys.first(),
             (_, Some(calendar)) => Some(&calendar.key),

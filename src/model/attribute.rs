@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{List, Rules, Type, is_default};
+use super::{Bi, Eda, List, Mask, Rules, Type, is_default};
 
 /// One attribute: where it comes from, its type, and its rules.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,18 @@ pub struct Attribute {
     /// The value that fills nulls.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Option<String>,
+    /// What is stored in place of the value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mask: Option<Mask>,
+    /// Puts the attribute in `bi/<entity>`.
+    #[serde(default, deserialize_with = "super::outputs::bi", skip_serializing_if = "is_default")]
+    pub bi: Option<Bi>,
+    /// Its part in `eda/<entity>`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub eda: Option<Eda>,
+    /// Whether each batch checks and records its total or, unless it is a number, the count of each of its values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub iqm: bool,
 }
 
 /// What becomes of a row whose value does not convert.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Attribute, Calendar, Impute, Input, Model, Parent, Type};
+use super::{Attribute, Impute, Input, Model, Parent, Type};
 use crate::error::{Error, Problem, Result};
 
 /// The most attributes that a model, and the most columns that a delivery, may have.
@@ -81,6 +81,8 @@ impl<'a> Checker<'a> {
         }
         model.calendar.iter().for_each(|calendar| self.calendar(calendar));
         model.hub.iter().for_each(|hub| self.hub(hub));
+        self.masks();
+        self.outputs();
     }
 
     fn attribute(&mut self, path: &str, attribute: &Attribute) {
@@ -162,18 +164,5 @@ impl<'a> Checker<'a> {
         for child in parent.keys.keys() {
             self.key_attribute(&format!("{path}/keys/{child}"), child, "a parent key");
         }
-    }
-
-    fn calendar(&mut self, calendar: &Calendar) {
-        if let Some(Attribute { name, kind, .. }) = self.attribute_named("calendar/key", &calendar.key) {
-            let dated = matches!(kind, Type::Date | Type::Timestamp);
-            self.forbid(
-                !dated,
-                "calendar/key",
-                format!("a calendar needs a date or timestamp, and `{name}` is {kind}"),
-            );
-        }
-        let month = calendar.fiscal_start.unwrap_or(1);
-        self.forbid(!(1..=12).contains(&month), "calendar/fiscal_start", "`fiscal_start` is a month, from 1 to 12");
     }
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Attribute, Model, Type};
+use super::{Attribute, Model, Type, mask_phrase};
 
 /// One difference between two versions of a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,13 +30,27 @@ pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
                 format!("`{name}` changes from {} to {}", before.kind, after.kind),
             );
         }
-        for key in changed_keys(before, after).into_iter().filter(|key| key != "type") {
+        let is_remasked = before.masking() != after.masking();
+        if is_remasked {
+            note(
+                true,
+                format!("`{name}` changes from {} to {}", mask_phrase(before.masking()), mask_phrase(after.masking())),
+            );
+        }
+        let is_told = |key: &String| key == "type" || key == "mask" && is_remasked;
+        for key in changed_keys(before, after).into_iter().filter(|key| !is_told(key)) {
             note(false, format!("`{key}` of `{name}` changes"));
         }
     }
     for Attribute { name, required, .. } in new.attributes_in_use().filter(|after| old.attribute(&after.name).is_none())
     {
         note(*required, format!("the {}attribute `{name}` is added", if *required { "required " } else { "" }));
+    }
+    let keeps_its_masks =
+        old.attributes_in_use().all(|a| new.attribute(&a.name).is_none_or(|b| a.masking() == b.masking()));
+    if keeps_its_masks && old.has_masks() != new.has_masks() {
+        let change = if new.has_masks() { "gains its first" } else { "loses its last" };
+        note(true, format!("the entity {change} mask, which changes how quarantined rows are kept"));
     }
     let hub_id = |model: &Model| model.hub.as_ref().map(|hub| hub.id.clone());
     for key in changed_keys(old, new).into_iter().filter(|key| key != "attributes") {

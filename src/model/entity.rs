@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::document::Document;
-use super::{Attribute, Hub, List, Origin, is_default};
+use super::{Attribute, Calendar, Hub, List, Origin, is_default};
 use crate::error::Result;
 
 /// Everything that is known about one entity.
@@ -102,44 +102,6 @@ pub enum Orphans {
     Impute,
 }
 
-/// Calendar columns for one date.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Calendar {
-    /// The date or timestamp attribute.
-    pub key: String,
-    /// The columns to add. The default is year, quarter, month, day and day of the week.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub attributes: Vec<CalendarAttribute>,
-    /// The month, from 1 to 12, in which the fiscal year starts.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fiscal_start: Option<u32>,
-}
-
-/// A calendar column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CalendarAttribute {
-    /// The year.
-    Year,
-    /// 1 to 4.
-    Quarter,
-    /// 1 to 12.
-    Month,
-    /// The day of the month.
-    Day,
-    /// Monday is 1.
-    DayOfWeek,
-    /// The ISO 8601 week.
-    IsoWeek,
-    /// Saturday or Sunday.
-    IsWeekend,
-    /// The year in which the fiscal year ends.
-    FiscalYear,
-    /// 1 to 4, counted from `fiscal_start`.
-    FiscalQuarter,
-}
-
 impl Model {
     /// Reads and checks a YAML or JSON file.
     pub fn read(path: &Path) -> Result<Self> {
@@ -213,30 +175,5 @@ impl Parent {
     /// The prefix of the nested columns.
     pub fn prefix(&self) -> &str {
         self.alias.as_deref().unwrap_or(&self.entity)
-    }
-}
-
-impl Calendar {
-    /// The columns to add.
-    pub fn attributes(&self) -> &[CalendarAttribute] {
-        use CalendarAttribute::{Day, DayOfWeek, Month, Quarter, Year};
-        if self.attributes.is_empty() { &[Year, Quarter, Month, Day, DayOfWeek] } else { &self.attributes }
-    }
-}
-
-impl CalendarAttribute {
-    /// The column's name in the lake.
-    pub fn column(self) -> &'static str {
-        match self {
-            Self::Year => "calendar_year",
-            Self::Quarter => "calendar_quarter",
-            Self::Month => "calendar_month",
-            Self::Day => "calendar_day",
-            Self::DayOfWeek => "calendar_day_of_week",
-            Self::IsoWeek => "calendar_iso_week",
-            Self::IsWeekend => "calendar_is_weekend",
-            Self::FiscalYear => "calendar_fiscal_year",
-            Self::FiscalQuarter => "calendar_fiscal_quarter",
-        }
     }
 }

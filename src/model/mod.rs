@@ -1,23 +1,31 @@
 //! The syntax of meta-models and pipelines, and the checks that need nothing but their text.
 
 mod attribute;
+mod calendar;
 mod check;
 mod decode;
 mod diff;
 mod document;
 mod entity;
 mod hub;
+mod mask;
+mod outputs;
 mod pipeline;
 mod shorthand;
 mod types;
 mod variables;
 
 pub use attribute::{Attribute, Impute, OnError};
+pub(crate) use calendar::CALENDAR_PREFIX;
+pub use calendar::{Calendar, CalendarAttribute, FiscalStart, Partition};
 pub(crate) use check::MAX_COLUMNS;
 pub use diff::{Change, diff};
 pub use document::Origin;
-pub use entity::{Calendar, CalendarAttribute, Input, Model, Orphans, Parent};
+pub use entity::{Input, Model, Orphans, Parent};
 pub use hub::*;
+pub use mask::Mask;
+pub(crate) use mask::mask_phrase;
+pub use outputs::{Bi, Eda};
 pub use pipeline::{Batching, ExtraColumns, Fill, Pipeline, QuarantineLimit, Step};
 pub use shorthand::{List, NamedRule, Rules};
 pub use types::Type;

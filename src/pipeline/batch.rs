@@ -162,9 +162,9 @@ fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> 
 
 /// Notes the version in force of each of a model's ancestors.
 fn add_ancestors(model: &Model, snapshot: &Snapshot, versions: &mut BTreeMap<String, usize>) -> Result<()> {
-    for parent in &model.parents {
-        if versions.insert(parent.entity.clone(), snapshot.model_versions(&parent.entity).len()).is_none() {
-            add_ancestors(&snapshot.model(&parent.entity)?.unwrap_or_default(), snapshot, versions)?;
+    for parent in model.joined_entities() {
+        if versions.insert(parent.clone(), snapshot.model_versions(parent).len()).is_none() {
+            add_ancestors(&snapshot.model(parent)?.unwrap_or_default(), snapshot, versions)?;
         }
     }
     Ok(())

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-
-use crate::compile::{Compiled, compile};
+use crate::compile::{Compiled, Known, compile};
 use crate::error::{Problem, Result, quoted_list};
 use crate::lake::{Area, Snapshot};
 use crate::load::check_compatible;
@@ -34,12 +33,13 @@ pub(super) fn prepare<'a>(pipeline: &'a Pipeline, snapshot: &Snapshot) -> Result
     for place in 0..steps.len() {
         (steps[place].needs, steps[place].needs_elsewhere) = dependencies(&steps[place], &steps, snapshot)?;
     }
-    let mut tables = HashMap::<String, SchemaRef>::new();
+    let mut tables = HashMap::<String, Known>::new();
     let compile = |step: Prepared<'a>| {
         let compiled =
             compile(&step.reading, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))?;
         // A later step on the same table meets what an earlier one leaves, and is checked when it runs.
-        if tables.insert(step.model.entity.clone(), compiled.table.clone()).is_none() {
+        let known = Known { model: Arc::new(step.model.clone()), table: compiled.table.clone() };
+        if tables.insert(step.model.entity.clone(), known).is_none() {
             check_compatible(&step.model, &compiled, step.mode, snapshot)?;
         }
         Ok((step, compiled))
@@ -47,8 +47,9 @@ pub(super) fn prepare<'a>(pipeline: &'a Pipeline, snapshot: &Snapshot) -> Result
     in_dependency_order(steps)?.into_iter().map(compile).collect()
 }
 
-fn stored_table(snapshot: &Snapshot, entity: &str) -> Option<SchemaRef> {
-    snapshot.table(&Area::Data.table(entity)).map(|table| table.schema.clone())
+fn stored_table(snapshot: &Snapshot, entity: &str) -> Option<Known> {
+    let table = snapshot.table(&Area::Data.table(entity))?.schema.clone();
+    Some(Known { model: Arc::new(snapshot.model(entity).ok().flatten().unwrap_or_default()), table })
 }
 
 impl Prepared<'_> {
@@ -62,21 +63,29 @@ impl Prepared<'_> {
 
 /// Compiles a model outside any pipeline. A parent's model is looked for in `folder` first, and then in the lake.
 pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot) -> Result<Compiled> {
-    fn descend(model: &Model, folder: &Path, snapshot: &Snapshot, children: &[&str]) -> Result<Compiled> {
-        let (mut tables, lineage) = (HashMap::new(), [children, &[&model.entity]].concat());
-        for (index, parent) in model.parents.iter().enumerate() {
-            if lineage.contains(&parent.entity.as_str()) {
-                let problem = Problem::new(format!("`{}` is its own ancestor", parent.entity));
-                return Err(model.origin.invalid(&format!("parents/{index}"), problem));
+    fn descend(
+        model: &Model,
+        folder: &Path,
+        snapshot: &Snapshot,
+        children: &[&str],
+        tables: &mut HashMap<String, Known>,
+    ) -> Result<Compiled> {
+        let lineage = [children, &[&model.entity]].concat();
+        for (index, parent) in model.joined_entities().enumerate() {
+            if lineage.contains(&parent.as_str()) {
+                let path = if index < model.parents.len() { format!("parents/{index}") } else { "calendar".into() };
+                return Err(model.origin.invalid(&path, Problem::new(format!("`{parent}` is its own ancestor"))));
             }
-            let beside = ["yaml", "yml", "json"].map(|extension| folder.join(format!("{}.{extension}", parent.entity)));
+            let beside = ["yaml", "yml", "json"].map(|extension| folder.join(format!("{parent}.{extension}")));
             if let Some(path) = beside.iter().find(|path| path.is_file()) {
-                tables.insert(parent.entity.as_str(), descend(&Model::read(path)?, folder, snapshot, &lineage)?.table);
+                let model = Arc::new(Model::read(path)?);
+                let table = descend(&model, folder, snapshot, &lineage, tables)?.table;
+                tables.insert(parent.clone(), Known { model, table });
             }
         }
         compile(model, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))
     }
-    descend(model, folder, snapshot, &[])
+    descend(model, folder, snapshot, &[], &mut HashMap::new())
 }
 
 /// The model in a file, or that of an entity in the lake. The problem, if it is neither, has no place yet.
@@ -161,7 +170,7 @@ fn dependencies<'a>(
         return Err(written.origin.invalid("name", Problem::new(format!("two steps are named `{name}`"))));
     }
     let is_needed = |other: &&Prepared<'_>| {
-        model.parents.iter().any(|parent| parent.entity == other.model.entity)
+        model.joined_entities().any(|entity| *entity == other.model.entity)
             || other.model.entity == model.entity && other.place < *place
             || written.after.contains(&other.name)
     };

@@ -10,15 +10,14 @@ use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
 
 use crate::convert::local_date;
-use crate::model::CalendarAttribute;
+use crate::model::{CalendarAttribute, FiscalStart};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Calendar {
     /// The index of the date or timestamp attribute.
     pub attribute: usize,
     pub parts: Vec<CalendarAttribute>,
-    /// From 1 to 12.
-    pub fiscal_start: i32,
+    pub fiscal_start: FiscalStart,
     /// The zone in which a timestamp's day is reckoned.
     pub zone: Tz,
 }
@@ -44,6 +43,14 @@ impl Day {
     }
 }
 
+/// The days of a date or timestamp column.
+pub(crate) fn local_dates(column: &ArrayRef, zone: Tz) -> Date32Array {
+    match column.as_primitive_opt::<TimestampMicrosecondType>() {
+        Some(instants) => instants.unary_opt(|instant| local_date(instant, zone)),
+        None => column.as_primitive::<Date32Type>().clone(),
+    }
+}
+
 impl Calendar {
     pub(crate) fn fields(&self) -> impl Iterator<Item = Field> {
         let kind = |part| if part == CalendarAttribute::IsWeekend { DataType::Boolean } else { DataType::Int32 };
@@ -52,10 +59,7 @@ impl Calendar {
 
     /// The columns for the values of the calendar's key.
     pub(crate) fn columns(&self, key: &ArrayRef) -> Vec<ArrayRef> {
-        let dates: Date32Array = match key.as_primitive_opt::<TimestampMicrosecondType>() {
-            Some(instants) => instants.unary_opt(|instant| local_date(instant, self.zone)),
-            None => key.as_primitive::<Date32Type>().clone(),
-        };
+        let dates = local_dates(key, self.zone);
         let (first, last) = (min(&dates).unwrap_or(0), max(&dates).unwrap_or(0));
         let days: Vec<Day> = if (last.abs_diff(first) as usize) < dates.len() {
             let table: Vec<Day> = (first..=last).map(Day::of).collect();
@@ -71,6 +75,8 @@ impl Calendar {
             Arc::new(Int32Array::new(days.iter().map(number).collect(), dates.nulls().cloned()))
         }
         let start = self.fiscal_start;
+        let months_in = |day: &Day| i32::from(day.month) - i32::from(start.month) - i32::from(day.day < start.day);
+        let ends_next_year = |day: &Day| start != FiscalStart::default() && months_in(day) >= 0;
         let column = |part: &CalendarAttribute| match part {
             CalendarAttribute::Year => numbers(&days, &dates, |day| day.year),
             CalendarAttribute::Quarter => numbers(&days, &dates, |day| day.month.div_ceil(3).into()),
@@ -78,12 +84,9 @@ impl Calendar {
             CalendarAttribute::Day => numbers(&days, &dates, |day| day.day.into()),
             CalendarAttribute::DayOfWeek => numbers(&days, &dates, |day| day.weekday.into()),
             CalendarAttribute::IsoWeek => numbers(&days, &dates, |day| day.week.into()),
-            CalendarAttribute::FiscalYear => {
-                numbers(&days, &dates, |day| day.year + i32::from(start > 1 && i32::from(day.month) >= start))
-            }
-            CalendarAttribute::FiscalQuarter => {
-                numbers(&days, &dates, |day| (i32::from(day.month) + 12 - start) % 12 / 3 + 1)
-            }
+            CalendarAttribute::FiscalYear => numbers(&days, &dates, |day| day.year + i32::from(ends_next_year(day))),
+            CalendarAttribute::FiscalQuarter => numbers(&days, &dates, |day| months_in(day).rem_euclid(12) / 3 + 1),
+            CalendarAttribute::FiscalMonth => numbers(&days, &dates, |day| months_in(day).rem_euclid(12) + 1),
             CalendarAttribute::IsWeekend => Arc::new(BooleanArray::new(
                 BooleanBuffer::collect_bool(days.len(), |row| days[row].weekday > 5),
                 dates.nulls().cloned(),

@@ -17,7 +17,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
 
-pub(crate) use calendar::Calendar;
+pub(crate) use calendar::{Calendar, local_dates};
 pub(crate) use check::Check;
 use hearing::Failure;
 pub(crate) use impute::fill_nulls;
