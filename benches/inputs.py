@@ -1,5 +1,6 @@
 """Makes each input once, with the fingerprint of its right answer, and keeps both for later runs."""
 
+import fcntl
 import hashlib
 import inspect
 import json
@@ -37,11 +38,15 @@ def cached(folder: Path, make: Callable[[], Fingerprint], *sources: ModuleType) 
     texts = map(inspect.getsource, parts)
     recipe = hashlib.sha256("".join([*texts, *map(version, ("duckdb", "numpy", "polars"))]).encode()).hexdigest()
     stamp = folder / "answer.json"
-    if not stamp.exists() or json.loads(stamp.read_text())["recipe"] != recipe:
-        print(f"  generating {folder}", file=sys.stderr)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        stamp.write_text(json.dumps({"recipe": recipe, "expected": make()}, indent=1))
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Two runs may share a work folder.
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or json.loads(stamp.read_text())["recipe"] != recipe:
+            print(f"  generating {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            stamp.write_text(json.dumps({"recipe": recipe, "expected": make()}, indent=1))
     # The first contender should not be the one to fetch it from disk.
     for file in filter(Path.is_file, folder.rglob("*")):
         with file.open("rb") as stream:
