@@ -1,35 +1,38 @@
 //! The files of the commit log: numbered entries, and checkpoints that spare reading them all.
 
-use serde::de::DeserializeOwned;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::{BatchRecord, Changes, Snapshot};
-use crate::error::{Place, Problem, Result};
+use crate::error::{Error, Place, Problem, Result};
 use crate::storage::Store;
 
 /// The version of everything under `_store/`.
 const FORMAT: u32 = 1;
-const CHECKPOINT_EVERY: u64 = 64;
+/// A lake is opened from its latest checkpoint, which is at most this many entries old.
+const CHECKPOINT_EVERY: u64 = 32;
+/// A checkpoint is kept for good at each multiple of this, for reading the past.
+pub(super) const MILESTONE_EVERY: u64 = 1024;
 pub(super) const LOG: &str = "_store/log";
 const CHECKPOINT: &str = "_store/checkpoint.json";
 
 /// One step in the history of a lake.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Tells our own entry from a rival's, when a store retries a write that had in fact arrived.
     pub id: String,
-    /// The batch as of this entry: just begun, succeeded or failed.
+    /// The batch as of this entry: just begun, or ended.
     pub batch: BatchRecord,
-    /// A new version of the batch's model.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<serde_json::Value>,
     #[serde(default)]
     pub changes: Changes,
 }
 
 impl Entry {
     pub(super) fn new(batch: BatchRecord) -> Self {
-        Self { id: uuid::Uuid::new_v4().simple().to_string(), batch, model: None, changes: Changes::default() }
+        Self { id: uuid::Uuid::new_v4().simple().to_string(), batch, changes: Changes::default() }
     }
 }
 
@@ -50,10 +53,8 @@ pub(super) fn read(store: &Store, number: u64) -> Result<Option<Entry>> {
 /// Writes entry `number`, unless another writer has. Returns whether it is ours.
 pub(super) fn append(store: &Store, number: u64, entry: &Entry) -> Result<bool> {
     let key = key(number);
-    let bytes =
-        serde_json::to_vec(&Versioned { format: FORMAT, content: entry }).map_err(store.failed("write", &key))?;
     let is_ours = || Ok(read(store, number)?.is_some_and(|found| found.id == entry.id));
-    match store.create(&key, bytes.into()) {
+    match store.create(&key, encode(store, &key, entry)?) {
         Ok(true) => Ok(true),
         Ok(false) => is_ours(),
         // An entry that is there counts for every reader, whatever went wrong after it arrived.
@@ -61,31 +62,64 @@ pub(super) fn append(store: &Store, number: u64, entry: &Entry) -> Result<bool> 
     }
 }
 
+/// Entries that are known to exist, in order.
+pub(super) fn read_all(store: &Store, numbers: RangeInclusive<u64>) -> Result<Vec<Entry>> {
+    let keys: Vec<_> = numbers.map(key).collect();
+    let decode = |(key, bytes): (&String, Option<Bytes>)| {
+        decode(store, key, &bytes.ok_or_else(|| damaged(store, key, "this entry is missing"))?)
+    };
+    keys.iter().zip(store.get_all(&keys)?).map(decode).collect()
+}
+
 /// The latest checkpoint. It only saves time, so a damaged one is passed over.
-pub(super) fn checkpoint(store: &Store) -> Snapshot {
-    read_versioned(store, CHECKPOINT).ok().flatten().unwrap_or_default()
+pub(super) fn checkpoint(store: &Store) -> Result<Snapshot> {
+    Ok(store.get(CHECKPOINT)?.and_then(|bytes| decode(store, CHECKPOINT, &bytes).ok()).unwrap_or_default())
 }
 
+/// The checkpoint that was kept at this version, if it is there and whole.
+pub(super) fn milestone(store: &Store, version: u64) -> Option<Snapshot> {
+    read_versioned(store, &milestone_key(version)).ok().flatten()
+}
+
+fn milestone_key(version: u64) -> String {
+    format!("_store/checkpoints/{version:020}.json")
+}
+
+/// For the writer of the snapshot's last entry. The entry stands whatever happens here.
 pub(super) fn checkpoint_if_due(store: &Store, snapshot: &Snapshot) {
-    if snapshot.version % CHECKPOINT_EVERY < 2
-        && snapshot.version >= CHECKPOINT_EVERY
-        && let Ok(bytes) = serde_json::to_vec(&Versioned { format: FORMAT, content: snapshot })
+    if snapshot.version.is_multiple_of(CHECKPOINT_EVERY)
+        && snapshot.ledger.save(store).is_ok()
+        && let Ok(bytes) = encode(store, CHECKPOINT, snapshot)
     {
-        // The commit stands without it.
-        let _ = store.put(CHECKPOINT, bytes);
+        let _ = store.put(CHECKPOINT, bytes.clone());
+        if snapshot.version.is_multiple_of(MILESTONE_EVERY) {
+            let _ = store.put(&milestone_key(snapshot.version), bytes);
+        }
     }
 }
 
-fn read_versioned<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Option<T>> {
-    let Some(bytes) = store.get(key)? else { return Ok(None) };
-    let refuse = |problem: Problem| problem.at(Place::file(store.display(key))).refused();
-    let damaged =
-        |error| refuse(Problem::new(format!("the lake's log is damaged: {error}")).hint("restore it from a backup"));
-    let Versioned::<&serde_json::value::RawValue> { format, content } =
-        serde_json::from_slice(&bytes).map_err(damaged)?;
-    if format > FORMAT {
-        let message = format!("the lake has format {format}, and this version of Sluicebox reads up to {FORMAT}");
-        return Err(refuse(Problem::new(message).hint("upgrade Sluicebox")));
-    }
-    serde_json::from_str(content.get()).map(Some).map_err(damaged)
+pub(super) fn encode(store: &Store, key: &str, content: &impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec(&Versioned { format: FORMAT, content }).map(Bytes::from).map_err(store.failed("write", key))
+}
+
+pub(super) fn read_versioned<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Option<T>> {
+    store.get(key)?.map(|bytes| decode(store, key, &bytes)).transpose()
+}
+
+fn decode<T: DeserializeOwned>(store: &Store, key: &str, bytes: &[u8]) -> Result<T> {
+    let format = match serde_json::from_slice::<Versioned<T>>(bytes) {
+        Ok(Versioned { format: ..=FORMAT, content }) => return Ok(content),
+        Ok(newer) => newer.format,
+        Err(error) => match serde_json::from_slice::<Versioned<IgnoredAny>>(bytes) {
+            Ok(newer) if newer.format > FORMAT => newer.format,
+            _ => return Err(damaged(store, key, error)),
+        },
+    };
+    let message = format!("the lake has format {format}, and this version of Sluicebox reads up to {FORMAT}");
+    Err(Problem::new(message).hint("upgrade Sluicebox").at(Place::file(store.display(key))).refused())
+}
+
+fn damaged(store: &Store, key: &str, cause: impl std::fmt::Display) -> Error {
+    let problem = Problem::new(format!("the lake's log is damaged: {cause}")).hint("restore it from a backup");
+    problem.at(Place::file(store.display(key))).refused()
 }

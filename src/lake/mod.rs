@@ -1,23 +1,31 @@
 //! Tables as immutable Parquet files, a numbered commit log, and the published folders.
 //!
-//! A batch reserves its id with [`Lake::begin`], writes files through a [`Staging`], and makes them part of the lake
-//! with one log entry in [`Lake::commit`]. Sluicebox reads only through a [`Snapshot`] of the log. [`Lake::publish`]
+//! In [`Lake::transact`] a batch reserves its id, writes files through a [`Staging`], and makes them part of the lake
+//! with one log entry. The [`Ledger`] records every batch. Sluicebox reads only through a [`Snapshot`] of the log. [`Lake::publish`]
 //! then makes the plain folders equal to it, for everyone else.
 
+#![allow(dead_code, unused_imports, reason = "not every verb that uses the ledger exists yet")]
+
+mod lease;
 mod ledger;
 mod log;
 pub(crate) mod parquet;
+mod past;
 mod publish;
 mod read;
+mod record;
 mod snapshot;
 mod staging;
 mod table;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
-pub(crate) use ledger::{BatchRecord, BatchStatus, DeliveryRecord};
-pub use ledger::{Counts, Rows};
+pub(crate) use ledger::{Ledger, Topic};
 pub(crate) use read::{FileReader, batch_rows};
+pub(crate) use record::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Undo};
+pub use record::{Counts, Rows};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use staging::{Staging, TableWriter};
 pub(crate) use table::{Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableId, lineage_fields};
-pub(crate) use transaction::{Commit, Committed, Lake};
+pub(crate) use transaction::{Ended, Lake};

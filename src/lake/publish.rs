@@ -11,7 +11,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::parquet::{ParquetWriter, WriterOptions};
-use super::{Area, BatchStatus, Lake, Snapshot, Table, TableId};
+use super::{Area, Lake, Table, TableId};
 use crate::error::Result;
 use crate::storage::{Store, sync_path};
 
@@ -23,7 +23,7 @@ const COMPLETE: &str = "_SUCCESS";
 impl Lake {
     /// Brings every published folder and model file up to date.
     pub(crate) fn publish(&mut self) -> Result<()> {
-        if published_version(self.store())? == self.snapshot().version {
+        if self.store().is_rehearsal() || published_version(self.store())? == self.snapshot().version {
             return Ok(());
         }
         let lock = self.store().local(LOCK).map(|path| File::create(path).and_then(|file| file.lock().map(|()| file)));
@@ -36,7 +36,7 @@ impl Lake {
                 publish_table(store, id, table)?;
             }
         }
-        publish_models(store, snapshot, since)?;
+        publish_models(self, since)?;
         store.put(MARKER, snapshot.version.to_string())
     }
 }
@@ -134,32 +134,29 @@ fn copy_objects(store: &Store, folder: &str, wanted: &BTreeMap<&str, &str>) -> R
     store.put(&key(COMPLETE), "")
 }
 
-fn publish_models(store: &Store, snapshot: &Snapshot, since: u64) -> Result<()> {
-    let put = |key: String, model: &Value| {
-        let text = format!("{model:#}\n");
-        if store.get(&key)?.is_some_and(|found| found == text) { Ok(()) } else { store.put(&key, text) }
-    };
+fn publish_models(lake: &Lake, since: u64) -> Result<()> {
+    let (store, snapshot) = (lake.store(), lake.snapshot());
+    let put = |key: String, model: &Value| store.put(&key, format!("{model:#}\n"));
     let version = |entity: &str, number: usize| snapshot.model_versions(entity).get(number.wrapping_sub(1));
-    let recent =
-        snapshot.batches().iter().filter(|batch| batch.ended_at > since && batch.status == BatchStatus::Succeeded);
-    for batch in recent {
+    for batch in lake.ledger().ended_after(since)?.into_iter().filter(|batch| batch.has_committed()) {
+        for entity in &batch.pushed {
+            let earlier = batch.models.get(entity).map_or(0, |number| number - 1);
+            if let Some(model) = version(entity, earlier) {
+                put(format!("meta/archive/{entity}/{earlier}.json"), model)?;
+            }
+            if let Some(current) = snapshot.model_versions(entity).last() {
+                put(format!("meta/current/{entity}.json"), current)?;
+            }
+        }
         let entity = &batch.entity;
         let number = batch.models.get(entity).copied().unwrap_or_default();
-        let (Some(Value::Object(own)), Some(current)) =
-            (version(entity, number), snapshot.model_versions(entity).last())
-        else {
-            continue;
-        };
+        let Some(Value::Object(own)) = version(entity, number) else { continue };
         let ancestors =
             batch.models.iter().filter(|(name, _)| *name != entity).filter_map(|(name, n)| version(name, *n));
         let mut tracked = own.clone();
         tracked.insert("version".into(), number.into());
         tracked.insert("ancestors".into(), ancestors.cloned().collect());
         put(format!("meta/track/{}/{entity}.json", batch.id), &tracked.into())?;
-        if let Some(earlier) = version(entity, number - 1) {
-            put(format!("meta/archive/{entity}/{}.json", number - 1), earlier)?;
-        }
-        put(format!("meta/current/{entity}.json"), current)?;
     }
     Ok(())
 }

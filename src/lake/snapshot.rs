@@ -1,11 +1,13 @@
 //! The state of a lake after some number of log entries.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ledger::Index;
 use super::log::Entry;
-use super::{BatchRecord, BatchStatus, Changes, DataFile, Table, TableId};
+use super::{BatchStatus, Changes, DataFile, Table, TableId};
 use crate::error::{Problem, Result};
 use crate::model::Model;
 
@@ -15,18 +17,18 @@ pub(crate) struct Snapshot {
     /// How many log entries it holds.
     pub version: u64,
     #[serde(with = "pairs")]
-    tables: BTreeMap<TableId, Table>,
+    tables: BTreeMap<TableId, Arc<Table>>,
     /// Each entity's versions, oldest first.
     models: BTreeMap<String, Vec<serde_json::Value>>,
     counters: BTreeMap<String, u64>,
-    /// Batch `n` is at index `n - 1`.
-    batches: Vec<BatchRecord>,
-    pub(super) last_delivery: u64,
+    /// For each entity, the number of the last log entry that committed a batch of it or changed its tables.
+    pub(super) written_at: BTreeMap<String, u64>,
+    pub(super) ledger: Index,
 }
 
 impl Snapshot {
     pub(crate) fn table(&self, id: &TableId) -> Option<&Table> {
-        self.tables.get(id)
+        self.tables.get(id).map(Arc::as_ref)
     }
 
     /// The table's files, or none if there is no such table.
@@ -35,23 +37,12 @@ impl Snapshot {
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = (&TableId, &Table)> {
-        self.tables.iter()
+        self.tables.iter().map(|(id, table)| (id, table.as_ref()))
     }
 
     /// A counter that was never set is 0.
     pub(crate) fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or_default()
-    }
-
-    pub(crate) fn batches(&self) -> &[BatchRecord] {
-        &self.batches
-    }
-
-    /// The latest batch of a step, which is named alone or as `<pipeline>.<step>`.
-    pub(crate) fn last_batch_of(&self, step: &str) -> Option<&BatchRecord> {
-        self.batches
-            .iter()
-            .rfind(|batch| batch.step == step || step.split_once('.') == Some((&batch.pipeline, &batch.step)))
     }
 
     pub(crate) fn entities(&self) -> impl Iterator<Item = &str> {
@@ -84,30 +75,29 @@ impl Snapshot {
     }
 
     pub(super) fn apply(&mut self, entry: Entry) {
-        let Entry { mut batch, model, changes, .. } = entry;
+        let Entry { batch, changes, .. } = entry;
         self.version += 1;
         self.change(changes);
-        if let Some(model) = model {
-            self.models.entry(batch.entity.clone()).or_default().push(model);
+        if batch.status == BatchStatus::Succeeded {
+            let written = batch.changed.iter().chain([&batch.entity]);
+            self.written_at.extend(written.map(|entity| (entity.clone(), self.version)));
         }
-        self.last_delivery = batch.deliveries.iter().map(|delivery| delivery.id).fold(self.last_delivery, u64::max);
-        if batch.status != BatchStatus::Running {
-            batch.ended_at = self.version;
-        }
-        match self.batches.get_mut((batch.id as usize).wrapping_sub(1)) {
-            Some(begun) => *begun = batch,
-            None => self.batches.push(batch),
-        }
+        self.ledger.add(batch, self.version);
     }
 
     fn change(&mut self, changes: Changes) {
         self.counters.extend(changes.counters);
+        for (entity, model) in changes.models {
+            self.models.entry(entity).or_default().push(model);
+        }
         for change in changes.tables {
             let new = Table { schema: change.schema.clone(), files: Vec::new(), changed_at: self.version };
-            let table = self.tables.entry(change.table).or_insert(new);
-            if table.schema != change.schema || !change.added.is_empty() || !change.removed.is_empty() {
-                table.changed_at = self.version;
+            let table = self.tables.entry(change.table).or_insert(new.into());
+            if table.schema == change.schema && change.added.is_empty() && change.removed.is_empty() {
+                continue;
             }
+            let table = Arc::make_mut(table);
+            table.changed_at = self.version;
             table.schema = change.schema;
             table.files.extend(change.added);
             if !change.removed.is_empty() {
@@ -121,18 +111,22 @@ impl Snapshot {
 /// JSON keys are text, so a map with other keys is stored as a list of pairs.
 mod pairs {
     use std::collections::BTreeMap;
+    use std::sync::Arc;
 
     use serde::{Deserialize, Deserializer, Serializer};
 
     use super::{Table, TableId};
 
-    pub(super) fn serialize<S: Serializer>(map: &BTreeMap<TableId, Table>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        map: &BTreeMap<TableId, Arc<Table>>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(map)
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
-    ) -> Result<BTreeMap<TableId, Table>, D::Error> {
-        Ok(Vec::<(TableId, Table)>::deserialize(deserializer)?.into_iter().collect())
+    ) -> Result<BTreeMap<TableId, Arc<Table>>, D::Error> {
+        Ok(Vec::<(TableId, Arc<Table>)>::deserialize(deserializer)?.into_iter().collect())
     }
 }

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use super::parquet::{ParquetWriter, WriterOptions};
 use super::{DataFile, FileReader};
 use crate::error::{Error, Result};
-use crate::storage::{Store, Upload};
+use crate::storage::{SCRATCH, Store, Upload};
 
 const FILES: &str = "_store/files";
 /// Large enough for analysts' scans, and small enough that a merge rewrites little.
@@ -93,7 +93,7 @@ impl Staging {
     }
 
     fn folder(&self) -> String {
-        format!("{FILES}/{}", self.batch_id)
+        format!("{}/{}", if self.store.is_rehearsal() { SCRATCH } else { FILES }, self.batch_id)
     }
 
     /// A name that no other attempt, on any machine, will choose. Names sort by batch, and then by time.

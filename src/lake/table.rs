@@ -6,6 +6,9 @@ use std::fmt;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
+use crate::model::Model;
+
 /// The batch that wrote a row.
 pub(crate) const BATCH_ID: &str = "_batch_id";
 /// The delivery that a row came in.
@@ -56,6 +59,13 @@ impl Area {
 pub(crate) struct TableId {
     pub area: Area,
     pub name: String,
+}
+
+impl TableId {
+    /// The entity or aggregate that the table belongs to.
+    pub(crate) fn entity(&self) -> &str {
+        self.name.split_once('/').map_or(&self.name, |(entity, _)| entity)
+    }
 }
 
 impl fmt::Display for TableId {
@@ -112,9 +122,19 @@ pub(crate) struct Changes {
     /// New values of numbers that outlive a batch, each named `<entity>/<counter>`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
+    /// Models by entity. Each becomes a new version, unless it is the one in force.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub models: BTreeMap<String, serde_json::Value>,
 }
 
 impl Changes {
+    /// Puts a model in force.
+    pub(crate) fn push_model(&mut self, model: &Model) -> Result<()> {
+        let json = serde_json::to_value(model).map_err(|error| Error::io("store the model", error))?;
+        self.models.insert(model.entity.clone(), json);
+        Ok(())
+    }
+
     /// The change to a table, which this creates or gives the schema if need be.
     pub(crate) fn table(&mut self, table: TableId, schema: &SchemaRef) -> &mut TableChange {
         let index = self.tables.iter().position(|change| change.table == table).unwrap_or_else(|| {
@@ -131,6 +151,7 @@ impl Changes {
             self.table(change.table, &change.schema).add(change.added).removed.extend(change.removed);
         }
         self.counters.extend(later.counters);
+        self.models.extend(later.models);
     }
 }
 

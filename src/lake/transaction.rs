@@ -1,14 +1,21 @@
-//! Beginning, committing and failing batches.
+//! Running a verb as a batch: begun, and then wholly committed or not at all.
+//!
+//! Writers do not lock each other out. A batch commits if no entity that it reads or writes has been written since
+//! the snapshot that it was computed from, and is otherwise done again.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use chrono::Utc;
 
+use super::lease::Lease;
 use super::log::{self, Entry};
-use super::{Area, BatchRecord, BatchStatus, Changes, Snapshot, Staging};
+use super::{Area, BatchKind, BatchRecord, BatchStatus, Changes, Ledger, Snapshot, Staging};
 use crate::error::{Error, Problem, Result};
-use crate::model::Model;
 use crate::storage::Store;
+
+/// How often work is done again because other writers got in first.
+const ATTEMPTS: usize = 50;
 
 /// A lake, as of the last time that its log was read.
 #[derive(Debug)]
@@ -17,28 +24,38 @@ pub(crate) struct Lake {
     snapshot: Snapshot,
 }
 
-/// Everything that a batch adds to the lake.
-pub(crate) struct Commit<'a> {
-    pub batch: BatchRecord,
-    pub model: &'a Model,
-    pub changes: Changes,
-    /// The version of the snapshot that the batch was computed from.
-    pub based_on: u64,
+/// How a batch ended.
+#[derive(Debug)]
+pub(crate) enum Ended {
+    Committed(BatchRecord),
+    /// It changed nothing.
+    Failed(BatchRecord, Error),
+    /// Another writer changed something that it read. It changed nothing, and must be done again.
+    Overtaken,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Committed {
-    Yes,
-    /// Another writer changed something that the batch read, so it must be done again.
-    Conflict,
+impl Ended {
+    /// A failure as an error, in the shape that [`Lake::retrying`] takes.
+    pub(crate) fn committed(self) -> Result<Option<BatchRecord>> {
+        match self {
+            Self::Committed(batch) => Ok(Some(batch)),
+            Self::Failed(_, error) => Err(error),
+            Self::Overtaken => Ok(None),
+        }
+    }
 }
 
 impl Lake {
     /// Reads the log. A lake that does not exist is empty, and nothing is created.
     pub(crate) fn open(store: Store) -> Result<Self> {
-        let mut lake = Self { snapshot: log::checkpoint(&store), store };
+        let mut lake = Self { snapshot: log::checkpoint(&store)?, store };
         lake.refresh()?;
         Ok(lake)
+    }
+
+    /// A copy for a dry run. Its batches do all their work and see each other's, in memory and a temporary folder.
+    pub(crate) fn rehearsal(&self) -> Result<Self> {
+        Ok(Self { store: self.store.rehearsal()?, snapshot: self.snapshot.clone() })
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -49,85 +66,178 @@ impl Lake {
         &self.snapshot
     }
 
+    pub(crate) fn ledger(&self) -> Ledger<'_> {
+        Ledger { store: &self.store, index: &self.snapshot.ledger }
+    }
+
     /// Takes in what other writers have committed.
     pub(crate) fn refresh(&mut self) -> Result<()> {
-        while let Some(entry) = log::read(&self.store, self.snapshot.version + 1)? {
+        while !self.store.is_rehearsal()
+            && let Some(entry) = log::read(&self.store, self.snapshot.version + 1)?
+        {
             self.snapshot.apply(entry);
+        }
+        Ok(())
+    }
+
+    /// Whether a batch is running, and its process is still at work.
+    pub(crate) fn is_alive(&self, batch: &BatchRecord) -> Result<bool> {
+        Ok(batch.status == BatchStatus::Running && Lease::is_held(&self.store, &batch.lease, batch.started_at)?)
+    }
+
+    /// Calls `attempt` on the latest snapshot until it gives a value. `None` says that its batch was overtaken.
+    pub(crate) fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
+        for _ in 0..ATTEMPTS {
+            self.refresh()?;
+            if let Some(done) = attempt(self)? {
+                return Ok(done);
+            }
+        }
+        Err(Problem::new("other writers kept changing the same tables").hint("run again").refused())
+    }
+
+    /// Runs one batch, which is computed from the snapshot as it is now. It is not published.
+    ///
+    /// `work` gets the record with the ids of the batch and its deliveries filled in, adds what it learns, and writes
+    /// through the staging. An error here means that the batch could not even begin.
+    pub(crate) fn transact(
+        &mut self,
+        mut batch: BatchRecord,
+        work: impl FnOnce(&Self, &mut BatchRecord, &Staging) -> Result<Changes>,
+    ) -> Result<Ended> {
+        let _lease = self.begin(&mut batch)?;
+        let staging = Staging::new(self.store.clone(), batch.id);
+        let mut committed = Ok(false);
+        if !self.is_overtaken(&batch) {
+            let staged = catch_unwind(AssertUnwindSafe(|| work(self, &mut batch, &staging)));
+            let staged = staged.unwrap_or_else(|panic| Err(Error::bug(&*panic)));
+            committed = staged.and_then(|changes| self.commit(&mut batch, changes, &staging));
+        }
+        if matches!(committed, Ok(true)) {
+            return Ok(Ended::Committed(batch));
+        }
+
+        let mut ending = BatchRecord { changed: Default::default(), pushed: Default::default(), ..batch.clone() };
+        ending.counts.rows = ending.counts.rows.only_judged();
+        ending.status = if committed.is_ok() { BatchStatus::Overtaken } else { BatchStatus::Failed };
+        ending.error = committed.as_ref().err().map(Error::to_string);
+        // If even this cannot be written, the next writer finds the lease gone and records an interruption.
+        let _ = self.abandon(ending.clone(), true);
+        Ok(match committed {
+            // The commit arrived, although the store reported an error.
+            _ if self.ledger().batch(batch.id)?.is_some_and(BatchRecord::has_committed) => Ended::Committed(batch),
+            Ok(_) => Ended::Overtaken,
+            Err(error) => Ended::Failed(ending, error),
+        })
+    }
+
+    /// Ends the running batches whose processes have died, and removes their files.
+    pub(crate) fn end_dead_batches(&mut self) -> Result<()> {
+        for batch in self.ledger().running().cloned().collect::<Vec<_>>() {
+            if !self.store.is_rehearsal() && !self.is_alive(&batch)? {
+                let (lease, error) = (batch.lease.clone(), Some("its process died".into()));
+                self.abandon(BatchRecord { status: BatchStatus::Interrupted, error, ..batch }, false)?;
+                Lease::clear(&self.store, &lease)?;
+            }
         }
         Ok(())
     }
 
     /// Reserves ids for a batch and its deliveries, and fills them in.
-    pub(crate) fn begin(&mut self, batch: &mut BatchRecord) -> Result<Staging> {
-        if self.snapshot.version == 0 {
+    fn begin(&mut self, batch: &mut BatchRecord) -> Result<Lease> {
+        batch.based_on = self.snapshot.version;
+        if self.snapshot.version == 0 && !self.store.is_rehearsal() {
             self.found()?;
         }
-        batch.started_at = Utc::now();
+        self.end_dead_batches()?;
+        if batch.actor.is_empty() {
+            let named = ["SLUICEBOX_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+            batch.actor = named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+        }
+        let lease = Lease::take(&self.store)?;
+        (batch.started_at, batch.lease) = (Utc::now(), lease.name.clone());
         loop {
-            batch.id = self.snapshot.batches().len() as u64 + 1;
-            (self.snapshot.last_delivery + 1..).zip(&mut batch.deliveries).for_each(|(id, delivery)| delivery.id = id);
+            let ledger = &self.snapshot.ledger;
+            batch.id = ledger.last_batch + 1;
+            (ledger.last_delivery + 1..).zip(&mut batch.deliveries).for_each(|(id, delivery)| delivery.id = id);
             if self.append(Entry::new(batch.clone()))? {
-                return Ok(Staging::new(self.store.clone(), batch.id));
+                batch.lease.clear();
+                return Ok(lease);
             }
         }
     }
 
-    /// Makes the batch part of the lake, wholly or not at all.
-    pub(crate) fn commit(&mut self, commit: Commit<'_>, staging: &Staging) -> Result<Committed> {
-        let Commit { mut batch, model, mut changes, based_on } = commit;
-        let json = serde_json::to_value(model).map_err(|error| Error::io("store the model", error))?;
-        let kept = drop_transient_files(&mut changes);
-        staging.seal(&kept)?;
-        let versions = self.snapshot.model_versions(&batch.entity);
-        let is_new = versions.last() != Some(&json);
-        batch.models.insert(batch.entity.clone(), versions.len() + usize::from(is_new));
-        batch.status = BatchStatus::Succeeded;
-        batch.finished_at = Some(Utc::now());
-        let entry = Entry { model: is_new.then_some(json), changes, ..Entry::new(batch) };
-        loop {
-            let mut rivals = self.snapshot.batches().iter().filter(|other| other.ended_at > based_on);
-            if rivals
-                .any(|other| other.status == BatchStatus::Succeeded && entry.batch.models.contains_key(&other.entity))
-            {
-                return Ok(Committed::Conflict);
-            }
-            if self.append(entry.clone())? {
-                log::checkpoint_if_due(&self.store, &self.snapshot);
-                return Ok(Committed::Yes);
-            }
+    /// Whether another writer has committed something that the batch should have seen.
+    fn is_overtaken(&self, batch: &BatchRecord) -> bool {
+        let (written_at, is_later) = (&self.snapshot.written_at, |entry: &u64| *entry > batch.based_on);
+        if matches!(batch.kind, BatchKind::Rollback | BatchKind::Vacuum) {
+            // They reason about the whole history.
+            return written_at.values().any(is_later);
         }
+        let entities = batch.inputs.iter().chain(&batch.changed).chain([&batch.entity]);
+        entities.filter(|entity| !entity.is_empty()).filter_map(|entity| written_at.get(entity)).any(is_later)
     }
 
-    /// Records that a batch changed nothing, and removes its files.
-    pub(crate) fn fail(&mut self, mut batch: BatchRecord, error: String, staging: &Staging) -> Result<()> {
+    /// Makes the batch part of the lake. Returns `false` if it was overtaken.
+    fn commit(&mut self, batch: &mut BatchRecord, mut changes: Changes, staging: &Staging) -> Result<bool> {
+        staging.seal(&drop_transient_files(&mut changes))?;
+        let snapshot = &self.snapshot;
+        changes.models.retain(|entity, model| {
+            let versions = snapshot.model_versions(entity);
+            let is_new = versions.last() != Some(model);
+            batch.models.insert(entity.clone(), versions.len() + usize::from(is_new));
+            is_new
+        });
+        changes.tables.retain(|change| {
+            let is_same = snapshot.table(&change.table).is_some_and(|table| table.schema == change.schema);
+            !(is_same && change.added.is_empty() && change.removed.is_empty())
+        });
+        batch.pushed = changes.models.keys().cloned().collect();
+        batch.changed.extend(changes.tables.iter().map(|change| change.table.entity().to_owned()));
+        batch.changed.extend(batch.pushed.iter().cloned());
+        for undo in &batch.undoes {
+            let undone = self.ledger().batch(undo.batch)?.map(|undone| undone.entity.clone());
+            batch.changed.extend(undone.filter(|entity| !entity.is_empty()));
+        }
+        (batch.status, batch.finished_at) = (BatchStatus::Succeeded, Some(Utc::now()));
+        while self.snapshot.ledger.running.contains_key(&batch.id) && !self.is_overtaken(batch) {
+            batch.ended_at = self.snapshot.version + 1;
+            if self.append(Entry { changes: changes.clone(), ..Entry::new(batch.clone()) })? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Records that a running batch changed nothing, and removes its files.
+    fn abandon(&mut self, mut batch: BatchRecord, is_ours: bool) -> Result<()> {
         self.refresh()?;
-        if self.snapshot.batches().iter().any(|found| found.id == batch.id && found.status == BatchStatus::Succeeded) {
-            // The commit arrived although the store reported an error. Its files are in use.
-            return Ok(());
+        let staging = Staging::new(self.store.clone(), batch.id);
+        let is_running = |lake: &Self, id| lake.snapshot.ledger.running.contains_key(&id);
+        if is_ours && is_running(self, batch.id) && self.store.local("").is_some() {
+            // On a full disk this makes room for the entry. Otherwise a commit may yet arrive, so the entry goes first.
+            let _ = staging.discard();
         }
-        if staging.store().local("").is_some() {
-            // On a full disk this makes room for the entry. A remote commit may yet arrive, so there the entry goes first.
-            staging.discard()?;
+        (batch.finished_at, batch.lease) = (Some(Utc::now()), String::new());
+        while is_running(self, batch.id) {
+            batch.ended_at = self.snapshot.version + 1;
+            self.append(Entry::new(batch.clone()))?;
         }
-        (batch.status, batch.error, batch.finished_at) = (BatchStatus::Failed, Some(error), Some(Utc::now()));
-        let is_running = |lake: &Self| lake.snapshot.batches()[batch.id as usize - 1].status == BatchStatus::Running;
-        while is_running(self) {
-            if self.append(Entry::new(batch.clone()))? {
-                return staging.discard();
-            }
-        }
-        Ok(())
+        if self.ledger().batch(batch.id)?.is_some_and(BatchRecord::has_committed) { Ok(()) } else { staging.discard() }
     }
 
     /// Tries to write the next entry. If another writer was quicker, catches up and returns `false`.
     fn append(&mut self, entry: Entry) -> Result<bool> {
-        let ours = log::append(&self.store, self.snapshot.version + 1, &entry)?;
-        if ours {
+        if self.store.is_rehearsal() {
             self.snapshot.apply(entry);
+        } else if log::append(&self.store, self.snapshot.version + 1, &entry)? {
+            self.snapshot.apply(entry);
+            log::checkpoint_if_due(&self.store, &self.snapshot);
         } else {
             self.refresh()?;
+            return Ok(false);
         }
-        Ok(ours)
+        Ok(true)
     }
 
     /// Prepares the place for a new lake. Publishing replaces whole folders, so they must not be somebody else's.

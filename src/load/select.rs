@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::error::Result;
 use crate::input::Survey;
-use crate::lake::{BatchRecord, BatchStatus, DeliveryRecord, Snapshot};
+use crate::lake::{BatchRecord, DeliveryRecord, Ledger, Topic};
 use crate::model::Fill;
 
 /// What a step has loaded that is still in its table.
@@ -31,10 +31,11 @@ pub(crate) struct Selection {
 
 impl<'a> History<'a> {
     /// A step is known by its entity and its name, whichever pipeline or command runs it.
-    pub(crate) fn of(snapshot: &'a Snapshot, entity: &str, step: &str, mode: Fill) -> Self {
+    pub(crate) fn of(ledger: Ledger<'a>, entity: &str, step: &str, mode: Fill) -> Result<Self> {
         let is = |batch: &BatchRecord, mode: Fill| batch.fill == Some(mode);
-        let succeeded =
-            snapshot.batches().iter().filter(|batch| batch.status == BatchStatus::Succeeded && batch.entity == entity);
+        let all = ledger.newest_first(Topic::Entity(entity)).collect::<Result<Vec<_>>>()?;
+        let stands = |batch: &&BatchRecord| batch.has_committed() && batch.rolled_back.is_none_or(|mark| !mark.redo);
+        let succeeded = all.into_iter().filter(stands).filter(|batch| batch.entity == entity);
         let mut batches: Vec<_> = succeeded.filter(|batch| is(batch, Fill::None) == (mode == Fill::None)).collect();
         batches.sort_by_key(|batch| batch.ended_at);
         let own_replace = batches.iter().rposition(|batch| is(batch, Fill::Replace) && batch.step == step);
@@ -42,7 +43,7 @@ impl<'a> History<'a> {
         // Two steps that both replace one table would otherwise take turns for ever.
         batches.drain(..if mode == Fill::Replace { own_replace } else { last_replace }.unwrap_or(0));
         batches.retain(|batch| batch.step == step);
-        Self { batches }
+        Ok(Self { batches })
     }
 
     pub(crate) fn last(&self) -> Option<&'a BatchRecord> {

@@ -32,6 +32,6 @@ pub use types::Type;
 pub use variables::Variables;
 
 /// For `skip_serializing_if`, so that a stored model holds only what its author wrote.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

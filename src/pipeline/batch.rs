@@ -1,7 +1,6 @@
 //! One batch: begin it, stage it, and commit or fail it.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,10 +8,10 @@ use arrow::array::RecordBatch;
 use super::prepare::Prepared;
 use super::{BatchReport, Progress, Status};
 use crate::engine::Engine;
-use crate::error::{Error, Place, Problem, Result, quoted_list};
+use crate::error::{Place, Problem, Result, quoted_list};
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
-use crate::lake::{BatchRecord, Changes, Commit, Committed, DeliveryRecord, Lake, Snapshot, Staging};
+use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Ended, Lake, Snapshot, Staging};
 use crate::load::{self, Pending, Request};
 use crate::model::{ExtraColumns, Model};
 
@@ -31,56 +30,43 @@ pub(super) enum Outcome {
 
 impl Batch<'_> {
     pub(super) fn run(&self, lake: &mut Lake, files: Vec<Pending>) -> Result<Outcome> {
-        let (step, based_on) = (self.step, lake.snapshot().version);
+        let step = self.step;
         let names = files.iter().map(|file| file.survey.name().to_owned()).collect();
-        let delivery = |Pending { survey, extends, .. }: &Pending| DeliveryRecord {
+        let delivery = |Pending { survey, extends, replaces }: &Pending| DeliveryRecord {
             path: survey.path(),
             bytes: survey.bytes(),
             fingerprint: survey.fingerprint.clone(),
             extends: extends.map(|(id, _)| id),
             records: extends.map_or(0, |(_, records)| records),
+            replaces: replaces.clone(),
             ..DeliveryRecord::default()
         };
-        let mut record = BatchRecord {
+        let record = BatchRecord {
             pipeline: self.pipeline.into(),
             step: step.name.clone(),
-            entity: step.model.entity.clone(),
+            inputs: step.model.parents.iter().map(|parent| parent.entity.clone()).collect(),
             fill: step.model.hub.is_none().then_some(step.mode),
             source: step.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
-            ..BatchRecord::default()
+            ..BatchRecord::new(BatchKind::Load, &step.model.entity)
         };
-        let staging = lake.begin(&mut record)?;
-        let staged = catch_unwind(AssertUnwindSafe(|| self.stage(lake.snapshot(), &staging, files, &mut record)));
-        let committed = staged.unwrap_or_else(|panic| Err(Error::bug(&*panic))).and_then(|changes| {
-            lake.commit(Commit { batch: record.clone(), model: &step.model, changes, based_on }, &staging)
-        });
-
+        let (record, error) =
+            match lake.transact(record, |lake, record, staging| self.stage(lake.snapshot(), staging, files, record))? {
+                Ended::Committed(record) => (record, None),
+                Ended::Failed(record, error) => (record, Some(error)),
+                Ended::Overtaken => return Ok(Outcome::Overtaken),
+            };
         let extra_columns: indexmap::IndexSet<_> =
             record.deliveries.iter().flat_map(|delivery| delivery.extra_columns.clone()).collect();
-        let mut report = BatchReport {
+        let report = BatchReport {
             batch_id: Some(record.id),
-            status: Status::Succeeded,
+            status: if error.is_some() { Status::Failed } else { Status::Succeeded },
+            error: error.map(|error| error.problems()).unwrap_or_default(),
             counts: record.counts.clone(),
             files: names,
             extra_columns: extra_columns.into_iter().collect(),
             ..step.report()
         };
-        match committed {
-            Ok(Committed::Yes) => {}
-            Ok(Committed::Conflict) => {
-                lake.fail(record, "another writer changed its tables first, so it was done again".into(), &staging)?;
-                return Ok(Outcome::Overtaken);
-            }
-            Err(error) => {
-                (report.status, report.error) = (Status::Failed, error.problems());
-                report.counts.rows = report.counts.rows.only_judged();
-                record.counts = report.counts.clone();
-                if let Err(unrecorded) = lake.fail(record, error.to_string(), &staging) {
-                    report.notes.push(format!("the failure is not in the ledger: {unrecorded}"));
-                }
-            }
-        }
         Ok(Outcome::Ended(report.into()))
     }
 
@@ -125,7 +111,7 @@ impl Batch<'_> {
         };
         let known = |records: std::ops::Range<u64>| (records.end < u64::MAX).then_some(records.end - records.start);
         self.progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
-        let (changes, tally) = match &step.source {
+        let (mut changes, tally) = match &step.source {
             Some(source) => incorporate(&request, source)?,
             None => load::load(&request)?,
         };
@@ -134,6 +120,7 @@ impl Batch<'_> {
         }
         record.counts = tally.counts.clone();
         load::check_outcome(&request, step, &tally)?;
+        changes.push_model(model)?;
         Ok(changes)
     }
 }

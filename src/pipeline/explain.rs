@@ -33,7 +33,7 @@ pub struct StepExplanation {
 
 /// The steps, in the order in which they would run.
 pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Result<Vec<StepExplanation>> {
-    let (steps, store) = (prepare(pipeline, lake.snapshot())?, lake.store());
+    let (steps, store) = (prepare(pipeline, lake)?, lake.store());
     let explanations = steps.iter().map(|(step, compiled)| {
         let first = step.step.from.iter().filter_map(|pattern| find(&pipeline.folder, pattern).ok()).flatten().next();
         let sample =

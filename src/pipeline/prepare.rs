@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::compile::{Compiled, Known, compile};
 use crate::error::{Problem, Result, quoted_list};
-use crate::lake::{Area, Snapshot};
+use crate::lake::{Area, Lake, Ledger, Snapshot};
 use crate::load::check_compatible;
 use crate::model::{Fill, Model, Pipeline, Step};
 
@@ -27,11 +27,12 @@ pub(super) struct Prepared<'a> {
 }
 
 /// The steps in the order in which they run, each with its model compiled against the tables that it will find.
-pub(super) fn prepare<'a>(pipeline: &'a Pipeline, snapshot: &Snapshot) -> Result<Vec<(Prepared<'a>, Compiled)>> {
+pub(super) fn prepare<'a>(pipeline: &'a Pipeline, lake: &Lake) -> Result<Vec<(Prepared<'a>, Compiled)>> {
+    let snapshot = lake.snapshot();
     let resolve = |(place, step)| resolve(place, step, &pipeline.folder, snapshot);
     let mut steps = pipeline.steps.iter().enumerate().map(resolve).collect::<Result<Vec<_>>>()?;
     for place in 0..steps.len() {
-        (steps[place].needs, steps[place].needs_elsewhere) = dependencies(&steps[place], &steps, snapshot)?;
+        (steps[place].needs, steps[place].needs_elsewhere) = dependencies(&steps[place], &steps, lake.ledger())?;
     }
     let mut tables = HashMap::<String, Known>::new();
     let compile = |step: Prepared<'a>| {
@@ -163,7 +164,7 @@ fn resolve<'a>(place: usize, step: &'a Step, folder: &Path, snapshot: &Snapshot)
 fn dependencies<'a>(
     step: &Prepared<'a>,
     all: &[Prepared<'a>],
-    snapshot: &Snapshot,
+    ledger: Ledger<'_>,
 ) -> Result<(Vec<usize>, Vec<&'a str>)> {
     let Prepared { step: written, name, model, place, .. } = step;
     if all[..*place].iter().any(|other| other.name == *name && other.model.entity != model.entity) {
@@ -178,7 +179,7 @@ fn dependencies<'a>(
     for (index, after) in
         written.after.iter().enumerate().filter(|(_, after)| all.iter().all(|other| other.name != **after))
     {
-        if snapshot.last_batch_of(after).is_none() {
+        if ledger.last_of_step(after)?.is_none() {
             let problem = Problem::new(format!("there is no step `{after}` in this pipeline or in the lake's ledger"));
             return Err(written
                 .origin

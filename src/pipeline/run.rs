@@ -41,12 +41,12 @@ impl Default for RunOptions {
 pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options: &RunOptions) -> Result<RunReport> {
     let started = Instant::now();
     lake.refresh()?;
-    let steps: Vec<_> = prepare(pipeline, lake.snapshot())?.into_iter().map(|(step, _)| step).collect();
+    let steps: Vec<_> = prepare(pipeline, lake)?.into_iter().map(|(step, _)| step).collect();
     let chosen = chosen(&steps, &options.steps)?;
     let (mut batches, mut stopped) = (Vec::new(), Vec::<&Prepared<'_>>::new());
     for step in steps.iter().filter(|step| chosen.contains(&step.place)) {
         let has_failed = |name: &&str| {
-            lake.snapshot().last_batch_of(name).is_none_or(|batch| batch.status != BatchStatus::Succeeded)
+            lake.ledger().last_of_step(name).ok().flatten().is_none_or(|batch| batch.status != BatchStatus::Succeeded)
         };
         let blocker = stopped.iter().find(|other| step.needs.contains(&other.place)).map(|other| other.name.as_str());
         let reports = match blocker.or_else(|| step.needs_elsewhere.iter().copied().find(has_failed)) {
@@ -167,8 +167,8 @@ impl StepRun<'_> {
         Ok(reports)
     }
 
-    fn history(&self) -> History<'_> {
-        History::of(self.lake.snapshot(), &self.step.model.entity, &self.step.name, self.step.mode)
+    fn history(&self) -> Result<History<'_>> {
+        History::of(self.lake.ledger(), &self.step.model.entity, &self.step.name, self.step.mode)
     }
 
     fn select(&mut self) -> Result<Selection> {
@@ -180,12 +180,12 @@ impl StepRun<'_> {
         if surveys.is_empty() {
             return Ok(Selection { pending: Vec::new(), notes: vec!["no file matches".into()] });
         }
-        self.history().select(surveys, self.step.mode, self.options.reload)
+        self.history()?.select(surveys, self.step.mode, self.options.reload)
     }
 
     /// In load order: as listed, and by name within each pattern.
     fn files(&self) -> Result<Vec<PathBuf>> {
-        let (step, folder, history) = (self.step.step, &self.pipeline.folder, self.history());
+        let (step, folder, history) = (self.step.step, &self.pipeline.folder, self.history()?);
         let (mut files, mut missing) = (Vec::new(), None);
         for (index, pattern) in step.from.iter().enumerate() {
             let path = folder.join(pattern);
@@ -213,7 +213,7 @@ impl StepRun<'_> {
 
     fn model_has_changed(&self) -> Result<bool> {
         let (entity, snapshot) = (&self.step.model.entity, self.lake.snapshot());
-        let version = self.history().last().and_then(|batch| batch.models.get(entity).copied());
+        let version = self.history()?.last().and_then(|batch| batch.models.get(entity).copied());
         let used = version.and_then(|version| snapshot.model_versions(entity).get(version - 1));
         Ok(used.is_some_and(|used| serde_json::to_value(&self.step.model).is_ok_and(|now| now != *used)))
     }

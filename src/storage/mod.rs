@@ -3,13 +3,14 @@
 //! Parsers, decoders and the hub are plain blocking code, so the asynchronous stores are waited for here, once.
 
 mod blob;
+mod overlay;
 mod store;
 mod upload;
 
 use std::sync::LazyLock;
 
 pub(crate) use blob::Blob;
-pub(crate) use store::{Store, sync_path};
+pub(crate) use store::{SCRATCH, Store, sync_path};
 pub(crate) use upload::Upload;
 
 /// Drives the connections of remote stores, so that they never wait behind computation.

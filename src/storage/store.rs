@@ -4,13 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
 
+use super::overlay::Overlay;
 use super::{Blob, Upload, wait, wait_remote};
 use crate::error::{Error, Problem, Result};
+
+/// Where a rehearsal's files go.
+pub(crate) const SCRATCH: &str = "_scratch";
+const REQUESTS_IN_FLIGHT: usize = 32;
 
 /// The objects under one folder or URL. Keys are relative to it, with `/` between their parts.
 #[derive(Clone, Debug)]
@@ -20,6 +25,8 @@ pub(crate) struct Store {
     /// Set when the objects are files on this machine.
     folder: Option<PathBuf>,
     name: String,
+    /// In a rehearsal, the temporary folder that holds the keys under [`SCRATCH`], and its own key.
+    scratch: Option<Arc<(tempfile::TempDir, Key)>>,
 }
 
 impl Store {
@@ -32,13 +39,30 @@ impl Store {
         let folder = resolve(Path::new(location)).map_err(unusable)?;
         let prefix = Key::from_absolute_path(&folder).map_err(|error| unusable(std::io::Error::other(error)))?;
         let name = location.trim_end_matches('/').to_owned();
-        Ok(Self { objects: Arc::new(LocalFileSystem::new()), prefix, folder: Some(folder), name })
+        Ok(Self { objects: Arc::new(LocalFileSystem::new()), prefix, folder: Some(folder), name, scratch: None })
     }
 
     /// Any object store, as a remote one is used.
     #[cfg(test)]
     pub(crate) fn over(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, prefix: Key::default(), folder: None, name: "memory".into() }
+        Self { objects, prefix: Key::default(), folder: None, name: "memory".into(), scratch: None }
+    }
+
+    /// The same objects, with the keys under [`SCRATCH`] in a temporary folder. A dry run writes only those.
+    pub(crate) fn rehearsal(&self) -> Result<Self> {
+        let failed = |error| Error::io("make a temporary folder", error);
+        let folder = tempfile::Builder::new().prefix("sluicebox-").tempdir().map_err(failed)?;
+        let key = Key::from_filesystem_path(folder.path()).map_err(|error| failed(std::io::Error::other(error)))?;
+        let objects = Arc::new(Overlay::new(self.objects.clone(), key.clone()));
+        Ok(Self { objects, scratch: Some(Arc::new((folder, key))), ..self.clone() })
+    }
+
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    fn scratch_of(&self, key: &str) -> Option<&(tempfile::TempDir, Key)> {
+        self.scratch.as_deref().filter(|_| key.starts_with(SCRATCH))
     }
 
     /// Where `key` is, for people.
@@ -48,7 +72,7 @@ impl Store {
 
     /// Where `key` is on this machine, if it is.
     pub(crate) fn local(&self, key: &str) -> Option<PathBuf> {
-        self.folder.as_ref().map(|folder| folder.join(key))
+        self.scratch_of(key).map(|(folder, _)| folder.path()).or(self.folder.as_deref()).map(|folder| folder.join(key))
     }
 
     pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -57,7 +81,7 @@ impl Store {
 
     /// The full name of `key` in [`Self::objects`].
     pub(crate) fn key(&self, key: &str) -> Key {
-        self.prefix.parts().chain(Key::from(key).parts()).collect()
+        self.scratch_of(key).map_or(&self.prefix, |(_, prefix)| prefix).parts().chain(Key::from(key).parts()).collect()
     }
 
     fn wait<T>(&self, call: impl Future<Output = T>) -> T {
@@ -74,7 +98,16 @@ impl Store {
 
     /// The object's bytes, or `None` if there is none.
     pub(crate) fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        match self.wait(async { self.objects.get(&self.key(key)).await?.bytes().await }) {
+        self.wait(self.fetch(key))
+    }
+
+    /// Several objects, asked for side by side.
+    pub(crate) fn get_all(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>> {
+        self.wait(stream::iter(keys).map(|key| self.fetch(key)).buffered(REQUESTS_IN_FLIGHT).try_collect())
+    }
+
+    async fn fetch(&self, key: &str) -> Result<Option<Bytes>> {
+        match async { self.objects.get(&self.key(key)).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(self.failed("read", key)),
         }

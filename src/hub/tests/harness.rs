@@ -11,7 +11,7 @@ use super::history::{Entity, FIELDS};
 use crate::exec::{Judged, Layout, Verdict};
 use crate::hub::plan::{Limits, Plan, Tuning};
 use crate::hub::{Request, execute};
-use crate::lake::{Area, BatchRecord, Commit, Committed, Counts, FileReader, Lake};
+use crate::lake::{Area, BatchKind, BatchRecord, Counts, FileReader, Lake};
 use crate::model::Model;
 use crate::storage::Store;
 use crate::text;
@@ -55,18 +55,17 @@ impl Hub {
 
     /// Commits one batch, which is also one delivery.
     pub(super) fn load(&mut self, model: &Model, source: &str, entities: &[Entity], settings: &Settings) -> Counts {
-        let mut batch = BatchRecord { entity: model.entity.clone(), ..BatchRecord::default() };
-        let staging = self.lake.begin(&mut batch).unwrap();
-        let request =
-            Request { model, source, snapshot: self.lake.snapshot(), staging: &staging, memory: settings.memory };
-        let plan = Plan { tuning: settings.tuning, limits: settings.limits, ..Plan::new(&request).unwrap() };
-        let runs = (1..).step_by(settings.run_rows).zip(entities.chunks(settings.run_rows));
-        let runs = runs.map(|(first_row, entities)| Ok(judged(model, entities, batch.id as i64, first_row)));
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads).build().unwrap();
-        let outcome = pool.install(|| execute(&plan, &request, runs)).unwrap();
-        let commit = Commit { batch, model, changes: outcome.changes, based_on: request.snapshot.version };
-        assert_eq!(self.lake.commit(commit, &staging).unwrap(), Committed::Yes);
-        outcome.tally.counts
+        let ended = self.lake.transact(BatchRecord::new(BatchKind::Load, &model.entity), |lake, batch, staging| {
+            let request = Request { model, source, snapshot: lake.snapshot(), staging, memory: settings.memory };
+            let plan = Plan { tuning: settings.tuning, limits: settings.limits, ..Plan::new(&request).unwrap() };
+            let runs = (1..).step_by(settings.run_rows).zip(entities.chunks(settings.run_rows));
+            let runs = runs.map(|(first_row, entities)| Ok(judged(model, entities, batch.id as i64, first_row)));
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads).build().unwrap();
+            let outcome = pool.install(|| execute(&plan, &request, runs)).unwrap();
+            batch.counts = outcome.tally.counts;
+            Ok(outcome.changes)
+        });
+        ended.unwrap().committed().unwrap().unwrap().counts
     }
 
     pub(super) fn contents(&self) -> Contents {

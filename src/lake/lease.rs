@@ -1,0 +1,97 @@
+//! Telling a process that is at work from one that has died.
+//!
+//! On a disk a lease is a locked file, which the kernel releases the moment that its process ends. On an object store
+//! it is a time, renewed while the process works. Nothing depends on that being judged rightly: a batch that is taken
+//! for dead is ended in the log, and can then no longer commit.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+use crate::error::Result;
+use crate::storage::Store;
+
+const LEASES: &str = "_store/leases";
+const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// Leaves room for slow requests, and for clocks that disagree.
+const LAPSES_AFTER: TimeDelta = TimeDelta::seconds(120);
+
+/// Held from before a batch begins until it has ended.
+#[derive(Debug)]
+pub(super) struct Lease {
+    pub name: String,
+    store: Store,
+    /// Unlocked only after the file is removed.
+    _lock: Option<File>,
+    renewal: Option<(mpsc::Sender<()>, JoinHandle<bool>)>,
+}
+
+fn key(name: &str) -> String {
+    format!("{LEASES}/{name}")
+}
+
+impl Lease {
+    pub(super) fn take(store: &Store) -> Result<Self> {
+        let name = uuid::Uuid::new_v4().simple().to_string();
+        let (key, mut lease) = (key(&name), Self { name, store: store.clone(), _lock: None, renewal: None });
+        if store.is_rehearsal() {
+            return Ok(lease);
+        }
+        if let Some(path) = store.local(&key) {
+            let lock = || {
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                File::create_new(&path).and_then(|file| file.lock().map(|()| file))
+            };
+            lease._lock = Some(lock().map_err(store.failed("write", &key))?);
+            return Ok(lease);
+        }
+        // A batch's own start counts as the first renewal, so a short one makes no request for its lease.
+        let ((stop, stopped), renewed, renewed_key) = (mpsc::channel(), store.clone(), key.clone());
+        let renew = move || {
+            let mut has_written = false;
+            while stopped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
+                let _ = renewed.put(&renewed_key, Utc::now().to_rfc3339());
+                has_written = true;
+            }
+            has_written
+        };
+        lease.renewal = Some((stop, std::thread::Builder::new().spawn(renew).map_err(store.failed("renew", &key))?));
+        Ok(lease)
+    }
+
+    /// Whether the lease of this name, which was taken at `since`, is still held.
+    pub(super) fn is_held(store: &Store, name: &str, since: DateTime<Utc>) -> Result<bool> {
+        let (key, is_fresh) = (key(name), |time| Utc::now() - time < LAPSES_AFTER);
+        let Some(path) = store.local(&key) else {
+            let renewed = |bytes: bytes::Bytes| std::str::from_utf8(&bytes).ok()?.parse::<DateTime<Utc>>().ok();
+            return Ok(is_fresh(since) || store.get(&key)?.and_then(renewed).is_some_and(is_fresh));
+        };
+        match File::open(path).map(|file| file.try_lock_shared()) {
+            Ok(Ok(())) => Ok(false),
+            Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Ok(Err(TryLockError::Error(error))) | Err(error) => Err(store.failed("read", &key)(error)),
+        }
+    }
+
+    /// Removes what a dead process left of its lease.
+    pub(super) fn clear(store: &Store, name: &str) -> Result<()> {
+        store.delete(&key(name))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let has_renewed = self.renewal.take().is_some_and(|(stop, thread)| {
+            drop(stop);
+            thread.join().unwrap_or(true)
+        });
+        if has_renewed || self._lock.is_some() {
+            let _ = Self::clear(&self.store, &self.name);
+        }
+    }
+}
