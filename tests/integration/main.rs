@@ -1,5 +1,6 @@
 //! The one integration-test binary.
 
+mod hub;
 mod mistakes;
 mod once;
 mod project;
