@@ -131,6 +131,12 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
+    /// Says how many rows are coming. With few, the writer gives up sooner on a dictionary that will not pay.
+    pub(crate) fn expecting(mut self, rows: usize) -> Self {
+        self.options.row_group_rows = rows.min(self.options.row_group_rows);
+        self
+    }
+
     /// Appends `rows` of `columns`, or every row for `None`.
     pub(crate) fn write(&mut self, columns: &[ArrayRef], rows: Option<&[u32]>) -> Result<()> {
         if rows.map_or(columns.first().map_or(0, |column| column.len()), <[u32]>::len) == 0 {
