@@ -4,6 +4,7 @@ use super::NONE;
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
+use super::prefetch::GROUP;
 use super::reasons::{Reasons, Refusal};
 use super::records::Records;
 use crate::exec::Verdict;
@@ -34,6 +35,7 @@ struct Steps<'a, 'b> {
     matcher: Matcher<'a>,
     reasons: Reasons<'a>,
     required: Vec<usize>,
+    foreseen: Vec<u32>,
 }
 
 /// Takes every entity, counts the accepted ones, and returns the others in order.
@@ -45,9 +47,13 @@ pub(super) fn in_order<'a>(
     rows: &mut Rows,
 ) -> Vec<Refusal<'a>> {
     let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
-    let mut steps = Steps { plan, incoming, records, matcher, reasons: Reasons { plan, incoming }, required };
+    let mut steps =
+        Steps { plan, incoming, records, matcher, reasons: Reasons { plan, incoming }, required, foreseen: Vec::new() };
     let mut refusals = Vec::new();
     for (entity, operation) in (0..).zip(&incoming.operations) {
+        if (entity as usize).is_multiple_of(GROUP) {
+            steps.look_ahead(entity);
+        }
         let effect = match operation {
             Operation::Filtered => continue,
             Operation::Unusable => Err(steps.reasons.unusable(entity)),
@@ -76,6 +82,17 @@ impl Effect {
 }
 
 impl<'a> Steps<'a, '_> {
+    /// Starts loading the records that the next group of entities will probably change.
+    fn look_ahead(&mut self, first: u32) {
+        let (records, matcher) = (&*self.records, &self.matcher);
+        let likely = |entity| {
+            records.link_of(entity).map(|link| records.link(link).record).or_else(|| matcher.foresee(records, entity))
+        };
+        self.foreseen.clear();
+        self.foreseen.extend((first..self.incoming.len() as u32).take(GROUP).filter_map(likely));
+        records.prefetch(&self.foreseen);
+    }
+
     fn delete(&mut self, entity: u32) -> Effect {
         let Some(link) = self.records.link_of(entity) else { return Effect::Unchanged };
         let number = self.records.link(link).record;

@@ -8,11 +8,11 @@ use arrow::datatypes::Int64Type;
 use hashbrown::{HashMap, HashSet};
 
 use super::NONE;
+use super::column::Column;
 use super::incoming::{Incoming, Operation};
 use super::plan::Plan;
 use super::reasons::Refusal;
 use super::store::{HubStore, SOURCE_NOTE, Table};
-use super::values::Column;
 use crate::error::Result;
 use crate::exec::Tally;
 use crate::lake::{Changes, DataFile, FileReader, TableWriter};
@@ -27,8 +27,7 @@ pub(super) fn update(
     tally: &mut Tally,
 ) -> Result<Changes> {
     for Refusal { entity, cause, reason, .. } in refusals {
-        let place = (incoming.delivery_ids[*entity as usize], incoming.row_numbers[*entity as usize]);
-        tally.count_quarantined(*cause, place, reason);
+        tally.count_quarantined(*cause, incoming.lineage(*entity), reason);
     }
     let stored = StoredEntries::find(store, incoming)?;
     let refused = refusals.iter().map(|refusal| incoming.identities.of_entity[refusal.entity as usize]);
@@ -62,7 +61,7 @@ impl<'a> StoredEntries<'a> {
         for file in own_files(store, store.snapshot.files(&table.id)) {
             let batch = table.read(&store.staging, std::slice::from_ref(file))?;
             let (entries, ids, before) =
-                (entry_ids(&batch), Column::new(batch.column(1).clone()), found.identities.len());
+                (entry_ids(&batch), Column::from(batch.column(1).clone()), found.identities.len());
             found.identities.extend(incoming.identities.find_all(&ids).map(|(row, identity)| (entries[row], identity)));
             found.id_files.extend((found.identities.len() > before).then_some(file));
         }
@@ -176,13 +175,15 @@ impl Update<'_> {
         let (HubStore { staging, tables, source, .. }, incoming) = (self.store, self.incoming);
         let [mut open, mut ids] =
             [&tables.quarantine, &tables.entry_ids].map(|table| staging.writer(table.schema.clone()));
-        for (run, start) in incoming.runs.iter().zip(&incoming.starts) {
+        for (number, run) in incoming.runs.iter().enumerate() {
+            let (run_ids, start) =
+                (&incoming.identities.ids.parts[number].array, incoming.identities.ids.numbering.start(number));
             let of_run;
             (of_run, refusals) = refusals.split_at(refusals.partition_point(|r| r.entity < start + run.len() as u32));
             if of_run.is_empty() {
                 continue;
             }
-            let rejections: Vec<_> = of_run.iter().map(|refusal| refusal.in_run(*start)).collect();
+            let rejections: Vec<_> = of_run.iter().map(|refusal| refusal.in_run(start)).collect();
             let (schema, name) = (&tables.quarantine.schema, Some(self.plan.source_name));
             let entries = quarantine::entries(schema, staging.batch_id(), name, run, &rejections)?;
             let identity = |row: &u32| incoming.identities.of_entity[of_run[*row as usize].entity as usize];
@@ -193,11 +194,8 @@ impl Update<'_> {
             self.resolve(&entries, &closed)?;
             open.write(&entries, Some(&kept))?;
             let identified: Vec<u32> = kept.into_iter().filter(|row| identity(row) != NONE).collect();
-            let entities = UInt32Array::from_iter_values(of_run.iter().map(|refusal| refusal.entity));
-            ids.write(
-                &[entries[0].clone(), take(incoming.identities.ids.array(), &entities, None)?],
-                Some(&identified),
-            )?;
+            let rows = UInt32Array::from_iter_values(rejections.iter().map(|rejection| rejection.row));
+            ids.write(&[entries[0].clone(), take(run_ids, &rows, None)?], Some(&identified))?;
         }
         for (table, writer) in [(&tables.quarantine, open), (&tables.entry_ids, ids)] {
             self.changes.extend(table.change(&[], writer.finish()?, &[(SOURCE_NOTE, *source)]));

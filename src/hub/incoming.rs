@@ -1,17 +1,18 @@
 //! A sub-batch's entities, laid out by column and numbered from 0 in load order.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, StringViewBuilder};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat, nullif};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::nullif;
+use arrow::datatypes::UInt32Type;
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
 use super::NONE;
+use super::column::Column;
 use super::plan::{Field, Plan};
-use super::values::{Column, Values};
+use super::values::Values;
 use crate::error::Result;
 use crate::exec::{Judged, Verdict};
 use crate::text;
@@ -34,8 +35,6 @@ pub(super) enum Operation {
 /// The entities of one sub-batch.
 pub(super) struct Incoming<'a> {
     pub runs: &'a [Judged],
-    /// The number of each run's first entity.
-    pub starts: Vec<u32>,
     pub operations: Vec<Operation>,
     pub verdicts: Vec<Verdict>,
     pub identities: Identities,
@@ -43,8 +42,6 @@ pub(super) struct Incoming<'a> {
     pub values: Values,
     /// For each field, the entities that did not omit it.
     pub present: Vec<BooleanBuffer>,
-    pub delivery_ids: Vec<i64>,
-    pub row_numbers: Vec<i64>,
     /// About how much memory an entity takes.
     pub entity_bytes: usize,
 }
@@ -71,19 +68,17 @@ pub(super) fn working_bytes(plan: &Plan) -> usize {
 impl<'a> Incoming<'a> {
     pub(super) fn new(plan: &Plan, runs: &'a [Judged]) -> Result<Self> {
         let (identities, fields) = rayon::join(
-            || join_runs(&plan.id, runs).map(|(ids, _)| Identities::new(Column::new(ids))),
+            || join_runs(&plan.id, runs).map(|(ids, _)| Identities::new(ids)),
             || -> Result<_> {
                 let joined = plan.fields.par_iter().map(|field| join_runs(field, runs));
-                let (arrays, present) = joined.collect::<Result<(Vec<_>, Vec<_>)>>()?;
-                Ok((Values::new(plan, arrays), present))
+                let (columns, present) = joined.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+                Ok((Values::new(plan, columns), present))
             },
         );
         let (identities, (values, present)) = (identities?, fields?);
         let rows = identities.of_entity.len();
         let (mut operations, mut verdicts) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-        let mut starts = Vec::new();
         for run in runs {
-            starts.push(operations.len() as u32);
             let words = run.operations();
             for row in 0..run.len() {
                 let word = words.filter(|words| words.is_valid(row)).map_or("", |words| words.value(row).trim());
@@ -91,21 +86,8 @@ impl<'a> Incoming<'a> {
                 verdicts.push(run.verdict(row));
             }
         }
-        let lineage = |column: fn(&Judged) -> &[i64]| runs.iter().map(column).collect::<Vec<_>>().concat();
-        let (delivery_ids, row_numbers) = (lineage(Judged::delivery_ids), lineage(Judged::row_numbers));
         let entity_bytes = runs.iter().map(|run| footprint(plan, run)).sum::<usize>() / rows.max(1);
-        Ok(Self {
-            runs,
-            starts,
-            operations,
-            verdicts,
-            identities,
-            values,
-            present,
-            delivery_ids,
-            row_numbers,
-            entity_bytes,
-        })
+        Ok(Self { runs, operations, verdicts, identities, values, present, entity_bytes })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -114,8 +96,14 @@ impl<'a> Incoming<'a> {
 
     /// The run that an entity came in, and its row there.
     pub(super) fn origin(&self, entity: u32) -> (&'a Judged, usize) {
-        let run = self.starts.partition_point(|start| *start <= entity) - 1;
-        (&self.runs[run], (entity - self.starts[run]) as usize)
+        let (run, row) = self.identities.ids.numbering.locate(entity as usize);
+        (&self.runs[run], row)
+    }
+
+    /// An entity's delivery, and its record number there.
+    pub(super) fn lineage(&self, entity: u32) -> (i64, i64) {
+        let (run, row) = self.origin(entity);
+        (run.delivery_ids()[row], run.row_numbers()[row])
     }
 }
 
@@ -143,20 +131,20 @@ impl Identities {
         let hasher = foldhash::fast::RandomState::default();
         let mut firsts = HashTable::with_capacity(ids.len());
         let id = |entity: &u32| ids.bytes(*entity as usize).unwrap_or_default();
-        let identity = |entity: u32| {
-            let Some(own) = ids.bytes(entity as usize) else { return NONE };
+        let identity = |(entity, own): (u32, Option<&[u8]>)| {
+            let Some(own) = own else { return NONE };
             let entry =
                 firsts.entry(hasher.hash_one(own), |first| id(first) == own, |first| hasher.hash_one(id(first)));
             *entry.or_insert(entity).get()
         };
-        let of_entity = (0..ids.len() as u32).map(identity).collect();
+        let of_entity = (0..).zip(ids.all_bytes()).map(identity).collect();
         Self { ids, of_entity, firsts, hasher }
     }
 
     /// The rows of a column of stored ids that some entity has, each with that identity.
     pub(super) fn find_all<'b>(&'b self, stored: &'b Column) -> impl Iterator<Item = (usize, u32)> + 'b {
-        (0..stored.len()).filter_map(|row| {
-            let id = stored.bytes(row)?;
+        stored.all_bytes().enumerate().filter_map(|(row, id)| {
+            let id = id?;
             let first =
                 self.firsts.find(self.hasher.hash_one(id), |first| self.ids.bytes(*first as usize) == Some(id))?;
             Some((row, *first))
@@ -165,24 +153,37 @@ impl Identities {
 }
 
 /// One field of all the runs: its values, null where omitted or empty, and where it is not omitted.
-fn join_runs(field: &Field, runs: &[Judged]) -> Result<(ArrayRef, BooleanBuffer)> {
-    let rows = runs.iter().map(Judged::len).sum();
-    let mut present = BooleanBufferBuilder::new(rows);
-    runs.iter().for_each(|run| present.append_buffer(&run.present(field.position)));
-    let present = present.finish();
-    let (values, held): (ArrayRef, _) = if field.attribute.kind.is_text() {
-        let (mut texts, mut filled) = (StringViewBuilder::with_capacity(rows), BooleanBufferBuilder::new(rows));
-        for run in runs {
-            let part = text::views(run.value(field.position))?;
+fn join_runs(field: &Field, runs: &[Judged]) -> Result<(Column, BooleanBuffer)> {
+    let (mut arrays, mut present) = (Vec::new(), BooleanBufferBuilder::new(0));
+    for run in runs {
+        let (values, sent) = (run.value(field.position), run.present(field.position));
+        present.append_buffer(&sent);
+        arrays.push(if field.attribute.kind.is_text() {
+            let (texts, nulls) = one_view_each(values)?;
             // A transform can give an empty text. A view starts with its length.
-            let views = part.views();
-            filled.append_buffer(&BooleanBuffer::collect_bool(views.len(), |row| views[row] as u32 != 0));
-            texts.append_array(&part);
-        }
-        (Arc::new(texts.finish()), &filled.finish() & &present)
-    } else {
-        let parts: Vec<_> = runs.iter().map(|run| run.value(field.position).as_ref()).collect();
-        (concat(&parts)?, present.clone())
+            let views = texts.views();
+            let filled = &BooleanBuffer::collect_bool(views.len(), |row| views[row] as u32 != 0) & &sent;
+            only(&texts, nulls.map_or(filled.clone(), |nulls| nulls.inner() & &filled))?
+        } else {
+            only(values, sent)?
+        });
+    }
+    Ok((Column::new(arrays), present.finish()))
+}
+
+/// A text column's views, without a copy if its dictionary has them in order, and further nulls that apply to them.
+fn one_view_each(column: &ArrayRef) -> Result<(StringViewArray, Option<&NullBuffer>)> {
+    let is_in_order = |text: &&text::Text| {
+        let keys = text.keys().values();
+        text.values().len() == keys.len() && (0..).zip(keys).fold(true, |so_far, (row, key)| so_far & (row == *key))
     };
-    Ok((nullif(&values, &BooleanArray::new(!&held, None))?, present))
+    Ok(match column.as_dictionary_opt::<UInt32Type>().filter(is_in_order) {
+        Some(text) => (text::values(text).clone(), text.nulls()),
+        None => (text::views(column)?, None),
+    })
+}
+
+/// The values, with null in the rows that are not `kept`.
+fn only(values: &dyn Array, kept: BooleanBuffer) -> Result<ArrayRef> {
+    Ok(nullif(values, &(!&kept).into())?)
 }

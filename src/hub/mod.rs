@@ -10,10 +10,12 @@
 //! 5. [`store`] rewrites the segments that changed, and [`entries`] opens and closes quarantine entries.
 
 mod apply;
+mod column;
 mod entries;
 mod incoming;
 mod matching;
 mod plan;
+mod prefetch;
 mod reasons;
 mod records;
 mod store;
@@ -106,7 +108,7 @@ fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mu
     let known = store.find_links(&incoming)?;
     let blocks = Blocks::of_all_clauses(plan, &incoming, known.iter().flatten().map(|link| link.identity));
     let Some(selection) = store.select(&incoming, &known, &blocks)? else { return Ok(Taken::TooManyRecords) };
-    let (stored, segments) = store.fetch(&selection, &known)?;
+    let (stored, segments) = store.fetch(&incoming, &selection, &known)?;
 
     let mut records = Records::new(plan, &incoming, stored, store.counters());
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);

@@ -1,15 +1,14 @@
 //! A hub's model, resolved for one source.
 
-use std::collections::HashSet;
-
 use arrow::datatypes::DataType;
-use twox_hash::XxHash3_64;
+use hashbrown::HashTable;
 
 use super::Request;
+use super::column::Part;
 use super::matching::Rules;
-use super::values::Column;
 use crate::error::{Error, Problem, Result};
 use crate::model::{Attribute, Hub, Source};
+use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
 
 /// What every stage needs to know about the model and the batch.
 pub(super) struct Plan<'a> {
@@ -30,8 +29,10 @@ pub(super) struct Field<'a> {
     pub attribute: &'a Attribute,
     /// Its place among the attributes in use.
     pub position: usize,
-    /// Values that never match, as [`Column::bytes`] gives them, with text in upper case.
-    pub placeholders: HashSet<Vec<u8>>,
+    /// Values that never match.
+    placeholders: Part,
+    /// Their rows, by [`Self::hash`].
+    placeholder_rows: HashTable<usize>,
 }
 
 /// How the memory limit is shared out, in bytes. The remainder is for reading the input.
@@ -51,7 +52,7 @@ pub(super) struct Tuning {
     pub segment_records: usize,
     /// A block with more members than this is not compared ahead of time.
     pub crowd: usize,
-    /// Nor is one in which an entity has more hits than this.
+    /// Nor is one in which an entity has this many hits, and further candidates.
     pub crowded_hits: usize,
     /// The hub is fetched whole, without a search, if it has at most this many records for each entity.
     pub whole_hub_ratio: usize,
@@ -133,12 +134,30 @@ impl<'a> Plan<'a> {
 
 impl<'a> Field<'a> {
     fn new(hub: &Hub, attribute: &'a Attribute, position: usize) -> Result<Self> {
-        let values = Column::new(hub.placeholders(attribute)?);
-        let comparable = |row| match attribute.kind.is_text() {
-            true => Some(values.text(row)?.to_uppercase().into_bytes()),
-            false => Some(values.bytes(row)?.to_vec()),
+        let placeholders = Part::new(hub.placeholders(attribute)?);
+        let field = Self { attribute, position, placeholders, placeholder_rows: HashTable::new() };
+        let (hash, mut rows) = (|row: &usize| field.hash(&field.placeholders, *row), HashTable::new());
+        for row in 0..field.placeholders.array.len() {
+            rows.insert_unique(hash(&row), row, hash);
+        }
+        Ok(Self { placeholder_rows: rows, ..field })
+    }
+
+    fn hash(&self, values: &Part, row: usize) -> u64 {
+        if self.attribute.kind.is_text() { hash_in_upper_case(values.text(row)) } else { hash(values.bytes(row)) }
+    }
+
+    pub(super) fn has_placeholders(&self) -> bool {
+        !self.placeholder_rows.is_empty()
+    }
+
+    /// Whether one of the field's values is listed under `ignore`, in any case.
+    pub(super) fn is_placeholder(&self, values: &Part, row: usize) -> bool {
+        let is_same = |listed: &usize| match self.attribute.kind.is_text() {
+            true => equal_in_upper_case(self.placeholders.text(*listed), values.text(row)),
+            false => self.placeholders.bytes(*listed) == values.bytes(row),
         };
-        Ok(Self { attribute, position, placeholders: (0..values.len()).filter_map(comparable).collect() })
+        self.placeholder_rows.find(self.hash(values, row), is_same).is_some()
     }
 
     pub(super) fn name(&self) -> &'a str {
@@ -172,7 +191,7 @@ pub(super) fn source_key(name: &str) -> u64 {
 
 /// A hash that any JSON reader of the log holds exactly.
 fn fingerprint(bytes: &[u8]) -> u64 {
-    XxHash3_64::oneshot(bytes) >> 11
+    hash(bytes) >> 11
 }
 
 pub(super) fn position_of(fields: &[Field], name: &str) -> Result<usize> {

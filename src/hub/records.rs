@@ -8,10 +8,11 @@ use rayon::prelude::*;
 use super::NONE;
 use super::incoming::Incoming;
 use super::plan::{Offer, Plan, Trust};
+use super::prefetch::prefetch;
 use super::values::{Cell, Pool, Values};
 
 /// The batch's own source, among [`Stored::trusts`].
-pub(super) const OWN_SOURCE: u32 = 0;
+pub(super) const OWN_SOURCE: u16 = 0;
 
 /// The numbers that carry on from one sub-batch to the next.
 #[derive(Clone, Copy)]
@@ -23,14 +24,14 @@ pub(super) struct Counters {
 
 /// What was fetched from the lake.
 pub(super) struct Stored {
-    /// In order of id, and not yet joined to their links.
+    /// In order of id, and not yet joined to their links. Both lists have room for one more item for each entity.
     pub records: Vec<Record>,
     /// Each record's links of one source are oldest first.
     pub links: Vec<Link>,
     /// A row for each link.
     pub values: Values,
-    /// For each field, when each link's value last changed.
-    pub clocks: Vec<ScalarBuffer<i64>>,
+    /// By field and then part of its column: when each link's value last changed.
+    pub clocks: Vec<Vec<ScalarBuffer<i64>>>,
     pub trusts: Vec<Trust>,
 }
 
@@ -55,12 +56,16 @@ pub(super) struct Record {
 #[derive(Clone, Copy)]
 pub(super) struct Link {
     pub record: u32,
-    pub source: u32,
+    pub source: u16,
     /// [`NONE`] if no entity of this sub-batch has its id.
     pub identity: u32,
     pub origin: Origin,
     /// The last entity that changed it, or [`NONE`].
     pub changed_by: u32,
+    /// The row that it came with: its stored one, or that of the entity that made it.
+    first_values: Cell,
+    /// Its row of [`Records::revisions`] once a value has changed, or else [`NONE`].
+    revision: u32,
     older: u32,
     removed: bool,
 }
@@ -89,8 +94,18 @@ impl Record {
 }
 
 impl Link {
-    pub(super) fn new(record: u32, source: u32, identity: u32, origin: Origin) -> Self {
-        Self { record, source, identity, origin, changed_by: NONE, older: NONE, removed: false }
+    pub(super) fn new(record: u32, source: u16, identity: u32, origin: Origin) -> Self {
+        Self {
+            record,
+            source,
+            identity,
+            origin,
+            changed_by: NONE,
+            first_values: Cell::EMPTY,
+            revision: NONE,
+            older: NONE,
+            removed: false,
+        }
     }
 }
 
@@ -105,11 +120,11 @@ pub(super) struct Records<'a> {
     links: Vec<Link>,
     link_of_identity: Vec<u32>,
     fields: usize,
-    /// By link and then field: the link's latest value, which may be empty.
-    held: Vec<Cell>,
-    /// By record and then field: the link whose value survives, or [`NONE`].
-    survivors: Vec<u32>,
-    stored_clocks: Vec<ScalarBuffer<i64>>,
+    /// By revised link and then field: the link's latest value, which may be empty.
+    revisions: Vec<Cell>,
+    /// By record and then field: the value that survives.
+    golden: Vec<Cell>,
+    stored_clocks: Vec<Vec<ScalarBuffer<i64>>>,
     trusts: Vec<Trust>,
     /// By record and field. Without these, withdrawing a great many links' values would take quadratic time.
     heaps: HashMap<(u32, usize), BinaryHeap<(Offer, u32)>>,
@@ -128,27 +143,24 @@ impl<'a> Records<'a> {
             fetched: records,
             incoming,
             records: stored.records,
-            links: Vec::with_capacity(links + entities),
+            links: stored.links,
             link_of_identity: vec![NONE; entities],
             fields,
-            held: Vec::with_capacity((links + entities) * fields),
-            survivors: Vec::new(),
+            revisions: Vec::new(),
+            golden: Vec::new(),
             stored_clocks: stored.clocks,
             trusts: stored.trusts,
             heaps: HashMap::new(),
             many_links: plan.tuning.many_links,
             changed_fields: Vec::new(),
         };
-        all.records.reserve_exact(entities);
-        for (cell, link) in (entities as u32..).zip(stored.links) {
-            all.push_link(link, Cell(cell));
-        }
-        let mut survivors = Vec::with_capacity((records + entities) * fields);
-        survivors.resize(records * fields, NONE);
-        survivors.par_chunks_mut(fields).enumerate().with_min_len(4096).for_each(|(record, links)| {
-            links.iter_mut().enumerate().for_each(|(field, link)| *link = all.best_link(record as u32, field));
+        (0..links as u32).for_each(|link| all.chain(link, Cell(entities as u32 + link)));
+        let mut golden = Vec::with_capacity((records + entities) * fields);
+        golden.resize(records * fields, Cell::EMPTY);
+        golden.par_chunks_mut(fields).enumerate().with_min_len(4096).for_each(|(record, cells)| {
+            cells.iter_mut().enumerate().for_each(|(field, cell)| *cell = all.survivor(record as u32, field));
         });
-        Self { survivors, ..all }
+        Self { golden, ..all }
     }
 
     pub(super) fn all(&self) -> &[Record] {
@@ -181,16 +193,36 @@ impl<'a> Records<'a> {
     /// A link's latest value.
     #[inline]
     pub(super) fn held(&self, link: u32, field: usize) -> Cell {
-        self.held[link as usize * self.fields + field]
+        match self.link(link) {
+            Link { revision: NONE, first_values, .. } => *first_values,
+            Link { revision, .. } => self.revisions[*revision as usize * self.fields + field],
+        }
     }
 
     /// A record's golden value.
     #[inline]
     pub(super) fn golden(&self, record: u32, field: usize) -> Cell {
-        match self.survivors[record as usize * self.fields + field] {
-            NONE => Cell::EMPTY,
-            link => self.held(link, field),
+        self.golden[record as usize * self.fields + field]
+    }
+
+    #[inline]
+    pub(super) fn prefetch_golden(&self, record: u32) {
+        prefetch(&self.golden, record as usize * self.fields);
+        prefetch(&self.golden, (record as usize + 1) * self.fields - 1);
+    }
+
+    /// Starts loading all that changing some records would read.
+    pub(super) fn prefetch(&self, records: &[u32]) {
+        for record in records {
+            prefetch(&self.records, *record as usize);
+            self.prefetch_golden(*record);
         }
+        records.iter().for_each(|record| prefetch(&self.links, self.record(*record).newest_link as usize));
+        let values = |record: &u32| {
+            let record = *record;
+            (0..self.fields).map(move |field| (field, self.golden(record, field)))
+        };
+        self.pool.prefetch(records.iter().flat_map(values));
     }
 
     pub(super) fn changed_fields(&self) -> &[usize] {
@@ -214,12 +246,11 @@ impl<'a> Records<'a> {
             return true;
         }
         let Some(record) = record else { return false };
-        match self.survivors[record as usize * self.fields + field] {
-            NONE => false,
-            survivor if speaks && Some(survivor) == self.link_of(entity) => {
-                self.links_of(record).any(|link| link != survivor && self.offer(link, field) > 0)
+        match self.link_of(entity).filter(|_| speaks) {
+            Some(own) if self.held(own, field) == self.golden(record, field) => {
+                self.offers(record, field).any(|(_, link)| link != own)
             }
-            _ => true,
+            _ => self.golden(record, field) != Cell::EMPTY,
         }
     }
 
@@ -227,18 +258,23 @@ impl<'a> Records<'a> {
     pub(super) fn create(&mut self) -> u32 {
         let id = self.counters.last_golden_id + 1 + (self.records.len() - self.fetched) as i64;
         self.records.push(Record { changed: true, ..Record::new(id, true) });
-        self.survivors.resize(self.records.len() * self.fields, NONE);
+        self.golden.resize(self.records.len() * self.fields, Cell::EMPTY);
         self.records.len() as u32 - 1
     }
 
     /// Links an entity to a record.
     pub(super) fn attach(&mut self, record: u32, entity: u32, rule: u32) {
         let identity = self.incoming.identities.of_entity[entity as usize];
-        let link = Link { changed_by: entity, ..Link::new(record, OWN_SOURCE, identity, Origin::New { rule }) };
-        let link = self.push_link(link, Cell(entity));
+        let link = self.links.len() as u32;
+        self.links.push(Link { changed_by: entity, ..Link::new(record, OWN_SOURCE, identity, Origin::New { rule }) });
+        self.chain(link, Cell(entity));
         self.changed_fields.clear();
         self.records[record as usize].links_changed = true;
-        (0..self.fields).for_each(|field| self.hold(link, field, Cell(entity)));
+        for field in 0..self.fields {
+            if self.counts(OWN_SOURCE, field, Cell(entity)) {
+                self.put_forward(link, field, Cell(entity));
+            }
+        }
     }
 
     /// Gives a link an entity's values. Returns whether any differed.
@@ -246,7 +282,7 @@ impl<'a> Records<'a> {
         self.changed_fields.clear();
         for field in 0..self.fields {
             if self.speaks_for(entity, field) && !self.pool.same(field, self.held(link, field), Cell(entity)) {
-                self.hold(link, field, Cell(entity));
+                self.revise(link, field, Cell(entity));
                 self.links[link as usize].changed_by = entity;
             }
         }
@@ -258,7 +294,7 @@ impl<'a> Records<'a> {
     /// Removes one of the source's own links, and its values.
     pub(super) fn detach(&mut self, link: u32) {
         self.changed_fields.clear();
-        (0..self.fields).for_each(|field| self.hold(link, field, Cell::EMPTY));
+        (0..self.fields).for_each(|field| self.revise(link, field, Cell::EMPTY));
         let link = &mut self.links[link as usize];
         link.removed = true;
         self.link_of_identity[link.identity as usize] = NONE;
@@ -271,76 +307,106 @@ impl<'a> Records<'a> {
         (record.live, record.changed) = (false, true);
     }
 
-    fn push_link(&mut self, link: Link, values: Cell) -> u32 {
-        let number = self.links.len() as u32;
+    /// Joins a link to its record.
+    fn chain(&mut self, number: u32, values: Cell) {
+        let link = &mut self.links[number as usize];
         let record = &mut self.records[link.record as usize];
-        self.links.push(Link { older: std::mem::replace(&mut record.newest_link, number), ..link });
-        self.held.resize(self.links.len() * self.fields, values);
+        (link.first_values, link.older) = (values, std::mem::replace(&mut record.newest_link, number));
         record.chain_length += 1;
         record.links += 1;
         record.own_links += u32::from(link.source == OWN_SOURCE);
         if link.identity != NONE {
             self.link_of_identity[link.identity as usize] = number;
         }
-        number
     }
 
-    /// Sets a value of one of the source's own links, and settles which value survives.
-    fn hold(&mut self, link: u32, field: usize, cell: Cell) {
-        let record = self.link(link).record;
-        let slot = record as usize * self.fields + field;
-        let (incumbent, before) = (self.survivors[slot], self.golden(record, field));
-        self.held[link as usize * self.fields + field] = cell;
-        let offer = self.offer(link, field);
-        if !self.heaps.is_empty()
-            && let Some(heap) = self.heaps.get_mut(&(record, field))
-        {
-            heap.push((offer, link));
+    /// Changes a value of one of the source's own links.
+    fn revise(&mut self, number: u32, field: usize, cell: Cell) {
+        let link = &mut self.links[number as usize];
+        if link.revision == NONE {
+            link.revision = (self.revisions.len() / self.fields) as u32;
+            self.revisions.extend(std::iter::repeat_n(link.first_values, self.fields));
         }
-        // The value is the most recent of all, so only a more trusted one stands in its way.
-        let level = |link: u32| self.trusts[self.link(link).source as usize].level(field);
-        self.survivors[slot] = match offer {
-            0 if incumbent == link => self.successor(record, field),
-            1.. if incumbent == NONE || level(link) >= level(incumbent) => link,
-            _ => return,
-        };
-        if !self.pool.same(field, before, self.golden(record, field)) {
+        let record = link.record;
+        let earlier = std::mem::replace(&mut self.revisions[link.revision as usize * self.fields + field], cell);
+        if self.counts(OWN_SOURCE, field, cell) {
+            self.put_forward(number, field, cell);
+        } else if earlier != Cell::EMPTY && earlier == self.golden(record, field) {
+            let successor = self.successor(record, field);
+            self.set_golden(record, field, successor);
+        }
+    }
+
+    /// Offers an own link's new value. It is the most recent of all, so only a more trusted one stands in its way.
+    #[inline]
+    fn put_forward(&mut self, link: u32, field: usize, cell: Cell) {
+        let record = self.link(link).record;
+        if self.record(record).chain_length > self.many_links {
+            let offer = self.offer(link, field);
+            self.heaps.get_mut(&(record, field)).into_iter().for_each(|heap| heap.push((offer, link)));
+        }
+        let level = |source: u16| self.trusts[usize::from(source)].level(field);
+        let incumbent = self.golden(record, field);
+        // A stored value's row is its link's number, and every other value is the source's own.
+        let stored_link = incumbent.0.checked_sub(self.pool.entities).filter(|_| incumbent != Cell::EMPTY);
+        if stored_link.is_none_or(|link| level(OWN_SOURCE) >= level(self.link(link).source)) {
+            self.set_golden(record, field, cell);
+        }
+    }
+
+    #[inline]
+    fn set_golden(&mut self, record: u32, field: usize, cell: Cell) {
+        let before = std::mem::replace(&mut self.golden[record as usize * self.fields + field], cell);
+        if before == Cell::EMPTY || !self.pool.same(field, before, cell) {
             self.changed_fields.push(field);
             self.records[record as usize].changed = true;
         }
     }
 
+    /// Whether a source's value is neither empty nor excluded.
     #[inline]
+    fn counts(&self, source: u16, field: usize, cell: Cell) -> bool {
+        self.trusts[usize::from(source)].level(field) > 0 && self.pool.has(field, cell)
+    }
+
     fn offer(&self, link: u32, field: usize) -> Offer {
         let cell = self.held(link, field);
         if !self.pool.has(field, cell) {
             return 0;
         }
-        let clock = match cell.0.checked_sub(self.pool.entities) {
-            None => self.clock_of(cell.0),
-            Some(row) => self.stored_clocks[field][row as usize],
-        };
-        self.trusts[self.link(link).source as usize].offer(field, clock)
+        let clock = cell.0.checked_sub(self.pool.entities).map_or(self.clock_of(cell.0), |row| {
+            let (part, row) = self.pool.stored.columns[field].numbering.locate(row as usize);
+            self.stored_clocks[field][part][row]
+        });
+        self.trusts[usize::from(self.link(link).source)].offer(field, clock)
     }
 
     fn offers(&self, record: u32, field: usize) -> impl Iterator<Item = (Offer, u32)> {
         self.links_of(record).map(move |link| (self.offer(link, field), link)).filter(|(offer, _)| *offer > 0)
     }
 
-    fn best_link(&self, record: u32, field: usize) -> u32 {
-        self.offers(record, field).max().map_or(NONE, |(_, link)| link)
+    /// The value that survives, found by looking at every link.
+    #[inline]
+    fn survivor(&self, record: u32, field: usize) -> Cell {
+        let best = match *self.record(record) {
+            Record { chain_length: 1, newest_link: only, .. } => {
+                self.counts(self.link(only).source, field, self.held(only, field)).then_some(only)
+            }
+            _ => self.offers(record, field).max().map(|(_, link)| link),
+        };
+        best.map_or(Cell::EMPTY, |link| self.held(link, field))
     }
 
-    /// The link whose value survives now that the survivor's is withdrawn.
-    fn successor(&mut self, record: u32, field: usize) -> u32 {
+    /// The value that survives now that the golden one is withdrawn.
+    fn successor(&mut self, record: u32, field: usize) -> Cell {
         if self.record(record).chain_length <= self.many_links {
-            return self.best_link(record, field);
+            return self.survivor(record, field);
         }
         let mut heap = self.heaps.remove(&(record, field)).unwrap_or_else(|| self.offers(record, field).collect());
-        while heap.peek().is_some_and(|(offer, link)| *offer == 0 || *offer != self.offer(*link, field)) {
+        while heap.peek().is_some_and(|(offer, link)| *offer != self.offer(*link, field)) {
             heap.pop();
         }
-        let best = heap.peek().map_or(NONE, |(_, link)| *link);
+        let best = heap.peek().map_or(Cell::EMPTY, |(_, link)| self.held(*link, field));
         self.heaps.insert((record, field), heap);
         best
     }

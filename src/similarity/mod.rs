@@ -2,6 +2,7 @@
 //!
 //! [`score`] is the definition. A [`Threshold`] rejects most unlike pairs far more cheaply, from one word per text.
 
+mod hash;
 mod sketch;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use rapidfuzz::HashableChar;
 use rapidfuzz::distance::{jaro_winkler, levenshtein};
 
 use crate::model::Method;
+pub(crate) use hash::{hash, hash_in_upper_case};
 pub(crate) use sketch::{Threshold, sketch};
 
 /// The likeness of two texts in upper case, from 0 to 1.
@@ -27,18 +29,6 @@ pub(crate) fn score(method: Method, a: &str, b: &str) -> f64 {
 /// Whether two texts are equal in upper case.
 pub(crate) fn equal_in_upper_case(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || !(a.is_ascii() && b.is_ascii()) && upper_characters(a).eq(upper_characters(b))
-}
-
-/// `text` in Unicode upper case, written over `buffer`.
-pub(crate) fn upper_case<'a>(text: &str, buffer: &'a mut String) -> &'a str {
-    buffer.clear();
-    if text.is_ascii() {
-        buffer.push_str(text);
-        buffer.make_ascii_uppercase();
-    } else {
-        buffer.extend(upper_characters(text));
-    }
-    buffer
 }
 
 fn upper_characters(text: &str) -> impl DoubleEndedIterator<Item = char> + Clone {

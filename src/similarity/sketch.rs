@@ -4,7 +4,7 @@
 //! common. A sketch holds a text's number of tokens and a bit for each token. A bit that only one sketch has stands
 //! for a token that the other text lacks, so two population counts limit the tokens in common.
 
-use super::{grams, score, soundex};
+use super::{grams, score, soundex, upper_characters};
 use crate::model::Method;
 
 /// From the lowest bit: the tokens' marks, a hash of the first character, and the number of tokens.
@@ -19,55 +19,67 @@ const CLASSES: u32 = 36;
 /// Forgives rounding in a score that is exactly at its threshold.
 const TOLERANCE: f64 = 1e-9;
 
-/// The marks for a character's first and second appearance.
-const fn character_marks(character: u32) -> (u64, u64) {
-    let class = match character {
-        0x41..=0x5a => character - 0x41,
-        0x30..=0x39 => character - 0x30 + 26,
-        _ => character % CLASSES,
-    };
-    (1 << class, 1 << (CLASSES + class % (MARK_BITS - CLASSES)))
+/// Outside [`MARKS`].
+const NOT_ASCII: u64 = 1 << 63;
+
+const fn character_mark(upper: u32) -> u64 {
+    1 << match upper {
+        0x41..=0x5a => upper - 0x41,
+        0x30..=0x39 => upper - 0x30 + 26,
+        _ => upper % CLASSES,
+    }
 }
 
-const BYTE_MARKS: [(u64, u64); 256] = {
-    let mut marks = [(0, 0); 256];
-    let mut byte = 0;
-    while byte < marks.len() {
-        marks[byte] = character_marks(byte as u32);
+/// The mark of each byte's character in upper case.
+const BYTE_MARKS: [u64; 256] = {
+    let mut marks = [NOT_ASCII; 256];
+    let mut byte = 0u8;
+    while byte.is_ascii() {
+        marks[byte as usize] = character_mark(byte.to_ascii_uppercase() as u32);
         byte += 1;
     }
     marks
 };
 
-/// Summarises a text that is in upper case. The result is 0 only for an empty text.
-pub(crate) fn sketch(method: Method, upper: &str) -> u64 {
-    let Some(initial) = upper.chars().next() else { return 0 };
-    let (marks, tokens) = match method {
-        Method::JaroWinkler | Method::Levenshtein if upper.is_ascii() => {
-            mark_all(upper.bytes().map(|byte| BYTE_MARKS[usize::from(byte)]))
+/// Summarises a text in upper case. The result is 0 only for an empty text.
+#[inline]
+pub(crate) fn sketch(method: Method, text: &str) -> u64 {
+    if let (Method::JaroWinkler | Method::Levenshtein, Some(initial)) = (method, text.bytes().next()) {
+        let marks = mark_characters(text.bytes().map(|byte| BYTE_MARKS[usize::from(byte)]));
+        if marks & NOT_ASCII == 0 {
+            return pack(marks, initial.to_ascii_uppercase().into(), text.len());
         }
-        Method::JaroWinkler | Method::Levenshtein => mark_all(upper.chars().map(|c| character_marks(c.into()))),
+    }
+    sketch_characters(method, &upper_characters(text).collect::<Vec<_>>())
+}
+
+pub(super) fn sketch_characters(method: Method, upper: &[char]) -> u64 {
+    let Some(initial) = upper.first() else { return 0 };
+    let (marks, tokens) = match method {
+        Method::JaroWinkler | Method::Levenshtein => {
+            (mark_characters(upper.iter().map(|character| character_mark(u32::from(*character)))), upper.len())
+        }
         Method::Bigram => mark_grams(upper, 2),
         Method::Trigram => mark_grams(upper, 3),
-        Method::Soundex => (soundex(upper.chars()).map_or(0, u32::from_le_bytes).into(), 1),
+        Method::Soundex => (soundex(upper.iter().copied()).map_or(0, u32::from_le_bytes).into(), 1),
     };
+    pack(marks, *initial, tokens)
+}
+
+fn pack(marks: u64, initial: char, tokens: usize) -> u64 {
     marks | u64::from(initial) << MARK_BITS & INITIAL | (tokens.min(MANY) as u64) << COUNT_SHIFT
 }
 
-fn mark_all(tokens: impl Iterator<Item = (u64, u64)>) -> (u64, usize) {
-    let (mut once, mut twice, mut count) = (0, 0, 0);
-    for (first, second) in tokens {
-        twice |= if once & first == 0 { 0 } else { second };
-        once |= first;
-        count += 1;
-    }
-    (once | twice, count)
+#[inline]
+fn mark_characters(marks: impl Iterator<Item = u64>) -> u64 {
+    const SPARE: u32 = MARK_BITS - CLASSES;
+    let (once, twice) = marks.fold((0, 0), |(once, twice), mark| (once | mark, twice | once & mark));
+    once | (twice | twice >> SPARE | twice >> (2 * SPARE)) << CLASSES & MARKS
 }
 
-fn mark_grams(upper: &str, width: usize) -> (u64, usize) {
-    let characters: Vec<char> = upper.chars().collect();
+fn mark_grams(upper: &[char], width: usize) -> (u64, usize) {
     let hash = |gram: &[char]| gram.iter().fold(0u32, |hash, c| (hash ^ u32::from(*c)).wrapping_mul(0x9e37_79b1));
-    mark_all(grams(&characters, width).map(|gram| (1 << ((hash(gram) >> 8) % MARK_BITS), 0)))
+    grams(upper, width).fold((0, 0), |(marks, count), gram| (marks | 1 << ((hash(gram) >> 8) % MARK_BITS), count + 1))
 }
 
 /// A method and the least score that it accepts.

@@ -115,7 +115,7 @@ fn a_sketch_rules_out_most_unlike_pairs_and_no_like_one() {
     let mut rng = StdRng::seed_from_u64(2);
     let pairs: Vec<_> = (0..2000).map(|_| near_pair(&mut rng)).collect();
     for method in METHODS {
-        let sketch = |text: &str| sketch(method, upper_case(text, &mut String::new()));
+        let sketch = |text: &str| sketch(method, text);
         let seconds: Vec<_> = pairs.iter().map(|(_, b)| sketch(b)).collect();
         let scored: Vec<_> = pairs.iter().map(|(a, b)| (sketch(a), score(method, a, b))).collect();
         for at_least in [0.3, 0.5, 0.75, 0.8, 0.88, 0.95, 1.0] {
@@ -132,5 +132,19 @@ fn a_sketch_rules_out_most_unlike_pairs_and_no_like_one() {
             assert!(admitted.iter().copied().eq((0..2000).filter(|at| threshold.admits(probe, seconds[*at as usize]))));
             assert!(at_least < 0.88 || admitted.len() < 500, "{method:?} {at_least} admits {}", admitted.len());
         }
+    }
+}
+
+#[test]
+fn the_quick_paths_for_ascii_equal_the_general_ones() {
+    let mut rng = StdRng::seed_from_u64(3);
+    let every_byte = (0..=127u8).map(|byte| char::from(byte).to_string().repeat(1 + usize::from(byte) % 19));
+    let mut hashes = std::collections::HashMap::new();
+    for text in every_byte.chain((0..5000).map(|_| near_pair(&mut rng).0)) {
+        let upper = text.to_uppercase();
+        let characters: Vec<char> = upper.chars().collect();
+        assert_eq!(sketch(Method::JaroWinkler, &text), sketch::sketch_characters(Method::JaroWinkler, &characters));
+        assert_eq!(hash_in_upper_case(&text), hash(upper.as_bytes()), "{text:?}");
+        assert_eq!(*hashes.entry(hash_in_upper_case(&text)).or_insert(upper.clone()), upper);
     }
 }

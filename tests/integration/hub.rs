@@ -39,7 +39,10 @@ impl Hub {
     /// A hub in which the CRM knows Ada and Bob.
     fn with_two_people() -> Self {
         let mut hub = Self::of(PERSON);
-        hub.send("crm", "id,name,born,email\nc1,Ada King,1985-12-10,ada@example.com\nc2,Bob,1970-01-02,bob@example.com\n");
+        hub.send(
+            "crm",
+            "id,name,born,email\nc1,Ada King,1985-12-10,ada@example.com\nc2,Bob,1970-01-02,bob@example.com\n",
+        );
         hub
     }
 
@@ -85,12 +88,19 @@ impl Hub {
 #[test]
 fn sources_link_and_the_most_trusted_then_most_recent_value_survives() {
     let mut hub = Hub::with_two_people();
-    let rows = hub.send("billing", "id,name,DOB,email,phone\nb1,Ada Kng,12/10/1985,,111\nb2,Rob,,BOB@example.com,\nb3,Cy,,c@example.com,\n");
+    let rows = hub.send(
+        "billing",
+        "id,name,DOB,email,phone\nb1,Ada Kng,12/10/1985,,111\nb2,Rob,,BOB@example.com,\nb3,Cy,,c@example.com,\n",
+    );
     assert_eq!([&rows["linked"], &rows["created"]], [2, 1]);
     assert_eq!(hub.links("id _golden_id _rule"), ["b1|1|born", "b2|2|email", "b3|3|null", "c1|1|null", "c2|2|null"]);
     assert_eq!(
         hub.golden("_golden_id name born email phone"),
-        ["1|Ada King|1985-12-10|ada@example.com|111", "2|Bob|1970-01-02|BOB@example.com|null", "3|Cy|null|c@example.com|null"]
+        [
+            "1|Ada King|1985-12-10|ada@example.com|111",
+            "2|Bob|1970-01-02|BOB@example.com|null",
+            "3|Cy|null|c@example.com|null"
+        ]
     );
 
     let rows = hub.send("crm", "id,name,email\nc1,,ada@example.com\nc2,Bob,bob@example.com\n");
@@ -110,9 +120,17 @@ fn an_entity_meets_the_values_that_earlier_ones_have_mixed() {
 #[test]
 fn excluded_fields_are_not_mastered_and_placeholders_never_match() {
     let mut hub = Hub::of(PERSON);
-    hub.send("web", "id,name,born,email,phone\nw1,Ada,1985-12-10,none@example.com,1\nw2,Bob,1970-01-02,NONE@example.com,2\n");
+    hub.send(
+        "web",
+        "id,name,born,email,phone\nw1,Ada,1985-12-10,none@example.com,1\nw2,Bob,1970-01-02,NONE@example.com,2\n",
+    );
     assert_eq!(hub.golden("name email phone"), ["Ada|none@example.com|null", "Bob|NONE@example.com|null"]);
-    hub.refuses("web", "id,name,email\nw3,Cy,none@example.com\n", "REQUIRED_FIELD", &["email other than 'none@example.com'"]);
+    hub.refuses(
+        "web",
+        "id,name,email\nw3,Cy,none@example.com\n",
+        "REQUIRED_FIELD",
+        &["email other than 'none@example.com'"],
+    );
 }
 
 #[test]
@@ -173,7 +191,12 @@ fn doubtful_matches_wait_for_a_steward() {
     hub.refuses("crm", "id,name,email\nc3,Ada,ADA@example.com\n", "POSSIBLE_DUPLICATE", &["rule `email`", "record 1"]);
     assert_eq!(hub.open("_category _candidates"), ["Matching Error|[1]"]);
     hub.is_cured_by("crm", "id,name,email,_op\nc3,Ada,ADA@example.com,CREATE\n");
-    hub.refuses("web", "id,email\nw1,ada@example.com\n", "MULTIPLE_MATCHES", &["email 'ada@example.com'", "records 1, 3"]);
+    hub.refuses(
+        "web",
+        "id,email\nw1,ada@example.com\n",
+        "MULTIPLE_MATCHES",
+        &["email 'ada@example.com'", "records 1, 3"],
+    );
     assert_eq!(hub.open("_candidates"), ["[1, 3]"]);
     hub.is_cured_by("web", "id,email,name,born\nw1,,Ada King,1985-12-10\n");
 
@@ -190,7 +213,10 @@ fn a_hot_key_is_named_and_does_not_stall() {
     let rows = hub.send("crm", &format!("id,name,born\n{people}"));
     assert_eq!([&rows["created"], &rows["quarantined"]], [1001, 18_999]);
     let reasons = hub.project.sql("SELECT DISTINCT _cause, _reason FROM quarantine.person");
-    assert!(reasons.len() == 1 && reasons[0].starts_with("AMBIGUOUS_MATCH|more than 1000 golden records share born '1970-01-01'"));
+    assert!(
+        reasons.len() == 1
+            && reasons[0].starts_with("AMBIGUOUS_MATCH|more than 1000 golden records share born '1970-01-01'")
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ use super::{Blocks, Rules};
 use crate::hub::NONE;
 use crate::hub::incoming::Incoming;
 use crate::hub::plan::{Limits, Plan};
+use crate::hub::prefetch::prefetch;
 use crate::hub::records::Records;
 use crate::hub::values::Cell;
 
@@ -47,20 +48,6 @@ struct Hits {
     most: usize,
 }
 
-/// Where a record is in one clause's blocks.
-#[derive(Clone, Copy)]
-enum Place {
-    Nowhere,
-    /// It has the values of a member of a block that is not crowded.
-    Seated {
-        member: u32,
-    },
-    Standing {
-        block: u32,
-        position: u32,
-    },
-}
-
 /// The records that stand in one block.
 #[derive(Default)]
 struct Standing {
@@ -74,11 +61,14 @@ struct Seating<'a> {
     blocks: Blocks<'a>,
     members: Members,
     speculation: Speculation,
-    /// By record.
-    places: Vec<Place>,
+    /// By record: the member whose values it has, in a block that is not crowded, or else [`NONE`].
+    seats: Vec<u32>,
     /// By member: the record that sits there, or [`NONE`].
     occupants: Vec<u32>,
+    /// By block.
     standing: HashMap<u32, Standing>,
+    /// For each record that stands: its block, and its position among those that stand there.
+    stands: HashMap<u32, (u32, u32)>,
     /// By block: how many live records have its key, fetched or not.
     populations: Vec<u32>,
     admitted: Vec<u32>,
@@ -114,6 +104,21 @@ impl<'a> Matcher<'a> {
         let clauses = (blocks, members, speculations, passed_over).into_par_iter().map(seating).collect();
         let hits = Hits { records: Vec::new(), most: plan.limits.hits };
         Self { rules: &plan.rules, limits: plan.limits, clauses, last_rules, hits }
+    }
+
+    /// The record that an entity will probably hit, if that record was fetched. Starts loading what a hit would change.
+    pub(in crate::hub) fn foresee(&self, records: &Records, entity: u32) -> Option<u32> {
+        let rule = self.rules.all.get(self.last_rules[entity as usize] as usize)?;
+        let firsts = self.clauses[rule.clauses.clone()]
+            .iter()
+            .filter_map(|seating| seating.speculation.hits.get(entity).first());
+        let record = firsts.copied().find(|member| (*member as usize) < records.fetched)?;
+        for seating in &self.clauses {
+            [&seating.seats, &seating.occupants, &seating.members.block_of]
+                .into_iter()
+                .for_each(|all| prefetch(all, record as usize));
+        }
+        Some(record)
     }
 
     /// Tries the rules in order on an entity that has no link.
@@ -166,9 +171,10 @@ impl<'a> Seating<'a> {
         populations: Vec<u32>,
     ) -> Self {
         let count = members.block_of.len();
-        let (places, occupants) = (vec![Place::Nowhere; count], vec![NONE; count]);
-        let (standing, admitted) = (HashMap::new(), Vec::new());
-        let mut seating = Self { blocks, members, speculation, places, occupants, standing, populations, admitted };
+        let (seats, occupants) = (vec![NONE; count], vec![NONE; count]);
+        let (standing, stands, admitted) = (HashMap::new(), HashMap::new(), Vec::new());
+        let mut seating =
+            Self { blocks, members, speculation, seats, occupants, standing, stands, populations, admitted };
         (0..records.fetched as u32).for_each(|record| seating.seat(records, record, record));
         seating
     }
@@ -218,7 +224,7 @@ impl<'a> Seating<'a> {
             return self.stand(records, record, block);
         }
         self.occupants[member as usize] = record;
-        self.places[record as usize] = Place::Seated { member };
+        self.seats[record as usize] = member;
         self.populations[block as usize] += 1;
     }
 
@@ -230,30 +236,24 @@ impl<'a> Seating<'a> {
         let sketch =
             first_fuzzy.map(|(part, _)| records.pool.digest(part.theirs, records.golden(record, part.their_field)));
         let standing = self.standing.entry(block).or_default();
-        self.places[record as usize] = Place::Standing { block, position: standing.records.len() as u32 };
+        self.stands.insert(record, (block, standing.records.len() as u32));
         standing.records.push(record);
         standing.sketches.push(sketch.unwrap_or(0));
         self.populations[block as usize] += 1;
     }
 
     fn vacate(&mut self, record: u32) {
-        let block = match std::mem::replace(&mut self.places[record as usize], Place::Nowhere) {
-            Place::Nowhere => return,
-            Place::Seated { member } => {
-                self.occupants[member as usize] = NONE;
-                self.members.block_of[member as usize]
-            }
-            Place::Standing { block, position } => {
-                let standing = self.standing.entry(block).or_default();
-                standing.records.swap_remove(position as usize);
-                standing.sketches.swap_remove(position as usize);
-                if let Some(moved) = standing.records.get(position as usize) {
-                    self.places[*moved as usize] = Place::Standing { block, position };
-                }
-                block
-            }
-        };
-        self.populations[block as usize] -= 1;
+        let member = std::mem::replace(&mut self.seats[record as usize], NONE);
+        if member != NONE {
+            self.occupants[member as usize] = NONE;
+            self.populations[self.members.block_of[member as usize] as usize] -= 1;
+        } else if let Some((block, position)) = self.stands.remove(&record) {
+            let standing = self.standing.entry(block).or_default();
+            standing.records.swap_remove(position as usize);
+            standing.sketches.swap_remove(position as usize);
+            self.stands.extend(standing.records.get(position as usize).map(|moved| (*moved, (block, position))));
+            self.populations[block as usize] -= 1;
+        }
     }
 }
 

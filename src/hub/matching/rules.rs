@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use twox_hash::XxHash3_64;
 
 use super::term::{Reading, Term};
 use crate::error::{Problem, Result};
 use crate::hub::plan::{Field, position_of};
 use crate::hub::values::{Cell, Pool};
 use crate::model::{Hub, Match};
-use crate::similarity::{Threshold, equal_in_upper_case};
+use crate::similarity::{Threshold, equal_in_upper_case, hash};
 
 const DEFAULT_AT_LEAST: f64 = 0.85;
 
@@ -37,6 +36,8 @@ pub(crate) struct Clause {
     negated: Vec<Test>,
     /// The terms for which an entity must have values.
     pub needs: Vec<usize>,
+    /// The entity's fields that it reads.
+    pub our_fields: Vec<usize>,
     /// The golden fields that it reads.
     pub fields: Vec<usize>,
 }
@@ -94,8 +95,9 @@ impl Rules {
             }
         }
         let needs = compared.iter().map(|part| part.ours).collect();
+        let our_fields = compared.iter().map(|part| part.our_field).collect();
         let fields = compared.iter().map(|part| part.their_field).collect();
-        Ok(Clause { rule: self.all.len(), exact, fuzzy, negated, needs, fields })
+        Ok(Clause { rule: self.all.len(), exact, fuzzy, negated, needs, our_fields, fields })
     }
 
     /// Compiles a part, and lists every comparison in it.
@@ -144,17 +146,24 @@ impl Clause {
     pub(crate) fn key(&self, digest: impl Fn(&Comparison) -> u64) -> u64 {
         let combine = |key: u64, next: u64| match (key, next) {
             (0, _) | (_, 0) => 0,
-            _ => XxHash3_64::oneshot_with_seed(key, &next.to_le_bytes()).max(1),
+            _ => hash([key, next].map(u64::to_le_bytes).as_flattened()),
         };
         self.exact.iter().map(digest).reduce(combine).unwrap_or(0)
     }
 
-    /// Whether an entity matches the record whose values `theirs` gives by field.
+    /// Whether an entity matches the record of its block whose values `theirs` gives by field.
     #[inline]
     pub(in crate::hub) fn holds(&self, pool: &Pool, entity: u32, theirs: &impl Fn(usize) -> Cell) -> bool {
         let pair = Pair { pool, ours: Cell(entity), theirs };
         self.fuzzy.iter().rev().all(|(part, threshold)| pair.might_be_alike(part, threshold))
-            && self.fuzzy.iter().all(|(part, threshold)| pair.are_alike(part, threshold))
+            && self.holds_as_sketched(pool, entity, theirs)
+    }
+
+    /// As [`Self::holds`], for a pair whose sketches every fuzzy part has admitted.
+    #[inline]
+    pub(in crate::hub) fn holds_as_sketched(&self, pool: &Pool, entity: u32, theirs: &impl Fn(usize) -> Cell) -> bool {
+        let pair = Pair { pool, ours: Cell(entity), theirs };
+        self.fuzzy.iter().all(|(part, threshold)| pair.are_alike(part, threshold))
             && self.exact.iter().all(|part| pair.are_equal(part))
             && self.negated.iter().all(|test| pair.passes(test))
     }

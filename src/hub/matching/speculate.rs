@@ -4,8 +4,10 @@ use rayon::prelude::*;
 
 use super::Blocks;
 use super::groups::Groups;
+use super::rules::Comparison;
 use crate::hub::NONE;
 use crate::hub::plan::Tuning;
+use crate::hub::prefetch::GROUP;
 use crate::hub::records::Records;
 use crate::hub::values::Cell;
 
@@ -20,7 +22,7 @@ pub(super) struct Members {
 pub(super) struct Speculation {
     /// For each entity, the earlier members that it matches.
     pub hits: Groups,
-    /// The blocks that were too costly to finish. Their hits are incomplete.
+    /// The blocks that were too costly to finish. Nobody sits in them, so their hits count for nothing.
     pub crowded: Vec<bool>,
 }
 
@@ -42,13 +44,19 @@ pub(super) fn key_of(blocks: &Blocks, records: &Records, record: u32) -> u64 {
     blocks.clause.key(|part| records.pool.digest(part.theirs, records.golden(record, part.their_field)))
 }
 
+/// An entity and a member.
+type Pair = (u32, u32);
+
 /// One thread's share of a speculation.
 #[derive(Default)]
 struct Share {
-    /// An entity and a member.
-    hits: Vec<(u32, u32)>,
+    /// The pairs that the sketches admit, waiting to be compared as a group.
+    candidates: Vec<Pair>,
+    /// An entity's hits are next to each other.
+    hits: Vec<Pair>,
     crowded: Vec<u32>,
-    sketches: Vec<u64>,
+    /// For each fuzzy part, the sketches of the current block's members.
+    sketches: Vec<Vec<u64>>,
     admitted: Vec<u32>,
 }
 
@@ -66,21 +74,23 @@ pub(super) struct Speculator<'a> {
 impl Speculator<'_> {
     pub(super) fn run(&self) -> Speculation {
         let blocks = (0..self.blocks.len() as u32).into_par_iter().with_min_len(64);
-        let compare = |mut share: Share, block| {
-            let earlier_hits = share.hits.len();
-            if !self.compare_block(block, &mut share) {
-                share.hits.truncate(earlier_hits);
-                share.crowded.push(block);
-            }
+        let start = || Share { sketches: vec![Vec::new(); self.blocks.clause.fuzzy.len()], ..Share::default() };
+        let sift = |mut share: Share, block| {
+            self.sift_block(block, &mut share);
             share
         };
-        let shares: Vec<Share> = blocks.fold(Share::default, compare).collect();
+        let finish = |mut share: Share| {
+            self.compare_candidates(&mut share);
+            share
+        };
+        let shares: Vec<Share> = blocks.fold(start, sift).map(finish).collect();
         let mut crowded = vec![false; self.blocks.len()];
         shares.iter().flat_map(|share| &share.crowded).for_each(|block| crowded[*block as usize] = true);
         let hits = Groups::new(self.last_rules.len(), shares.iter().flat_map(|share| share.hits.iter().copied()));
         Speculation { hits, crowded }
     }
 
+    #[inline]
     fn cell(&self, member: u32, field: usize) -> Cell {
         match member.checked_sub(self.records.fetched as u32) {
             Some(entity) => Cell(entity),
@@ -88,16 +98,15 @@ impl Speculator<'_> {
         }
     }
 
-    /// Returns false if the block turns out to be crowded.
-    fn compare_block(&self, block: u32, share: &mut Share) -> bool {
+    /// Pairs each entity that searches a block with the earlier members that its sketches admit.
+    fn sift_block(&self, block: u32, share: &mut Share) {
         let (clause, pool) = (self.blocks.clause, &self.records.pool);
         let members = self.members.of_block.get(block);
         if members.len() > self.tuning.crowd {
-            return false;
+            return share.crowded.push(block);
         }
-        let Share { hits, sketches, admitted, .. } = share;
-        sketches.clear();
-        if let Some((part, _)) = clause.fuzzy.first() {
+        for ((part, _), sketches) in clause.fuzzy.iter().zip(&mut share.sketches) {
+            sketches.clear();
             sketches
                 .extend(members.iter().map(|member| pool.digest(part.theirs, self.cell(*member, part.their_field))));
         }
@@ -108,25 +117,58 @@ impl Speculator<'_> {
             }
             let own_number = self.records.fetched as u32 + entity;
             earlier += members[earlier..].iter().take_while(|member| **member < own_number).count();
-            match clause.fuzzy.first() {
-                Some((part, threshold)) => {
-                    threshold.sift(pool.digest(part.ours, Cell(entity)), &sketches[..earlier], admitted);
-                }
-                None => {
-                    admitted.clear();
-                    admitted.extend(0..earlier as u32);
-                }
-            }
-            let most = hits.len() + self.tuning.crowded_hits;
-            for member in admitted.iter().map(|position| members[*position as usize]) {
-                if clause.holds(pool, entity, &|field| self.cell(member, field)) {
-                    hits.push((entity, member));
-                    if hits.len() > most {
-                        return false;
-                    }
+            self.admit(entity, earlier, share);
+            share.candidates.extend(share.admitted.iter().map(|position| (entity, members[*position as usize])));
+            if share.candidates.len() >= GROUP {
+                self.compare_candidates(share);
+                if share.crowded.last() == Some(&block) {
+                    return;
                 }
             }
         }
-        true
+    }
+
+    /// Finds which of the current block's first `earlier` members every fuzzy part admits.
+    fn admit(&self, entity: u32, earlier: usize, share: &mut Share) {
+        let Share { sketches, admitted, .. } = share;
+        let mut parts = self.blocks.clause.fuzzy.iter().zip(sketches);
+        let ours = |part: &Comparison| self.records.pool.digest(part.ours, Cell(entity));
+        match parts.next() {
+            Some(((part, threshold), theirs)) => threshold.sift(ours(part), &theirs[..earlier], admitted),
+            None => {
+                admitted.clear();
+                admitted.extend(0..earlier as u32);
+            }
+        }
+        for ((part, threshold), theirs) in parts {
+            admitted.retain(|position| threshold.admits(ours(part), theirs[*position as usize]));
+        }
+    }
+
+    /// Keeps the candidates that match. An entity with too many hits makes its block crowded.
+    fn compare_candidates(&self, share: &mut Share) {
+        let (clause, pool) = (self.blocks.clause, &self.records.pool);
+        let Share { candidates, hits, crowded, .. } = share;
+        for group in candidates.chunks(GROUP) {
+            group
+                .iter()
+                .filter(|(_, member)| (*member as usize) < self.records.fetched)
+                .for_each(|(_, record)| self.records.prefetch_golden(*record));
+            pool.prefetch(group.iter().flat_map(|&(entity, member)| {
+                let ours = clause.our_fields.iter().map(move |field| (*field, Cell(entity)));
+                ours.chain(clause.fields.iter().map(move |field| (*field, self.cell(member, *field))))
+            }));
+            for &(entity, member) in group {
+                let is_full =
+                    hits.len().checked_sub(self.tuning.crowded_hits).is_some_and(|first| hits[first].0 == entity);
+                if is_full {
+                    let block = self.blocks.searched_by[entity as usize];
+                    crowded.extend((crowded.last() != Some(&block)).then_some(block));
+                } else if clause.holds_as_sketched(pool, entity, &|field| self.cell(member, field)) {
+                    hits.push((entity, member));
+                }
+            }
+        }
+        candidates.clear();
     }
 }

@@ -2,14 +2,11 @@
 
 use rayon::prelude::*;
 use serde::Serialize;
-use twox_hash::XxHash3_64;
 
+use crate::hub::column::{Column, Part};
 use crate::hub::plan::Field;
-use crate::hub::values::Column;
 use crate::model::Method;
-use crate::similarity::{sketch, upper_case};
-
-const ROWS_PER_TASK: usize = 1 << 15;
+use crate::similarity::{hash, hash_in_upper_case, sketch};
 
 /// A field as a rule reads it. Each row gets a *digest*, which stands for the value until a match looks likely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,31 +29,34 @@ impl Term {
     /// The digest of each row: 0 for an empty value or a placeholder. Indexes store these, so they must never change.
     pub(in crate::hub) fn digests(self, field: &Field, column: &Column) -> Vec<u64> {
         let mut digests = vec![0; column.len()];
-        digests.par_chunks_mut(ROWS_PER_TASK).enumerate().for_each(|(task, digests)| {
-            let mut buffer = String::new();
-            for (row, digest) in (task * ROWS_PER_TASK..).zip(digests) {
-                *digest = self.digest(field, column, row, &mut buffer).unwrap_or(0);
+        let mut rest = &mut digests[..];
+        let shares: Vec<_> = column.parts.iter().filter_map(|part| rest.split_off_mut(..part.array.len())).collect();
+        column.parts.par_iter().zip(shares).for_each(|(part, digests)| {
+            match self.reading {
+                Reading::Strict => fill(digests, part, |row| hash(part.bytes(row))),
+                Reading::Caseless => fill(digests, part, |row| hash_in_upper_case(part.text(row))),
+                Reading::Fuzzy(method) => fill(digests, part, |row| sketch(method, part.text(row))),
+            }
+            if field.has_placeholders() {
+                drop_placeholders(digests, field, part);
             }
         });
         digests
     }
+}
 
-    #[inline]
-    fn digest(self, field: &Field, column: &Column, row: usize, buffer: &mut String) -> Option<u64> {
-        if !field.placeholders.is_empty() {
-            let value = match field.attribute.kind.is_text() {
-                true => upper_case(column.text(row)?, buffer).as_bytes(),
-                false => column.bytes(row)?,
-            };
-            if field.placeholders.contains(value) {
-                return None;
-            }
+#[inline]
+fn fill(digests: &mut [u64], part: &Part, digest: impl Fn(usize) -> u64) {
+    match part.array.nulls() {
+        Some(nulls) => nulls.valid_indices().for_each(|row| digests[row] = digest(row)),
+        None => digests.iter_mut().enumerate().for_each(|(row, place)| *place = digest(row)),
+    }
+}
+
+fn drop_placeholders(digests: &mut [u64], field: &Field, part: &Part) {
+    for (row, digest) in digests.iter_mut().enumerate().filter(|(_, digest)| **digest != 0) {
+        if field.is_placeholder(part, row) {
+            *digest = 0;
         }
-        let hash = |bytes: &[u8]| XxHash3_64::oneshot(bytes).max(1);
-        Some(match self.reading {
-            Reading::Strict => hash(column.bytes(row)?),
-            Reading::Caseless => hash(upper_case(column.text(row)?, buffer).as_bytes()),
-            Reading::Fuzzy(method) => sketch(method, upper_case(column.text(row)?, buffer)),
-        })
     }
 }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array};
-use arrow::compute::{FilterBuilder, concat};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::compute::FilterBuilder;
+use arrow::datatypes::Int64Type;
 use indexmap::IndexSet;
-use rayon::prelude::*;
 
 use super::HubStore;
 use super::segment::Segment;
 use super::select::{KnownLink, Selection};
 use crate::error::Result;
 use crate::hub::NONE;
+use crate::hub::column::Column;
+use crate::hub::incoming::Incoming;
 use crate::hub::records::{Link, OWN_SOURCE, Origin, Record, Stored};
 use crate::hub::values::Values;
 
@@ -30,6 +31,7 @@ impl HubStore<'_> {
     /// Also returns the segments that it read, as far as memory allows, so that a rewrite need not read them again.
     pub(in crate::hub) fn fetch(
         &self,
+        incoming: &Incoming,
         selection: &Selection,
         known: &[Vec<KnownLink>],
     ) -> Result<(Stored, Vec<Option<Segment>>)> {
@@ -45,41 +47,31 @@ impl HubStore<'_> {
             if wanted.is_empty() {
                 return Ok((Part::default(), None));
             }
-            let segment = self.read_segment(files)?;
+            let segment = self.read_segment(files, |source| keep && source == self.source)?;
             let part = Part::of(&segment, wanted, known, &sources)?;
             let shares_text = keep || !wanted.contains(&false);
             Ok((if shares_text { part } else { part.with_own_text() }, keep.then_some(segment)))
         })?;
         let (parts, segments): (Vec<_>, _) = fetched.into_iter().unzip();
-        Ok((self.join(parts, &sources)?, segments))
+        Ok((self.join(parts, &sources, incoming.len()), segments))
     }
 
-    fn join(&self, parts: Vec<Part>, sources: &IndexSet<u64>) -> Result<Stored> {
-        let fields = &self.plan.fields;
-        let types = fields.iter().map(|field| field.data_type()).chain(fields.iter().map(|_| DataType::Int64));
-        let join_column = |(column, data_type): (usize, DataType)| {
-            let pieces = parts.iter().flat_map(|part| &part.columns).map(|columns| columns[column].as_ref());
-            let pieces: Vec<&dyn Array> = pieces.collect();
-            Ok(if pieces.is_empty() { new_empty_array(&data_type) } else { concat(&pieces)? })
-        };
-        let mut values =
-            types.collect::<Vec<_>>().into_par_iter().enumerate().map(join_column).collect::<Result<Vec<_>>>()?;
-        let clocks = values.split_off(fields.len());
+    fn join(&self, parts: Vec<Part>, sources: &IndexSet<u64>, entities: usize) -> Stored {
+        let fields = self.plan.fields.len();
+        let pieces = |column: usize| parts.iter().flat_map(|part| &part.columns).map(move |columns| &columns[column]);
+        let values = (0..fields).map(|field| Column::new(pieces(field).cloned())).collect();
+        let clock_values = |clocks: &ArrayRef| clocks.as_primitive::<Int64Type>().values().clone();
+        let clocks = (0..fields).map(|field| pieces(fields + field).map(clock_values).collect()).collect();
 
-        let mut records = Vec::with_capacity(parts.iter().map(|part| part.records.len()).sum());
-        let mut links = Vec::with_capacity(parts.iter().map(|part| part.links.len()).sum());
+        let mut records = Vec::with_capacity(parts.iter().map(|part| part.records.len()).sum::<usize>() + entities);
+        let mut links = Vec::with_capacity(parts.iter().map(|part| part.links.len()).sum::<usize>() + entities);
         for mut part in parts {
             part.links.iter_mut().for_each(|link| link.record += records.len() as u32);
             links.extend(part.links);
             records.extend(part.records);
         }
-        Ok(Stored {
-            records,
-            links,
-            values: Values::new(self.plan, values),
-            clocks: clocks.iter().map(|clocks| clocks.as_primitive::<Int64Type>().values().clone()).collect(),
-            trusts: sources.iter().map(|source| self.plan.trust(*source)).collect(),
-        })
+        let trusts = sources.iter().map(|source| self.plan.trust(*source)).collect();
+        Stored { records, links, values: Values::new(self.plan, values), clocks, trusts }
     }
 }
 
@@ -92,7 +84,7 @@ impl Part {
             part.records.push(Record::new(segment.ids[position], segment.live[position]));
         }
         for links in &segment.sources {
-            let source = sources.get_index_of(&links.source).unwrap_or_default() as u32;
+            let source = sources.get_index_of(&links.source).unwrap_or_default() as u16;
             let mut known = known.iter().filter(|_| source == OWN_SOURCE).peekable();
             let records: Vec<u32> = segment.positions(links)?.into_iter().map(|position| numbers[position]).collect();
             for (row, &record) in (0..).zip(&records).filter(|(_, record)| **record != NONE) {
@@ -101,7 +93,7 @@ impl Part {
             }
             let chosen = BooleanArray::from(records.iter().map(|record| *record != NONE).collect::<Vec<_>>());
             let chosen = FilterBuilder::new(&chosen).optimize().build();
-            let columns = (0..links.clocks.len()).map(|field| links.field(field)).chain(&links.clocks);
+            let columns = links.values.iter().chain(&links.clocks);
             part.columns.push(columns.map(|column| chosen.filter(column)).collect::<Result<_, _>>()?);
         }
         Ok(part)

@@ -27,6 +27,7 @@ pub(super) const TEXT_NOTE: &str = "text";
 
 /// The places of the columns of `links`. The fields follow, and then the lineage.
 pub(super) mod link_column {
+    pub(crate) const SOURCE: usize = 0;
     pub(crate) const ID: usize = 1;
     pub(crate) const GOLDEN_ID: usize = 2;
     pub(crate) const RULE: usize = 3;
@@ -150,7 +151,8 @@ impl Table {
         (columns, rows): (&[ArrayRef], Option<&[u32]>),
         notes: &[(&str, u64)],
     ) -> Result<Changes> {
-        let mut writer = staging.writer(self.schema.clone());
+        let count = rows.map_or(columns.first().map_or(0, |column| column.len()), <[u32]>::len);
+        let mut writer = staging.writer(self.schema.clone()).expecting(count);
         writer.write(columns, rows)?;
         Ok(self.change(old, writer.finish()?, notes))
     }

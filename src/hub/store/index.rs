@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
 use super::files::record_column::FIRST_OF_INDEX;
 use super::segment::integers;
 use crate::hub::NONE;
+use crate::hub::column::Column;
 use crate::hub::matching::{Blocks, Rules};
 use crate::hub::plan::Plan;
 use crate::hub::values::Values;
@@ -53,7 +54,7 @@ pub(super) fn columns(rules: &Rules) -> Vec<Indexed> {
 
 /// The index of some records, from their golden values.
 pub(super) fn build(plan: &Plan, golden: Vec<ArrayRef>, live: &BooleanArray) -> Vec<ArrayRef> {
-    let digests = Values::new(plan, golden).digests;
+    let digests = Values::new(plan, golden.into_iter().map(Column::from).collect()).digests;
     let column = |indexed| -> Vec<i64> {
         match indexed {
             Indexed::Sketch { term } => digests[term].iter().map(|sketch| *sketch as i64).collect(),

@@ -3,17 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, StringViewArray, new_empty_array, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, StringViewArray, new_null_array};
 use arrow::compute::interleave;
 
-use super::files::{SegmentFiles, link_column};
-use super::segment::{Links, Segment, integers};
+use super::files::{SegmentFiles, SourceFiles};
+use super::segment::{Details, Links, Segment, integers};
 use super::{HubStore, combined};
 use crate::error::Result;
 use crate::hub::NONE;
+use crate::hub::column::Column;
 use crate::hub::incoming::Incoming;
 use crate::hub::records::{Counters, OWN_SOURCE, Origin, Record, Records};
 use crate::lake::Changes;
+use crate::text;
 
 /// Wide records get shorter segments, so that one takes about this much memory at most.
 const SEGMENT_BYTES: usize = 64 << 20;
@@ -27,10 +29,12 @@ struct Task<'a> {
     records: Range<usize>,
 }
 
-/// Where a value for a rewritten column comes from, as [`interleave`] wants it.
-type Pick = (usize, usize);
-const OLD: usize = 0;
-const NEW: usize = 1;
+/// The row from which a value of a rewritten column comes.
+#[derive(Clone, Copy)]
+enum Pick {
+    Old(u32),
+    New(u32),
+}
 
 /// One row of a segment's rewritten links.
 #[derive(Clone, Copy)]
@@ -84,12 +88,14 @@ impl HubStore<'_> {
         let worked_on = &records.all()[task.records.clone()];
         let new = SegmentFiles { first_id: worked_on[0].id as u64, ..SegmentFiles::default() };
         let files = task.files.unwrap_or(&new);
-        let mut segment = task.already_read.map_or_else(|| self.read_segment(files), Ok)?;
+        let mut segment =
+            task.already_read.map_or_else(|| self.read_segment(files, |source| source == self.source), Ok)?;
         let mut changes = Changes::default();
         if worked_on.iter().any(|record| record.links_changed) {
             let position = segment.sources.iter().position(|links| links.source == self.source);
-            let old = position.map_or_else(|| self.no_links(), |position| segment.sources.swap_remove(position));
-            let rows = merged_rows(old.golden_ids(), records, task.records);
+            let none = || self.read_links(self.source, &SourceFiles::default(), true);
+            let old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
+            let rows = merged_rows(integers(&old.golden_ids), records, task.records);
             let links = self.own_links(&old, &rows, incoming, records)?;
             changes.extend(self.write_links(files, &links)?);
             segment.sources.push(links);
@@ -102,51 +108,46 @@ impl HubStore<'_> {
         Ok(changes)
     }
 
-    fn no_links(&self) -> Links {
-        let [columns, clocks] = [&self.tables.links, &self.tables.clocks]
-            .map(|table| table.schema.fields().iter().map(|field| new_empty_array(field.data_type())).collect());
-        Links { source: self.source, columns, clocks }
-    }
-
     /// Gathers the batch's source's links of one segment from the `old` ones and the entities.
     fn own_links(&self, old: &Links, rows: &[Row], incoming: &Incoming, records: &Records) -> Result<Links> {
-        let gather = |column: usize, new: &ArrayRef, picks: &[Pick]| interleave(&[&old.columns[column], new], picks);
-        let rule_names = self.plan.rules.all.iter().map(|rule| Some(rule.name.as_str()));
-        let rule_names: ArrayRef = Arc::new(rule_names.chain([None]).collect::<StringViewArray>());
-        let new_links = |from: &dyn Fn(u32, u32) -> usize| {
-            picks(rows, |link| match records.link(link).origin {
-                Origin::New { rule } => Some(from(records.link(link).identity, rule)),
-                Origin::Stored { .. } => None,
-            })
-        };
-        let mut columns: Vec<ArrayRef> = vec![
-            Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(self.plan.source_name, rows.len()))),
-            gather(link_column::ID, incoming.identities.ids.array(), &new_links(&|identity, _| identity as usize))?,
-            Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.golden_id))),
-            gather(link_column::RULE, &rule_names, &new_links(&|_, rule| (rule as usize).min(rule_names.len() - 1)))?,
-        ];
-
-        let (trust, mut clocks) = (self.plan.trust(self.source), Vec::new());
-        for (field, values) in incoming.values.columns.iter().enumerate() {
-            let entity = |link| Some(records.held(link, field).0 as usize).filter(|cell| *cell < incoming.len());
+        let (trust, mut values, mut clocks) = (self.plan.trust(self.source), Vec::new(), Vec::new());
+        for (field, column) in incoming.values.columns.iter().enumerate() {
+            let entity = |link| Some(records.held(link, field).0).filter(|cell| *cell < incoming.len() as u32);
             let from = picks(rows, entity);
-            clocks.push(gather_integers(&old.clocks[field], &from, |entity| records.clock_of(entity as u32)));
-            columns.push(if trust.level(field) > 0 {
-                gather(columns.len(), values.array(), &from)?
+            clocks.push(gather_integers(&old.clocks[field], &from, |entity| records.clock_of(entity)));
+            values.push(if trust.level(field) > 0 {
+                gather(&old.values[field], &from, column)?
             } else {
-                let excluded = new_null_array(values.array().data_type(), 1);
-                gather(columns.len(), &excluded, &picks(rows, |link| entity(link).map(|_| 0)))?
+                let excluded = new_null_array(&self.plan.fields[field].data_type(), 1);
+                gather(&old.values[field], &picks(rows, |link| entity(link).map(|_| 0)), &excluded.into())?
             });
         }
+        let golden_ids = Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.golden_id)));
+        let details = old.details.as_ref().map(|old| self.own_details(old, rows, incoming, records)).transpose()?;
+        Ok(Links { source: self.source, golden_ids, values, clocks, details })
+    }
 
-        let from = picks(rows, |link| Some(records.link(link).changed_by as usize));
-        let first = columns.len();
-        columns.extend([
-            gather_integers(&old.columns[first], &from, |_| self.staging.batch_id() as i64),
-            gather_integers(&old.columns[first + 1], &from, |entity| incoming.delivery_ids[entity]),
-            gather_integers(&old.columns[first + 2], &from, |entity| incoming.row_numbers[entity]),
-        ]);
-        Ok(Links { source: self.source, columns, clocks })
+    fn own_details(&self, old: &Details, rows: &[Row], incoming: &Incoming, records: &Records) -> Result<Details> {
+        let rules = &self.plan.rules.all;
+        let names = rules.iter().map(|rule| Some(rule.name.as_str())).chain([None]);
+        let names: ArrayRef = Arc::new(names.collect::<StringViewArray>());
+        let rule = |link| match records.link(link).origin {
+            Origin::New { rule } => Some(rule.min(rules.len() as u32)),
+            Origin::Stored { .. } => None,
+        };
+        let ids = picks(rows, |link| rule(link).map(|_| records.link(link).identity));
+        let changers = picks(rows, |link| Some(records.link(link).changed_by));
+        let lineage: [&dyn Fn(u32) -> i64; 3] =
+            [&|_| self.staging.batch_id() as i64, &|entity| incoming.lineage(entity).0, &|entity| {
+                incoming.lineage(entity).1
+            }];
+        let source = StringViewArray::from_iter_values([self.plan.source_name]);
+        Ok(Details {
+            sources: Arc::new(text::from_parts(vec![0; rows.len()].into(), Arc::new(source))),
+            ids: gather(&old.ids, &ids, &incoming.identities.ids)?,
+            rules: gather(&old.rules, &picks(rows, rule), &names.into())?,
+            lineage: old.lineage.iter().zip(lineage).map(|(old, new)| gather_integers(old, &changers, new)).collect(),
+        })
     }
 }
 
@@ -194,14 +195,25 @@ fn merged_rows(old_golden_ids: &[i64], records: &Records, worked_on: Range<usize
 }
 
 /// For each row, the new row that `new` gives its changed link, or else its old one.
-fn picks(rows: &[Row], new: impl Fn(u32) -> Option<usize>) -> Vec<Pick> {
+fn picks(rows: &[Row], new: impl Fn(u32) -> Option<u32>) -> Vec<Pick> {
     let pick = |row: &Row| if row.link == NONE { None } else { new(row.link) };
-    rows.iter().map(|row| pick(row).map_or((OLD, row.old as usize), |new| (NEW, new))).collect()
+    rows.iter().map(|row| pick(row).map_or(Pick::Old(row.old), Pick::New)).collect()
 }
 
-fn gather_integers(old: &ArrayRef, picks: &[Pick], new: impl Fn(usize) -> i64) -> ArrayRef {
+fn gather(old: &ArrayRef, picks: &[Pick], new: &Column) -> Result<ArrayRef> {
+    let arrays: Vec<_> = new.parts.iter().map(|part| &part.array).chain([old]).map(AsRef::as_ref).collect();
+    let place = |pick: &Pick| match *pick {
+        Pick::Old(row) => (new.parts.len(), row as usize),
+        Pick::New(row) => new.numbering.locate(row as usize),
+    };
+    Ok(interleave(&arrays, &picks.iter().map(place).collect::<Vec<_>>())?)
+}
+
+fn gather_integers(old: &ArrayRef, picks: &[Pick], new: impl Fn(u32) -> i64) -> ArrayRef {
     let old = integers(old);
-    Arc::new(Int64Array::from_iter_values(
-        picks.iter().map(|&(from, row)| if from == OLD { old[row] } else { new(row) }),
-    ))
+    let value = |pick: &Pick| match *pick {
+        Pick::Old(row) => old[row as usize],
+        Pick::New(row) => new(row),
+    };
+    Arc::new(Int64Array::from(picks.iter().map(value).collect::<Vec<_>>()))
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, new_null_array};
 use arrow::compute::interleave;
 use arrow::datatypes::Int64Type;
 
-use super::files::{LAYOUT_NOTE, SEGMENT_NOTE, SOURCE_NOTE, SegmentFiles, TEXT_NOTE, link_column, record_column};
+use super::files::{
+    LAYOUT_NOTE, SEGMENT_NOTE, SOURCE_NOTE, SegmentFiles, SourceFiles, TEXT_NOTE, link_column, record_column,
+};
 use super::{HubStore, combined, index};
 use crate::error::{Problem, Result};
 use crate::hub::plan::{Offer, Plan};
@@ -26,24 +28,24 @@ pub(crate) struct Segment {
 /// One source's links in one segment, in order of golden id.
 pub(super) struct Links {
     pub source: u64,
-    /// The columns of the `links` table.
-    pub columns: Vec<ArrayRef>,
+    pub golden_ids: ArrayRef,
     /// For each field.
+    pub values: Vec<ArrayRef>,
     pub clocks: Vec<ArrayRef>,
+    /// Read only if the links may be written again.
+    pub details: Option<Details>,
+}
+
+/// The columns of `links` on which golden values do not depend.
+pub(super) struct Details {
+    pub sources: ArrayRef,
+    pub ids: ArrayRef,
+    pub rules: ArrayRef,
+    pub lineage: Vec<ArrayRef>,
 }
 
 pub(super) fn integers(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<Int64Type>().values()
-}
-
-impl Links {
-    pub(super) fn golden_ids(&self) -> &[i64] {
-        integers(&self.columns[link_column::GOLDEN_ID])
-    }
-
-    pub(super) fn field(&self, field: usize) -> &ArrayRef {
-        &self.columns[link_column::FIRST_FIELD + field]
-    }
 }
 
 impl Segment {
@@ -56,7 +58,7 @@ impl Segment {
                 || Problem::new(format!("the hub has a link to golden record {id}, and no such record")).refused();
             (self.ids.get(position) == Some(id)).then_some(position).ok_or_else(damaged)
         };
-        links.golden_ids().iter().map(find).collect()
+        integers(&links.golden_ids).iter().map(find).collect()
     }
 
     /// For each field, the surviving value of each record.
@@ -65,11 +67,11 @@ impl Segment {
         let trusts: Vec<_> = self.sources.iter().map(|links| plan.trust(links.source)).collect();
         let survivors = |field: usize| {
             let empty = new_null_array(&plan.fields[field].data_type(), 1);
-            let mut arrays: Vec<&dyn Array> = self.sources.iter().map(|links| links.field(field).as_ref()).collect();
+            let mut arrays: Vec<&dyn Array> = self.sources.iter().map(|links| links.values[field].as_ref()).collect();
             let mut best: Vec<Offer> = vec![0; self.ids.len()];
             let mut picks = vec![(arrays.len(), 0); self.ids.len()];
             for (source, links) in self.sources.iter().enumerate() {
-                let nulls = links.field(field).nulls();
+                let nulls = links.values[field].nulls();
                 for (row, (&record, clock)) in positions[source].iter().zip(integers(&links.clocks[field])).enumerate()
                 {
                     let offer = trusts[source].offer(field, *clock);
@@ -88,17 +90,11 @@ impl Segment {
 }
 
 impl HubStore<'_> {
-    pub(super) fn read_segment(&self, files: &SegmentFiles) -> Result<Segment> {
+    /// Reads the details of only those sources' links for which `in_full` holds.
+    pub(super) fn read_segment(&self, files: &SegmentFiles, in_full: impl Fn(u64) -> bool) -> Result<Segment> {
         use record_column::{BATCH_ID, GOLDEN_ID, LIVE};
         let records = self.tables.records.project(&[GOLDEN_ID, BATCH_ID, LIVE])?.read(&self.staging, &files.records)?;
-        let sources = files.sources.iter().map(|(source, files)| {
-            let columns = |batch: RecordBatch| batch.into_parts().1;
-            Ok(Links {
-                source: *source,
-                columns: columns(self.tables.links.read(&self.staging, &files.links)?),
-                clocks: columns(self.tables.clocks.read(&self.staging, &files.clocks)?),
-            })
-        });
+        let sources = files.sources.iter().map(|(source, files)| self.read_links(*source, files, in_full(*source)));
         Ok(Segment {
             ids: integers(records.column(GOLDEN_ID)).to_vec(),
             batch_ids: integers(records.column(BATCH_ID)).to_vec(),
@@ -107,15 +103,42 @@ impl HubStore<'_> {
         })
     }
 
+    pub(super) fn read_links(&self, source: u64, files: &SourceFiles, in_full: bool) -> Result<Links> {
+        use link_column::{FIRST_FIELD, GOLDEN_ID, ID, RULE, SOURCE};
+        let read = |columns: Vec<usize>| -> Result<_> {
+            Ok(self.tables.links.project(&columns)?.read(&self.staging, &files.links)?.into_parts().1)
+        };
+        let fields = FIRST_FIELD..FIRST_FIELD + self.plan.fields.len();
+        let details = [SOURCE, ID, RULE].into_iter().chain(fields.end..self.tables.links.schema.fields().len());
+        let details = in_full.then(|| read(details.collect())).transpose()?.map(|columns| Details {
+            sources: columns[0].clone(),
+            ids: columns[1].clone(),
+            rules: columns[2].clone(),
+            lineage: columns[3..].to_vec(),
+        });
+        let mut values = read([GOLDEN_ID].into_iter().chain(fields).collect())?;
+        let mut clocks = self.tables.clocks.read(&self.staging, &files.clocks)?.into_parts().1;
+        // Until links are updated, all their fields have the same clocks, and one copy is enough.
+        for field in 1..clocks.len() {
+            if integers(&clocks[field]) == integers(&clocks[field - 1]) {
+                clocks[field] = clocks[field - 1].clone();
+            }
+        }
+        Ok(Links { source, golden_ids: values.remove(0), values, clocks, details })
+    }
+
     /// Stages one source's links in place of those in `files`.
     pub(super) fn write_links(&self, files: &SegmentFiles, links: &Links) -> Result<Changes> {
         let (old_links, old_clocks) =
             files.sources.get(&links.source).map_or((&[][..], &[][..]), |old| (&old.links, &old.clocks));
-        let texts = links.columns.iter().filter_map(|column| column.as_string_view_opt());
+        let Some(Details { sources, ids, rules, lineage }) = &links.details else { return Ok(Changes::default()) };
+        let columns = [sources, ids, &links.golden_ids, rules].into_iter().chain(&links.values).chain(lineage);
+        let columns: Vec<_> = columns.cloned().collect();
+        let texts = columns.iter().filter_map(|column| column.as_string_view_opt());
         let text_bytes = texts.map(|texts| texts.total_buffer_bytes_used() as u64).sum();
         let notes = [(SEGMENT_NOTE, files.first_id), (SOURCE_NOTE, links.source), (TEXT_NOTE, text_bytes)];
         Ok(combined([
-            self.tables.links.replace(&self.staging, old_links, (&links.columns, None), &notes)?,
+            self.tables.links.replace(&self.staging, old_links, (&columns, None), &notes)?,
             self.tables.clocks.replace(&self.staging, old_clocks, (&links.clocks, None), &notes[..2])?,
         ]))
     }

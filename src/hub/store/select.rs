@@ -8,9 +8,9 @@ use super::files::{SegmentFiles, link_column, record_column};
 use super::segment::integers;
 use super::{HubStore, index};
 use crate::error::Result;
+use crate::hub::column::Column;
 use crate::hub::incoming::{Incoming, MAX_ROWS, working_bytes};
 use crate::hub::matching::Blocks;
-use crate::hub::values::Column;
 
 /// A stored link whose id is in the sub-batch.
 pub(crate) struct KnownLink {
@@ -37,7 +37,7 @@ impl HubStore<'_> {
         let golden_ids = self.tables.links.project(&[link_column::GOLDEN_ID])?;
         let find = |files: &SegmentFiles| {
             let Some(own) = files.sources.get(&self.source) else { return Ok(Vec::new()) };
-            let ids = Column::new(ids.read(&self.staging, &own.links)?.column(0).clone());
+            let ids = Column::from(ids.read(&self.staging, &own.links)?.column(0).clone());
             let mut found = incoming.identities.find_all(&ids).peekable();
             if found.peek().is_none() {
                 return Ok(Vec::new());
