@@ -42,6 +42,8 @@ pub(crate) struct Converter {
     trim: bool,
     nulls: Vec<String>,
     formats: Vec<Arc<dyn Format>>,
+    /// Whether ISO 8601 is read even where there are formats.
+    has_date_cells: bool,
     decimal_mark: Option<u8>,
     zone: Tz,
 }
@@ -88,7 +90,20 @@ impl Converter {
 
     /// For text that follows no source's habits: a value in a model, or one that a typed column was printed as.
     pub(crate) fn standard(kind: Type, zone: Tz) -> Self {
-        Self { kind, trim: false, nulls: Vec::new(), formats: Vec::new(), decimal_mark: Some(b'.'), zone }
+        Self {
+            kind,
+            trim: false,
+            nulls: Vec::new(),
+            formats: Vec::new(),
+            has_date_cells: false,
+            decimal_mark: Some(b'.'),
+            zone,
+        }
+    }
+
+    /// For a sheet, whose date cells come as ISO 8601 beside text in the attribute's formats.
+    pub(crate) fn for_date_cells(&self) -> Self {
+        Self { has_date_cells: true, ..self.clone() }
     }
 
     /// Converts a source column of any type. Text comes out as [`text::Text`].
@@ -112,10 +127,15 @@ impl Converter {
             || !self.kind.is_text() && STANDARD_NULLS.iter().any(|null| null.eq_ignore_ascii_case(trimmed))
     }
 
+    fn formats_for(&self, text: &str) -> &[Arc<dyn Format>] {
+        let is_cell = self.has_date_cells && text.as_bytes().get(..10).is_some_and(|day| plain::date(day).is_some());
+        if is_cell && self.formats.iter().all(|format| format.read(text).is_none()) { &[] } else { &self.formats }
+    }
+
     fn read(&self, column: &StringViewArray) -> Converted {
         let mark = self.decimal_mark;
         let quick_mark = mark.unwrap_or(b'.');
-        let patterned = !self.formats.is_empty();
+        let patterned = !self.formats.is_empty() && !self.has_date_cells;
         match self.kind {
             Type::Character | Type::LongText => {
                 Converted { values: Arc::new(self.clean(column)), faults: Vec::new(), spellings: Spellings::default() }
@@ -141,17 +161,17 @@ impl Converter {
             Type::Date => self.read_as::<Date32Type>(
                 column,
                 |cell, _| if patterned { None } else { plain::date(cell.bytes()) },
-                |text, spellings| datetime::date(text, &self.formats, spellings),
+                |text, spellings| datetime::date(text, self.formats_for(text), spellings),
             ),
             Type::Time => self.read_as::<Time64MicrosecondType>(
                 column,
                 |cell, _| if patterned { None } else { plain::time(cell.bytes()) },
-                |text, _| datetime::time(text, &self.formats),
+                |text, _| datetime::time(text, self.formats_for(text)),
             ),
             Type::Timestamp => self.read_as::<TimestampMicrosecondType>(
                 column,
                 |cell, _| if patterned { None } else { plain::timestamp(cell.bytes(), self.zone == Tz::UTC) },
-                |text, spellings| datetime::timestamp(text, &self.formats, self.zone, spellings),
+                |text, spellings| datetime::timestamp(text, self.formats_for(text), self.zone, spellings),
             ),
             Type::Boolean => {
                 let (values, nulls, faults, spellings) =

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::csv::Csv;
+use super::csv::{Chunk, Csv};
 use super::fingerprint::fingerprint;
 use super::parquet::{self, Parquet};
-use super::{FAULT, RECORD, Wanted, tidy};
+use super::reader::{Content, Reader, Runs, numbered};
+use super::{DATE_CELLS, FAULT, RECORD, Wanted, tidy};
 use crate::error::{Error, Place, Problem, Result};
 use crate::lake::{DELIVERY_ID, ROW};
 use crate::storage::Blob;
@@ -45,6 +46,11 @@ impl Source {
         if stamp(&self.path).map_err(self.unreadable())? == self.stamp { Ok(blob) } else { Err(self.changed()) }
     }
 
+    /// The same file, as messages name one of its members or sheets.
+    pub(super) fn member(&self, name: &str) -> Self {
+        Self { name: format!("{}[{name}]", self.name), ..self.clone() }
+    }
+
     pub(super) fn unreadable(&self) -> impl Fn(io::Error) -> Error {
         |error| Error::io(format!("read {}", self.name), error)
     }
@@ -62,6 +68,18 @@ impl Source {
 enum Format {
     Csv(Arc<Csv>),
     Parquet(Arc<Parquet>),
+    Other(Arc<dyn Reader>),
+}
+
+impl Format {
+    /// Where text can be cut, if it can.
+    fn chunks(&self) -> Option<&[Chunk]> {
+        match self {
+            Self::Csv(csv) => csv.chunks.as_deref(),
+            Self::Parquet(_) => None,
+            Self::Other(reader) => reader.chunks(),
+        }
+    }
 }
 
 /// What one pass over a file found. A file that cannot be loaded still has an identity, since it may not need to be.
@@ -85,11 +103,22 @@ impl Survey {
                 let format = Parquet::open(&source, &blob, wanted).map(|file| Format::Parquet(file.into()));
                 return Ok((fingerprint(&blob, size)?, format));
             }
-            let (fingerprint, csv) = match Csv::open(&source, &blob, &head, wanted) {
-                Ok(csv) => csv.survey(&source, &blob)?,
-                failed => (fingerprint(&blob, size)?, failed),
+            let format = match Content::of(&source, &blob, wanted) {
+                Ok(Content::Delimited(packing)) => match Csv::open(&source, &blob, packing, wanted) {
+                    Ok(csv) => {
+                        let (fingerprint, csv) = csv.survey(&source, &blob)?;
+                        return Ok((fingerprint, csv.map(|csv| Format::Csv(csv.into()))));
+                    }
+                    Err(error) => Err(error),
+                },
+                Ok(Content::Keyed(file)) => {
+                    let (fingerprint, file) = file.survey(&blob)?;
+                    return Ok((fingerprint, Ok(Format::Other(Arc::new(file)))));
+                }
+                Ok(Content::Other(reader)) => Ok(Format::Other(reader)),
+                Err(error) => Err(error),
             };
-            Ok((fingerprint, csv.map(|csv| Format::Csv(csv.into()))))
+            Ok((fingerprint(&blob, size)?, format))
         };
         let (fingerprint, format) = survey().map_err(source.unreadable())?;
         Ok(Self { source, fingerprint, format })
@@ -111,14 +140,14 @@ impl Survey {
 
     /// If the file starts with an earlier delivery's bytes: whether that delivery ended with a whole record.
     pub(crate) fn extends(&self, bytes: u64, earlier: &str) -> Result<Option<bool>> {
-        let Ok(Format::Csv(csv)) = &self.format else { return Ok(None) };
+        let Ok(format @ (Format::Csv(_) | Format::Other(_))) = &self.format else { return Ok(None) };
         if bytes == 0 || bytes >= self.bytes() {
             return Ok(None);
         }
         let blob = self.source.open()?;
         let compare = || {
             let at_line_break = blob.read(bytes - 1..bytes + 1)?.iter().any(|byte| b"\r\n".contains(byte));
-            Ok((fingerprint(&blob, bytes)? == earlier).then_some(at_line_break && csv.chunks.is_some()))
+            Ok((fingerprint(&blob, bytes)? == earlier).then_some(at_line_break && format.chunks().is_some()))
         };
         compare().map_err(self.source.unreadable())
     }
@@ -126,20 +155,29 @@ impl Survey {
     /// The file as delivery `id`, without its first `skipped` records.
     pub(crate) fn into_delivery(self, id: u64, skipped: u64, wanted: &Wanted) -> Result<Arc<Delivery>> {
         let format = self.format?;
-        let (mapping, types) = match &format {
-            Format::Csv(csv) => (&csv.mapping, None),
-            Format::Parquet(file) => (&file.mapping, Some(&file.types)),
+        let (present, types) = match &format {
+            Format::Csv(csv) => (csv.mapping.present(), None),
+            Format::Parquet(file) => (file.mapping.present(), Some(&file.types)),
+            Format::Other(reader) => (reader.clone().find_columns(&self.source.open()?)?, None),
         };
         let columns = wanted
             .columns()
             .enumerate()
             .map(|(at, name)| (name, types.map_or(DataType::Utf8View, |types| types[at].clone())));
-        let present = wanted.columns().zip(&mapping.positions);
+        let mut schema = Delivery::schema_of(columns);
+        if matches!(&format, Format::Other(reader) if reader.has_date_cells()) {
+            let marked =
+                |field: &Arc<Field>| Field::clone(field).with_metadata([(DATE_CELLS.into(), String::new())].into());
+            let (own, rest) = schema.fields().split_at(present.len());
+            schema = Arc::new(Schema::new(
+                own.iter().map(marked).map(Arc::new).chain(rest.iter().cloned()).collect::<Vec<_>>(),
+            ));
+        }
+        let absent = wanted.columns().zip(present).filter(|(_, is_present)| !is_present);
         Ok(Arc::new(Delivery {
             id,
-            schema: Delivery::schema_of(columns),
-            absent: present.filter(|(_, position)| position.is_none()).map(|(name, _)| name.to_owned()).collect(),
-            extra_columns: mapping.extra.clone(),
+            schema,
+            absent: absent.map(|(name, _)| name.to_owned()).collect(),
             skipped,
             source: self.source,
             format,
@@ -161,8 +199,6 @@ pub(crate) struct Delivery {
     pub schema: SchemaRef,
     /// Wanted columns that it lacks.
     pub absent: Vec<String>,
-    /// Its columns that the model lacks.
-    pub extra_columns: Vec<String>,
     skipped: u64,
     source: Source,
     format: Format,
@@ -215,6 +251,24 @@ impl Delivery {
         &self.source.name
     }
 
+    /// Its columns that the model lacks. JSON, XML and sheets may show more once they have been read.
+    pub(crate) fn extra_columns(&self) -> Vec<String> {
+        match &self.format {
+            Format::Csv(csv) => csv.mapping.extra.clone(),
+            Format::Parquet(file) => file.mapping.extra.clone(),
+            Format::Other(reader) => reader.extra_columns(),
+        }
+    }
+
+    /// Fails if the file says that it comes from another source of a hub.
+    pub(crate) fn check_source(&self, source: &str) -> Result<()> {
+        let Format::Other(reader) = &self.format else { return Ok(()) };
+        reader.stated_source().filter(|stated| !stated.eq_ignore_ascii_case(source)).map_or(Ok(()), |stated| {
+            let problem = Problem::new(format!("the batch says that it is from `{stated}`, not from `{source}`"));
+            Err(self.source.refuse(problem.hint("load it under that source, or correct its `src`")))
+        })
+    }
+
     /// Fails if the file is no longer the one that was surveyed.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
         self.source.open().map(drop)
@@ -224,12 +278,9 @@ impl Delivery {
     pub(crate) fn parts(self: &Arc<Self>, bytes: u64) -> Vec<Part> {
         let (size, mut parts) = (self.source.stamp.1, Vec::<Part>::new());
         let part = |unit, records, bytes| Part { delivery: self.clone(), records, bytes, units: unit..unit + 1 };
-        match &self.format {
-            Format::Csv(csv) if csv.chunks.is_none() => parts.push(part(0, 1..u64::MAX, size)),
-            Format::Csv(csv) => {
-                for (unit, chunk) in
-                    csv.chunks.iter().flatten().enumerate().filter(|(_, c)| c.records.end > self.skipped + 1)
-                {
+        match (&self.format, self.format.chunks()) {
+            (_, Some(chunks)) => {
+                for (unit, chunk) in chunks.iter().enumerate().filter(|(_, c)| c.records.end > self.skipped + 1) {
                     let next = part(unit, chunk.records.clone(), chunk.bytes.end - chunk.bytes.start);
                     match parts.last_mut().filter(|last| last.bytes < bytes) {
                         Some(last) => {
@@ -240,10 +291,11 @@ impl Delivery {
                     }
                 }
             }
-            Format::Parquet(file) => {
+            (Format::Parquet(file), _) => {
                 let each = size / file.row_groups().count().max(1) as u64;
                 parts.extend(file.row_groups().enumerate().map(|(unit, records)| part(unit, records, each)));
             }
+            _ => parts.push(part(0, 1..u64::MAX, size)),
         }
         parts
     }
@@ -265,10 +317,20 @@ impl Part {
     pub(crate) fn pieces(&self) -> Result<Pieces> {
         let delivery = self.delivery.clone();
         let (source, blob) = (&self.delivery.source, delivery.source.open()?);
+        let stream = |runs: Runs, delivery: Arc<Delivery>| -> Pieces {
+            Box::new(numbered(source, runs).map(move |read| {
+                let (read, delivery) = (read?, delivery.clone());
+                Ok(Box::new(move || delivery.batch(read()?)) as Piece)
+            }))
+        };
         Ok(match self.delivery.format.clone() {
-            Format::Csv(csv) if csv.chunks.is_none() => Box::new(csv.stream(source, blob)?.map(move |split| {
-                let (split, delivery) = (split?, delivery.clone());
-                Ok(Box::new(move || delivery.batch(split()?)) as Piece)
+            Format::Csv(csv) if csv.chunks.is_none() => stream(Box::new(csv.stream(source, blob)?), delivery),
+            Format::Other(reader) if reader.chunks().is_none() => stream(reader.runs(blob)?, delivery),
+            Format::Other(reader) => Box::new(self.units.clone().map(move |unit| {
+                let (reader, delivery, blob) = (reader.clone(), delivery.clone(), blob.clone());
+                let read =
+                    move || delivery.batch(reader.read_chunk(&blob, &reader.chunks().unwrap_or_default()[unit])?);
+                Ok(Box::new(read) as Piece)
             })),
             Format::Csv(csv) => Box::new(self.units.clone().map(move |unit| {
                 let (csv, delivery, blob) = (csv.clone(), delivery.clone(), blob.clone());

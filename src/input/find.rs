@@ -36,7 +36,7 @@ pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn is_hidden(path: &Path) -> bool {
+pub(super) fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with(['.', '_']) || name.starts_with("~$") || name == "Thumbs.db" || name == "desktop.ini"
 }

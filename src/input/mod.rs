@@ -11,8 +11,11 @@ mod decode;
 mod delivery;
 mod find;
 mod fingerprint;
+mod keyed;
 mod parquet;
+mod reader;
 mod wanted;
+mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
 pub(crate) use find::{find, tidy};
@@ -26,3 +29,17 @@ pub(crate) const RECORD: &str = "_record";
 pub(crate) const FAULT: &str = "_fault";
 /// A delivery has fewer records than this.
 pub(crate) const MAX_RECORDS: i64 = 10_000_000_000;
+/// The longest record.
+const MAX_RECORD_BYTES: usize = 64 << 20;
+/// A run ends once it has this many records or bytes: small enough for the processor's cache, and large enough
+/// that the work per column of a wide file is not all overhead.
+const RUN_RECORDS: u64 = 4096;
+const RUN_BYTES: u64 = 8 << 20;
+/// Marks the source columns of a delivery whose dates may be cells, which come as ISO 8601 whatever the model says.
+pub(crate) const DATE_CELLS: &str = "date_cells";
+
+/// Whether a sheet or a zip's member has this name or matches it as a glob, whatever the case.
+fn is_named(name: &str, pattern: &str) -> bool {
+    let (name, pattern) = (name.to_lowercase(), pattern.to_lowercase());
+    name == pattern || glob::Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name))
+}

@@ -1,10 +1,13 @@
 //! The columns that a model wants, and finding them among a file's.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::OPERATION;
 use crate::error::{Problem, nearest, quoted_list};
-use crate::model::{Input, MAX_COLUMNS, Model};
+use crate::model::{Input, MAX_COLUMNS, Model, Type};
+
+/// How far down a header may be.
+pub(super) const HEADER_LINES: usize = 200;
 
 /// What a model asks of its deliveries.
 #[derive(Clone, Debug)]
@@ -19,6 +22,7 @@ pub(crate) struct Wanted {
 #[derive(Clone, Debug)]
 struct Column {
     name: String,
+    kind: Type,
     headers: Vec<String>,
     is_loaded: bool,
     is_needed: bool,
@@ -35,6 +39,55 @@ pub(super) struct Mapping {
     pub extra: Vec<String>,
 }
 
+impl Mapping {
+    /// Whether the file has each of [`Wanted::columns`].
+    pub(super) fn present(&self) -> Vec<bool> {
+        self.positions.iter().map(Option::is_some).collect()
+    }
+}
+
+/// Finds the columns of names that are met one at a time, by the rules of [`Wanted::match_names`].
+#[derive(Debug)]
+pub(super) struct Finder {
+    /// For each of [`SPELLINGS`].
+    targets: [HashMap<String, Vec<Target>>; 3],
+    loose_headers: BTreeSet<String>,
+    width: usize,
+    pub is_hub: bool,
+    pub has_decimal_commas: bool,
+}
+
+/// A column that a name fills.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Target {
+    /// Among [`Wanted::columns`].
+    pub column: usize,
+    /// Of two names in one record, the lower wins.
+    pub rank: u32,
+    pub is_number: bool,
+}
+
+impl Finder {
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// `None` if the model lacks the name. One that is not in use fills no column.
+    pub(super) fn find(&self, name: &str) -> Option<&[Target]> {
+        SPELLINGS.iter().zip(&self.targets).find_map(|(spell, targets)| targets.get(&spell(name))).map(Vec::as_slice)
+    }
+
+    /// Whether some column's name continues this path. With no model, any may.
+    pub(super) fn may_be_inside(&self, path: &str) -> bool {
+        let path = loosely(path);
+        let mut later = self.loose_headers.range::<String, _>(&path..).filter(|header| **header != path);
+        self.loose_headers.is_empty() || later.next().is_some_and(|header| header.starts_with(&path))
+    }
+}
+
+/// The ways in which names are compared, the strictest first.
+const SPELLINGS: [fn(&str) -> String; 3] = [|name| name.trim().to_owned(), |name| name.trim().to_lowercase(), loosely];
+
 /// Why some names are not a header for the model.
 #[derive(Debug)]
 pub(super) struct Mismatch {
@@ -50,6 +103,7 @@ impl Wanted {
         let from_source = model.attributes.iter().filter(|attribute| attribute.derive.is_none());
         let columns = from_source.map(|attribute| Column {
             name: attribute.name.clone(),
+            kind: attribute.kind,
             headers: attribute.headers().cloned().collect(),
             is_loaded: attribute.is_in_use(),
             is_needed: match &model.hub {
@@ -57,10 +111,25 @@ impl Wanted {
                 None => attribute.is_in_use() && !attribute.optional,
             },
         });
-        let operation =
-            |_| Column { name: OPERATION.into(), headers: vec![OPERATION.into()], is_loaded: true, is_needed: false };
+        let operation = |_| Column {
+            name: OPERATION.into(),
+            kind: Type::Character,
+            headers: vec![OPERATION.into()],
+            is_loaded: true,
+            is_needed: false,
+        };
         let known = columns.chain(model.hub.iter().map(operation)).collect();
         Self { input: model.input.clone(), known, nulls_are_empty: model.hub.is_some() }
+    }
+
+    /// No columns, so that all of a file's are extra ones: for learning what a file holds.
+    #[expect(dead_code)]
+    pub(crate) fn open(input: Input) -> Self {
+        Self { input, known: Vec::new(), nulls_are_empty: false }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.known.is_empty()
     }
 
     /// The same columns, of which any may be absent.
@@ -76,7 +145,64 @@ impl Wanted {
 
     /// The names of the columns that are read.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &str> {
-        self.known.iter().filter(|column| column.is_loaded).map(|column| column.name.as_str())
+        self.loaded().map(|column| column.name.as_str())
+    }
+
+    /// The types of [`Self::columns`].
+    pub(super) fn kinds(&self) -> impl Iterator<Item = Type> {
+        self.loaded().map(|column| column.kind)
+    }
+
+    fn loaded(&self) -> impl Iterator<Item = &Column> {
+        self.known.iter().filter(|column| column.is_loaded)
+    }
+
+    /// Whether a number that was never text must be given a decimal comma to be read rightly.
+    pub(super) fn has_decimal_commas(&self) -> bool {
+        self.input.decimal.as_deref() == Some(",")
+    }
+
+    pub(super) fn finder(&self) -> Finder {
+        let targets = std::array::from_fn(|pass| {
+            let mut targets = HashMap::<String, Vec<Target>>::new();
+            for explicit in [true, false] {
+                let mut loaded = 0..;
+                for column in &self.known {
+                    let (at, own) = (column.is_loaded.then(|| loaded.next()).flatten(), column.headers.len() - 1);
+                    for (index, header) in column.headers.iter().enumerate().filter(|(at, _)| (*at < own) == explicit) {
+                        let spelled = SPELLINGS[pass](header);
+                        if !spelled.is_empty() && (explicit || own == 0 || !targets.contains_key(&spelled)) {
+                            let (rank, is_number) = ((pass << 16 | index) as u32, column.kind.is_number());
+                            let found = targets.entry(spelled).or_default();
+                            let at = at.filter(|at| found.iter().all(|other| other.column != *at));
+                            found.extend(at.map(|column| Target { column, rank, is_number }));
+                        }
+                    }
+                }
+            }
+            targets
+        });
+        Finder {
+            targets,
+            loose_headers: self.known.iter().flat_map(|column| &column.headers).map(|name| loosely(name)).collect(),
+            width: self.loaded().count(),
+            is_hub: self.nulls_are_empty,
+            has_decimal_commas: self.has_decimal_commas(),
+        }
+    }
+
+    /// Whether reading on could tell nothing more about which columns are absent. A hub's records may omit any.
+    pub(super) fn is_content_with(&self, seen: &[bool]) -> bool {
+        if self.nulls_are_empty { seen.contains(&true) } else { !self.is_open() && !seen.contains(&false) }
+    }
+
+    /// Fails if records that name their own fields never named a needed one. `others` are those the model lacks.
+    pub(super) fn check_seen(&self, seen: &[bool], others: &[String]) -> Result<(), Problem> {
+        let is_needed = |column: &Column| column.is_needed && !self.nulls_are_empty || !seen.contains(&true);
+        let missing = self.loaded().zip(seen).filter(|(column, seen)| !**seen && is_needed(column));
+        let found = self.loaded().zip(seen).filter(|(_, seen)| **seen).map(|(column, _)| column.name.clone());
+        let all: Vec<_> = found.chain(others.iter().cloned()).collect();
+        lacking("every record", missing.map(|(column, _)| column), others.iter(), &all).map_or(Ok(()), Err)
     }
 
     /// The mapping of a file with no header.
@@ -89,8 +215,7 @@ impl Wanted {
     pub(super) fn match_names(&self, names: &[String]) -> Result<Mapping, Mismatch> {
         let mut positions = vec![None; self.known.len()];
         let (mut taken, mut twice) = (vec![false; names.len()], None);
-        let exactly: fn(&str) -> String = |name| name.trim().to_owned();
-        for spell in [exactly, |name| name.trim().to_lowercase(), loosely] {
+        for spell in SPELLINGS {
             let mut free = HashMap::<String, Vec<usize>>::new();
             names
                 .iter()
@@ -117,18 +242,10 @@ impl Wanted {
         let left = || names.iter().enumerate().filter(|(at, _)| !taken[*at]);
         let missing =
             self.known.iter().zip(&positions).filter(|(column, at)| at.is_none() && (column.is_needed || found == 0));
-        let missing: Vec<&str> = missing.map(|(column, _)| column.headers[0].as_str()).collect();
         let refuse = |problem, is_final| Err(Mismatch { found, problem, is_final });
-        if let Some(first) = missing.first() {
-            let plural = if missing.len() == 1 { "" } else { "s" };
-            let problem = Problem::new(format!("the header lacks the column{plural} {}", quoted_list(&missing)));
-            let hint = match nearest(first, left().map(|(_, name)| name.trim())) {
-                Some(near) => format!("if `{near}` is meant for `{first}`, give it as the attribute's `column`"),
-                None => {
-                    format!("it has {}; mark an attribute `optional: true` if it may be absent", quoted_list(names))
-                }
-            };
-            return refuse(problem.hint(hint), false);
+        let others = left().map(|(_, name)| name);
+        if let Some(problem) = lacking("the header", missing.map(|(column, _)| column), others, names) {
+            return refuse(problem, false);
         }
         if let Some((column, found)) = twice {
             let rivals = quoted_list(found.iter().map(|at| &names[*at]));
@@ -142,7 +259,7 @@ impl Wanted {
             return refuse(Problem::new(format!("a delivery may have at most {MAX_COLUMNS} columns")), true);
         }
         let label = |(at, name): (usize, &String)| match name.trim() {
-            "" => format!("(unnamed column {})", at + 1),
+            "" => unnamed(at),
             name => name.to_owned(),
         };
         Ok(self.mapping(positions.into_iter(), names.len(), left().map(label).collect()))
@@ -152,6 +269,36 @@ impl Wanted {
         let loaded = positions.zip(&self.known).filter(|(_, column)| column.is_loaded);
         Mapping { positions: loaded.map(|(position, _)| position).collect(), width, extra }
     }
+}
+
+/// The problem of missing columns, if there are any. `others` are the names that the model lacks, among `all`.
+fn lacking<'a>(
+    subject: &str,
+    missing: impl Iterator<Item = &'a Column>,
+    others: impl Iterator<Item = &'a String>,
+    all: &[String],
+) -> Option<Problem> {
+    let missing: Vec<&str> = missing.map(|column| column.headers[0].as_str()).collect();
+    let (first, plural) = (missing.first()?, if missing.len() == 1 { "" } else { "s" });
+    let hint = match nearest(first, others.map(|name| name.trim())) {
+        Some(near) => format!("if `{near}` is meant for `{first}`, give it as the attribute's `column`"),
+        None => format!("it has {}; mark an attribute `optional: true` if it may be absent", quoted_list(all)),
+    };
+    Some(Problem::new(format!("{subject} lacks the column{plural} {}", quoted_list(&missing))).hint(hint))
+}
+
+/// What a column with no header is called.
+pub(crate) fn unnamed(position: usize) -> String {
+    format!("(unnamed column {})", position + 1)
+}
+
+/// With no model to go by: the first row that is as wide as most, and is not a title with empty fields beside it.
+pub(super) fn likely_header(rows: &[Vec<String>]) -> Option<usize> {
+    let filled = |row: &Vec<String>| row.iter().filter(|field| !field.trim().is_empty()).count();
+    let mut counts: Vec<_> = rows.iter().map(filled).collect();
+    counts.sort_unstable();
+    let usual = *counts.get(counts.len() * 3 / 4)?;
+    rows.iter().position(|row| filled(row) >= usual || filled(row) > 1 && 4 * (filled(row) + 1) > 3 * usual)
 }
 
 /// A name without case, spacing or punctuation. `_op` keeps its mark, so that it is never taken for a column `op`.

@@ -57,14 +57,7 @@ pub(crate) fn check_file(engine: &Engine, compiled: &Compiled, path: &Path) -> R
     // The strict reading finds the header more surely, so it goes first.
     let open = |wanted| Survey::of(path, wanted)?.into_delivery(0, 0, wanted);
     let delivery = open(&compiled.wanted).or_else(|_| open(&lenient))?;
-    let extras = || delivery.extra_columns.iter().map(String::as_str);
-    let missing = delivery.absent.iter().filter(|name| compiled.wanted.needs(name));
-    let mut check = FileCheck {
-        file: delivery.name().into(),
-        missing_columns: missing.map(|name| (name.clone(), nearest(name, extras()).map(String::from))).collect(),
-        extra_columns: delivery.extra_columns.clone(),
-        ..FileCheck::default()
-    };
+    let mut check = FileCheck { file: delivery.name().into(), ..FileCheck::default() };
     let judge = |records: RecordBatch| {
         let numbers = records[ROW].as_primitive::<Int64Type>();
         let failures = compiled.judge.failures(&records)?.into_iter();
@@ -84,6 +77,10 @@ pub(crate) fn check_file(engine: &Engine, compiled: &Compiled, path: &Path) -> R
             group.examples.extend((group.examples.len() < EXAMPLES).then_some((record, reason)));
         }
     }
+    check.extra_columns = delivery.extra_columns();
+    let meant = |name: &str| nearest(name, check.extra_columns.iter().map(String::as_str)).map(String::from);
+    let missing = delivery.absent.iter().filter(|name| compiled.wanted.needs(name));
+    check.missing_columns = missing.map(|name| (name.clone(), meant(name))).collect();
     let is_reported =
         |group: &FailureGroup| group.attribute.as_ref().is_some_and(|name| check.missing_columns.contains_key(name));
     check.failures = groups.into_values().filter(|group| !is_reported(group)).collect();

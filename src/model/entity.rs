@@ -68,6 +68,15 @@ pub struct Input {
     /// The zone of timestamps that name none. The default is UTC.
     #[serde(skip_serializing_if = "is_default")]
     pub time_zone: Option<String>,
+    /// Where the records of JSON or XML are, as a path such as `export/order`. By default the columns tell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub records: Option<String>,
+    /// The sheets of a workbook to load, by name or glob. The default is the one that has the columns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sheets: List,
+    /// The files of a zip to load, by name or glob. The default is all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: List,
 }
 
 /// An entity whose columns are nested into each row.
@@ -167,6 +176,9 @@ impl Input {
             nulls: if top.nulls.is_empty() { base.nulls } else { top.nulls },
             header: top.header.or(base.header),
             time_zone: top.time_zone.or(base.time_zone),
+            records: top.records.or(base.records),
+            sheets: if top.sheets.is_empty() { base.sheets } else { top.sheets },
+            files: if top.files.is_empty() { base.files } else { top.files },
         }
     }
 }

@@ -11,9 +11,10 @@ use crate::engine::Engine;
 use crate::error::{Place, Problem, Result, quoted_list};
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
+use crate::input::Delivery;
 use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Ended, Lake, Snapshot, Staging};
 use crate::load::{self, Pending, Request};
-use crate::model::{ExtraColumns, Model};
+use crate::model::{ExtraColumns, Model, Step};
 
 pub(super) struct Batch<'a> {
     pub engine: &'a Engine,
@@ -84,15 +85,8 @@ impl Batch<'_> {
         let (mut deliveries, mut replaced) = (Vec::new(), Vec::new());
         for (file, recorded) in files.into_iter().zip(&mut record.deliveries) {
             let delivery = file.survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
-            recorded.extra_columns.clone_from(&delivery.extra_columns);
-            if step.extra_columns == ExtraColumns::Fail && !delivery.extra_columns.is_empty() {
-                let problem =
-                    Problem::new(format!("the model lacks the columns {}", quoted_list(&delivery.extra_columns)));
-                return Err(problem
-                    .at(Place::file(delivery.name()))
-                    .hint("add them to it, with `in_use: false` to leave them out")
-                    .refused());
-            }
+            note_extra_columns(&delivery, step, recorded)?;
+            step.source.iter().try_for_each(|source| delivery.check_source(source))?;
             deliveries.push(delivery);
             replaced.extend(file.replaces.into_iter().filter(|_| model.hub.is_none()));
         }
@@ -115,6 +109,9 @@ impl Batch<'_> {
             Some(source) => incorporate(&request, source)?,
             None => load::load(&request)?,
         };
+        for (delivery, recorded) in deliveries.iter().zip(&mut record.deliveries) {
+            note_extra_columns(delivery, step, recorded)?;
+        }
         for delivery in &mut record.deliveries {
             delivery.records = tally.last_records.get(&delivery.id).copied().unwrap_or(delivery.records);
         }
@@ -123,6 +120,19 @@ impl Batch<'_> {
         changes.push_model(model)?;
         Ok(changes)
     }
+}
+
+/// Records the columns that the model lacks, as far as the delivery has been read, and fails if the step forbids them.
+fn note_extra_columns(delivery: &Delivery, step: &Step, recorded: &mut DeliveryRecord) -> Result<()> {
+    recorded.extra_columns = delivery.extra_columns();
+    if step.extra_columns == ExtraColumns::Warn || recorded.extra_columns.is_empty() {
+        return Ok(());
+    }
+    let problem = Problem::new(format!("the model lacks the columns {}", quoted_list(&recorded.extra_columns)));
+    Err(problem
+        .at(Place::file(delivery.name()))
+        .hint("add them to it, with `in_use: false` to leave them out")
+        .refused())
 }
 
 /// Judges a hub's deliveries in parallel, and hands the entities to the hub in load order.

@@ -1,5 +1,6 @@
 //! The one integration-test binary.
 
+mod formats;
 mod hub;
 mod mistakes;
 mod once;

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::exec::Verdict;
 use crate::exec::judged::{WARNING_SEPARATOR, join_reasons};
 use crate::exec::tally::Findings;
-use crate::input::{FAULT, OPERATION};
+use crate::input::{DATE_CELLS, FAULT, OPERATION};
 use crate::lake::{DELIVERY_ID, ROW};
 use crate::model::Impute;
 use crate::rules::Rule;
@@ -106,7 +106,9 @@ impl<'a> Hearing<'a> {
             if attribute.conversion == Conversion::Skip {
                 continue;
             }
-            let mut converted = attribute.converter.convert(column)?;
+            let has_cells = |source| self.records.schema_ref().field(source).metadata().contains_key(DATE_CELLS);
+            let for_cells = attribute.source.is_some_and(has_cells).then(|| attribute.converter.for_date_cells());
+            let mut converted = for_cells.as_ref().unwrap_or(&attribute.converter).convert(column)?;
             self.columns[index] = converted.values;
             if attribute.conversion == Conversion::Ignore {
                 continue;

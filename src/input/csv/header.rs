@@ -6,11 +6,9 @@ use super::Flaw;
 use super::scan::{positions, scan, unquote};
 use crate::error::Problem;
 use crate::input::Wanted;
-use crate::input::wanted::{Mapping, Mismatch};
+use crate::input::wanted::{HEADER_LINES, Mapping, Mismatch, likely_header};
 
 const SEPARATORS: &[u8] = b",;\t|";
-/// How far down a header may be.
-const MOST_LINES: usize = 200;
 
 pub(super) struct Header {
     pub mapping: Mapping,
@@ -30,13 +28,17 @@ pub(super) fn find(text: &[u8], is_whole: bool, wanted: &Wanted) -> Result<Heade
     let stated = wanted.input.separator();
     let separators = stated.as_ref().map_or(SEPARATORS, std::slice::from_ref);
     let starts = std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', text).map(|end| end + 1));
-    let starts = starts.filter(|start| text.get(*start).is_some_and(|byte| !b"\r\n".contains(byte))).take(MOST_LINES);
+    let starts = starts.filter(|start| text.get(*start).is_some_and(|byte| !b"\r\n".contains(byte))).take(HEADER_LINES);
     let splits = |start: usize| {
         separators
             .iter()
             .filter_map(move |separator| Some((*separator, first_record(&text[start..], *separator, is_whole)?)))
     };
 
+    if let Some((names, separator, end)) = wanted.is_open().then(|| guess(text, is_whole, separators)).flatten() {
+        let mapping = wanted.match_names(&names).map_err(|mismatch| NoHeader::Problem(mismatch.problem, 0))?;
+        return check_encoding(text).map(|()| Header { mapping, separator, end });
+    }
     if wanted.input.header == Some(false) {
         let mapping = wanted.in_order();
         let fitting = starts.flat_map(splits).find(|(_, (fields, _))| fields.len() == mapping.width);
@@ -79,6 +81,28 @@ pub(super) fn find(text: &[u8], is_whole: bool, wanted: &Wanted) -> Result<Heade
         None if text.contains(&b'"') => NoHeader::Flaw(Flaw::UnclosedQuote, 0),
         None => NoHeader::Problem(Problem::new("the file is empty: it has no header"), 0),
     })
+}
+
+/// With no model to go by: the separator that splits most records alike, the header under it, and that header's end.
+fn guess(text: &[u8], is_whole: bool, separators: &[u8]) -> Option<(Vec<String>, u8, usize)> {
+    let under = |separator: &u8| {
+        let (mut rows, mut ends, mut start) = (Vec::new(), Vec::new(), 0);
+        while rows.len() < HEADER_LINES && start < text.len() {
+            let Some((fields, len)) = first_record(&text[start..], *separator, is_whole) else { break };
+            start += len;
+            if fields.iter().any(|field| !field.trim().is_empty()) {
+                rows.push(fields);
+                ends.push(start);
+            }
+        }
+        let header = likely_header(&rows)?;
+        let width = rows[header].len();
+        let alike = rows.iter().filter(|row| row.len() == width).count();
+        // Decimal commas can split the records alike, but they do not split the header.
+        let splits = width > 1 && 2 * alike >= rows.len() - header;
+        Some(((splits, alike, width), (rows.swap_remove(header), *separator, ends[header])))
+    };
+    separators.iter().rev().filter_map(under).max_by_key(|(score, _)| *score).map(|(_, header)| header)
 }
 
 fn check_encoding(text: &[u8]) -> Result<(), NoHeader> {

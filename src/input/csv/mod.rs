@@ -18,21 +18,18 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::decode::{Packing, decode};
+use super::decode::{Packing, decode, line_of, not_in_encoding};
 use super::delivery::{Records, Source};
 use super::fingerprint::{fingerprint, fingerprint_with};
+use super::reader::Run;
 use super::wanted::Mapping;
-use super::{MAX_RECORDS, Wanted};
+use super::{MAX_RECORD_BYTES, MAX_RECORDS, RUN_BYTES, RUN_RECORDS, Wanted};
 use crate::error::{Error, Place, Problem, Result};
 use crate::storage::Blob;
-use index::{Chunk, Indexer};
-
-/// The longest record.
-const MAX_RECORD_BYTES: usize = 64 << 20;
-/// A chunk ends once it has this many records or bytes: small enough for the processor's cache, and large enough
-/// that the work per column of a wide file is not all overhead.
-const CHUNK_RECORDS: u64 = 4096;
-const CHUNK_BYTES: u64 = 8 << 20;
+pub(super) use index::Chunk;
+use index::Indexer;
+pub(super) use scan::{find, positions, prefix_xor};
+pub(super) use split::view;
 
 /// A delimited file with its header read.
 #[derive(Debug)]
@@ -56,10 +53,11 @@ enum Flaw {
 }
 
 impl Csv {
-    pub(super) fn open(source: &Source, blob: &Blob, head: &[u8], wanted: &Wanted) -> Result<Self> {
+    pub(super) fn open(source: &Source, blob: &Blob, packing: Packing, wanted: &Wanted) -> Result<Self> {
         let stated = wanted.input.encoding().unwrap_or(UTF_8);
-        let (encoding, mark) = Encoding::for_bom(head).unwrap_or((stated, 0));
-        let packing = Packing::of(head);
+        let mut head = Vec::new();
+        packing.unpack(blob).and_then(|bytes| bytes.take(3).read_to_end(&mut head)).map_err(source.unreadable())?;
+        let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((stated, 0));
         let mut csv = Self { mapping: Mapping::default(), separator: b',', packing, encoding, start: 0, chunks: None };
         // Nearly every header is found in the first try.
         for most in [16 << 10, 4 << 20] {
@@ -91,7 +89,7 @@ impl Csv {
             return Ok((fingerprint(blob, blob.size())?, Ok(self)));
         }
         let (separator, start) = (self.separator, self.start);
-        let mut indexer = Indexer::new(separator, start, CHUNK_RECORDS, CHUNK_BYTES);
+        let mut indexer = Indexer::new(separator, start, RUN_RECORDS, RUN_BYTES);
         let look = |offset: u64, block: &[u8]| {
             index::look(&block[block.len().min(start.saturating_sub(offset) as usize)..], separator)
         };
@@ -114,18 +112,20 @@ impl Csv {
         self: &Arc<Self>,
         source: &Source,
         blob: Blob,
-    ) -> Result<impl Iterator<Item = Result<impl FnOnce() -> Result<Records> + Send + use<>>> + Send + use<>> {
+    ) -> Result<impl Iterator<Item = Result<Run>> + Send + use<>> {
         let mut text = self.text(&blob).map_err(source.unreadable())?;
         std::io::copy(&mut text.by_ref().take(self.start), &mut std::io::sink()).map_err(source.unreadable())?;
         let (csv, source) = (self.clone(), source.clone());
-        let cutter = stream::Cutter::new(text, self.separator, self.start, CHUNK_RECORDS, CHUNK_BYTES);
+        let cutter = stream::Cutter::new(text, self.separator, self.start, RUN_RECORDS, RUN_BYTES);
         Ok(cutter.map(move |cut| {
             let (chunk, text) = cut.map_err(|failure| match failure {
                 stream::Failure::Io(error) => source.unreadable()(error),
                 stream::Failure::Flaw(flaw, offset) => csv.refuse_at(&source, &blob, flaw, offset),
             })?;
             let (csv, source, blob) = (csv.clone(), source.clone(), blob.clone());
-            Ok(move || csv.split(&source, &blob, text, &chunk))
+            let len = chunk.records.end - chunk.records.start;
+            let read = move |first| Ok(Records { first, ..csv.split(&source, &blob, text, &chunk)? });
+            Ok(Run { len, read: Box::new(read) })
         }))
     }
 
@@ -141,24 +141,16 @@ impl Csv {
         Ok(decode(self.packing.unpack(blob)?, self.encoding))
     }
 
-    /// Lines are counted only here, by reading again, so that good files never pay for it.
     fn refuse_at(&self, source: &Source, blob: &Blob, flaw: Flaw, offset: u64) -> Error {
-        let count_lines = || {
-            let text = if self.chunks.is_some() { Packing::Plain.unpack(blob)? } else { self.text(blob)? };
-            let (mut text, mut block, mut feeds, mut returns) = (text.take(offset), vec![0; 1 << 20], 0, 0);
-            while let count @ 1.. = text.read(&mut block)? {
-                let [more_feeds, more_returns] = count_breaks(&block[..count]);
-                (feeds, returns) = (feeds + more_feeds, returns + more_returns);
-            }
-            Ok(feeds.max(returns) + 1)
-        };
-        count_lines().map_or_else(source.unreadable(), |line| self.refuse(source, flaw, line))
+        let is_indexed = self.chunks.is_some();
+        let text = if is_indexed { Packing::Plain.unpack(blob) } else { self.text(blob) };
+        let line = text.and_then(|text| line_of(text, offset));
+        line.map_or_else(source.unreadable(), |line| self.refuse(source, flaw, line))
     }
 
     fn refuse(&self, source: &Source, flaw: Flaw, line: u64) -> Error {
         let problem = match flaw {
-            Flaw::Encoding => Problem::new(format!("this line has bytes that are not {}", self.encoding.name()))
-                .hint("name the file's encoding in the model, such as `input: {encoding: windows-1252}`"),
+            Flaw::Encoding => not_in_encoding(self.encoding),
             Flaw::UnclosedQuote => Problem::new("a quote in the record that starts here is never closed")
                 .hint("close it, or write a quote inside a quoted field twice"),
             Flaw::TooLong => {
@@ -170,11 +162,7 @@ impl Csv {
     }
 }
 
-fn count_breaks(text: &[u8]) -> [u64; 2] {
-    [b'\n', b'\r'].map(|byte| memchr::memchr_iter(byte, text).count() as u64)
-}
-
 /// The number of the line that follows `text`.
 fn line_at(text: &[u8]) -> u64 {
-    count_breaks(text).into_iter().max().unwrap_or(0) + 1
+    line_of(text, u64::MAX).unwrap_or(1)
 }

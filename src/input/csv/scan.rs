@@ -62,7 +62,7 @@ pub(super) fn scan(
 
 /// A bit for each byte of the block that is one of `bytes`.
 #[inline(always)]
-fn find<const N: usize>(block: &[u8; 64], bytes: [u8; N]) -> u64 {
+pub(in crate::input) fn find<const N: usize>(block: &[u8; 64], bytes: [u8; N]) -> u64 {
     let lanes: [u8x16; 4] = bytemuck::cast(*block);
     let equal =
         |lane: u8x16| bytes.iter().fold(u8x16::splat(0), |found, byte| found | lane.simd_eq(u8x16::splat(*byte)));
@@ -71,7 +71,7 @@ fn find<const N: usize>(block: &[u8; 64], bytes: [u8; N]) -> u64 {
 
 /// Each bit becomes the parity of the bits up to and including it.
 #[inline(always)]
-fn prefix_xor(bits: u64) -> u64 {
+pub(in crate::input) fn prefix_xor(bits: u64) -> u64 {
     [1, 2, 4, 8, 16, 32].iter().fold(bits, |bits, shift| bits ^ bits << shift)
 }
 
@@ -82,7 +82,7 @@ fn follows_only_spaces(before: &[u8], separator: u8) -> bool {
 
 /// The positions of the set bits, from `base`.
 #[inline(always)]
-pub(super) fn positions(base: usize, mut bits: u64) -> impl Iterator<Item = usize> {
+pub(in crate::input) fn positions(base: usize, mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let position = (bits != 0).then(|| base + bits.trailing_zeros() as usize);
         bits &= bits.wrapping_sub(1);

@@ -133,7 +133,7 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
 
 /// Arrow's view of `len` bytes at `start` of buffer 0, made without a branch on the length.
 #[inline(always)]
-fn view(text: &[u8], start: usize, len: usize) -> u128 {
+pub(in crate::input) fn view(text: &[u8], start: usize, len: usize) -> u128 {
     const KEPT: [u128; INLINE + 2] = {
         let (mut masks, mut len) = ([0; INLINE + 2], 0);
         while len <= INLINE {

@@ -1,0 +1,365 @@
+//! Excel workbooks as deliveries. Cells become the text that means their value, whatever their display format.
+
+use std::fmt::Write as _;
+use std::io::{self, BufReader, Read, Seek};
+use std::sync::mpsc::sync_channel;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, StringViewBuilder, new_null_array};
+use arrow::datatypes::DataType;
+use calamine::{DataRef, ExcelDateTime, Reader as _, SheetType, SheetVisible, Xlsx, XlsxError};
+
+use super::decode::Packing;
+use super::delivery::{Records, Source, Unsplit};
+use super::reader::{Reader, Run, Runs, Stray, Strays, common_columns};
+use super::wanted::{HEADER_LINES, Mapping, Mismatch, likely_header, unnamed};
+use super::{RUN_BYTES, RUN_RECORDS, Wanted};
+use crate::error::{Error, Problem, Result, quoted_list};
+use crate::model::{MAX_COLUMNS, Type};
+use crate::storage::Blob;
+
+/// From here up, a cell's number has lost whatever digits it had beyond its first 16.
+const INEXACT: f64 = (1_u64 << 53) as f64;
+
+#[derive(Debug)]
+pub(super) struct Workbook {
+    source: Source,
+    packing: Packing,
+    wanted: Wanted,
+    /// Found only when the file is to be loaded, since opening it reads all its shared text.
+    sheets: OnceLock<Vec<Sheet>>,
+    strays: Strays,
+}
+
+#[derive(Debug)]
+struct Sheet {
+    name: String,
+    /// The first row after the header, from 0.
+    start: u32,
+    mapping: Mapping,
+    /// Whether each column has a header.
+    named: Vec<bool>,
+}
+
+/// The cells of one row as text.
+#[derive(Default)]
+struct Row {
+    number: u32,
+    text: String,
+    /// Those that are not empty: their column, their text and their number.
+    cells: Vec<(usize, std::ops::Range<usize>, Option<f64>)>,
+}
+
+impl Workbook {
+    pub(super) fn new(source: &Source, packing: Packing, wanted: &Wanted) -> Self {
+        let (source, wanted) = (source.clone(), wanted.clone());
+        Self { source, packing, wanted, sheets: OnceLock::new(), strays: Strays::default() }
+    }
+
+    fn open(&self, blob: &Blob) -> Result<Xlsx<impl Read + Seek + use<>>> {
+        // A workbook is itself a zip, which cannot be read from its start.
+        let spool = || {
+            let mut file = tempfile::NamedTempFile::new()?;
+            io::copy(&mut self.packing.unpack(blob)?, &mut file)?;
+            let blob = Blob::open(file.path())?;
+            Packing::members(&blob, &[]).map(|_| blob)
+        };
+        let blob =
+            if self.packing == Packing::Plain { blob.clone() } else { spool().map_err(self.source.unreadable())? };
+        Xlsx::new(BufReader::with_capacity(64 << 10, blob.reader(0))).map_err(|error| self.damaged(error))
+    }
+
+    fn damaged(&self, error: XlsxError) -> Error {
+        let problem = Problem::new(format!("this cannot be read as an .xlsx workbook: {error}"));
+        self.source.refuse(problem.hint("save it again as .xlsx; a zip inside a zip must be unpacked"))
+    }
+
+    /// Shows `visit` each row that is not blank, until it returns `false`.
+    fn each_row(
+        &self,
+        book: &mut Xlsx<impl Read + Seek>,
+        sheet: &str,
+        mut visit: impl FnMut(&Row) -> bool,
+    ) -> Result<()> {
+        let mut cells = book.worksheet_cells_reader(sheet).map_err(|error| self.damaged(error))?;
+        let zeros = |style: &calamine::Style| {
+            let code = style.number_format.as_ref().map_or("", |format| &format.format_code);
+            if code.bytes().all(|byte| byte == b'0') { code.len() } else { 0 }
+        };
+        let (widths, mut row) = (cells.styles().iter().map(zeros).collect::<Vec<_>>(), Row::default());
+        loop {
+            let cell = cells.next_cell_with_style_id().map_err(|error| self.damaged(error))?;
+            if cell.as_ref().is_none_or(|(cell, _)| cell.get_position().0 != row.number) {
+                if !row.text.trim().is_empty() && !visit(&row) {
+                    return Ok(());
+                }
+                row.text.clear();
+                row.cells.clear();
+            }
+            let Some((cell, style)) = cell else { return Ok(()) };
+            let (start, column) = (row.text.len(), cell.get_position().1 as usize);
+            if column >= MAX_COLUMNS || row.cells.len() >= MAX_COLUMNS {
+                let problem = Problem::new(format!("a delivery may have at most {MAX_COLUMNS} columns"));
+                return Err(self.source.refuse(problem));
+            }
+            row.number = cell.get_position().0;
+            let number = write_cell(&mut row.text, cell.get_value(), widths.get(style).copied().unwrap_or(0));
+            row.cells.extend((row.text.len() > start).then_some((column, start..row.text.len(), number)));
+        }
+    }
+
+    /// `Err` holds the nearest thing to a header, or nothing for an empty sheet.
+    fn find_header(&self, book: &mut Xlsx<impl Read + Seek>, name: &str) -> Result<Result<Sheet, Option<Mismatch>>> {
+        let sheet = |start, named: Vec<bool>, mut mapping: Mapping| {
+            // A column with no header is only worth a word if it has a value.
+            let blank: Vec<_> = (0..named.len()).filter(|at| !named[*at]).map(unnamed).collect();
+            mapping.extra.retain(|extra| !blank.contains(extra));
+            Sheet { name: name.into(), start, mapping, named }
+        };
+        if self.wanted.input.header == Some(false) {
+            let mapping = self.wanted.in_order();
+            return Ok(Ok(sheet(0, vec![true; mapping.width], mapping)));
+        }
+        let (mut numbers, mut rows) = (Vec::new(), Vec::new());
+        self.each_row(book, name, |row| {
+            let mut names = vec![String::new(); row.cells.iter().map(|cell| cell.0 + 1).max().unwrap_or(0)];
+            row.cells.iter().for_each(|(column, text, _)| names[*column] = row.text[text.clone()].into());
+            numbers.push(row.number);
+            rows.push(names);
+            rows.len() < HEADER_LINES
+        })?;
+        let skipped = if self.wanted.is_open() { likely_header(&rows).unwrap_or(0) } else { 0 };
+        let mut nearest: Option<Mismatch> = None;
+        for (number, names) in numbers.iter().zip(&rows).skip(skipped) {
+            match self.wanted.match_names(names) {
+                Ok(mapping) => {
+                    let named = names.iter().map(|name| !name.trim().is_empty()).collect();
+                    return Ok(Ok(sheet(number + 1, named, mapping)));
+                }
+                Err(mismatch) if mismatch.is_final => return Err(self.source.member(name).refuse(mismatch.problem)),
+                Err(mismatch) if nearest.as_ref().is_none_or(|other| mismatch.found > other.found) => {
+                    nearest = Some(mismatch)
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(Err(nearest))
+    }
+
+    /// The sheets that the model names, or else the one visible sheet that has its columns.
+    fn find_sheets(&self, blob: &Blob) -> Result<Vec<Sheet>> {
+        let (mut book, patterns) = (self.open(blob)?, &self.wanted.input.sheets);
+        let all: Vec<_> =
+            book.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
+        if let Some(lost) =
+            patterns.iter().find(|pattern| !all.iter().any(|sheet| super::is_named(&sheet.name, pattern)))
+        {
+            let problem = Problem::new(format!("the workbook has no sheet `{lost}`"));
+            return Err(self.source.refuse(problem.suggest(lost, all.iter().map(|sheet| &sheet.name))));
+        }
+        let is_chosen = |sheet: &&calamine::Sheet| match patterns.is_empty() {
+            true => sheet.visible == SheetVisible::Visible,
+            false => patterns.iter().any(|pattern| super::is_named(&sheet.name, pattern)),
+        };
+        let (mut found, mut misses) = (Vec::new(), Vec::new());
+        for sheet in all.iter().filter(is_chosen) {
+            match self.find_header(&mut book, &sheet.name)? {
+                Ok(sheet) => found.push(sheet),
+                Err(mismatch) => misses.extend(mismatch.map(|mismatch| (mismatch, &sheet.name))),
+            }
+        }
+        let nearest = misses.into_iter().rev().max_by_key(|(mismatch, _)| mismatch.found);
+        if let Some((mismatch, name)) = nearest.filter(|_| found.is_empty() || !patterns.is_empty()) {
+            return Err(self.source.member(name).refuse(mismatch.problem));
+        }
+        if patterns.is_empty() && self.wanted.is_open() {
+            // Notes and cover pages are narrower than the table.
+            let widest = found.iter().map(|sheet| sheet.mapping.extra.len()).max();
+            found.retain(|sheet| Some(sheet.mapping.extra.len()) == widest);
+        }
+        match found.len() {
+            0 => Err(self.source.refuse(Problem::new("the workbook is empty: it has no header"))),
+            2.. if patterns.is_empty() => {
+                let names = quoted_list(found.iter().map(|sheet| &sheet.name));
+                let problem = Problem::new(format!("the sheets {names} could each be the one to load"));
+                Err(self.source.refuse(problem.hint("name one or more in `input.sheets`, or \"*\" for all")))
+            }
+            _ => Ok(found),
+        }
+    }
+
+    /// Hands over runs of records until `send` returns `false`.
+    fn read(&self, blob: &Blob, send: impl Fn(Records) -> bool) -> Result<()> {
+        let (mut book, mut is_heard) = (self.open(blob)?, true);
+        for sheet in self.sheets.get().into_iter().flatten() {
+            let mut gathered = Gathered::new(sheet, &self.wanted);
+            self.each_row(&mut book, &sheet.name, |row| {
+                if row.number >= sheet.start {
+                    gathered.add(row, &self.strays);
+                }
+                if gathered.len as u64 >= RUN_RECORDS || gathered.bytes as u64 >= RUN_BYTES {
+                    is_heard = send(gathered.take());
+                }
+                is_heard
+            })?;
+            if !is_heard || gathered.len > 0 && !send(gathered.take()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Reader for Workbook {
+    fn find_columns(self: Arc<Self>, blob: &Blob) -> Result<Vec<bool>> {
+        let sheets = self.find_sheets(blob)?;
+        let sheets = self.sheets.get_or_init(|| sheets);
+        common_columns(&self.source, "sheets", sheets.iter().map(|sheet| sheet.mapping.present()).collect())
+    }
+
+    /// The cell reader borrows its workbook, so the two live on a thread of their own.
+    fn runs(self: Arc<Self>, blob: Blob) -> Result<Runs> {
+        let (sender, receiver) = sync_channel(2);
+        let unreadable = self.source.clone();
+        let read = move || {
+            let read = || self.read(&blob, |records| sender.send(Ok(records)).is_ok());
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
+            if let Err(error) = outcome.unwrap_or_else(|panic| Err(Error::bug(&*panic))) {
+                let _ = sender.send(Err(error));
+            }
+        };
+        std::thread::Builder::new().name("workbook".into()).spawn(read).map_err(unreadable.unreadable())?;
+        Ok(Box::new(receiver.into_iter().map(|records: Result<Records>| {
+            let records = records?;
+            Ok(Run { len: records.len as u64, read: Box::new(move |first| Ok(Records { first, ..records })) })
+        })))
+    }
+
+    fn extra_columns(&self) -> Vec<String> {
+        let headed = self.sheets.get().into_iter().flatten().flat_map(|sheet| sheet.mapping.extra.clone());
+        headed.chain(self.strays.names()).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    fn has_date_cells(&self) -> bool {
+        true
+    }
+}
+
+/// Rows of one sheet on their way to columns.
+struct Gathered<'a> {
+    sheet: &'a Sheet,
+    has_decimal_commas: bool,
+    /// For each wanted column that the sheet has: its place, its attribute's name and type, and its values.
+    columns: Vec<Option<(usize, &'a str, Type, StringViewBuilder)>>,
+    /// For each of the sheet's columns, its place among the current row's cells.
+    places: Vec<Option<usize>>,
+    unsplit: Vec<Unsplit>,
+    len: usize,
+    bytes: usize,
+}
+
+impl<'a> Gathered<'a> {
+    fn new(sheet: &'a Sheet, wanted: &'a Wanted) -> Self {
+        let column = |((name, kind), at): ((&'a str, Type), &Option<usize>)| {
+            Some(((*at)?, name, kind, StringViewBuilder::new()))
+        };
+        let columns = wanted.columns().zip(wanted.kinds()).zip(&sheet.mapping.positions).map(column).collect();
+        let (places, has_decimal_commas) = (vec![None; sheet.named.len()], wanted.has_decimal_commas());
+        Self { sheet, has_decimal_commas, columns, places, unsplit: Vec::new(), len: 0, bytes: 0 }
+    }
+
+    fn add(&mut self, row: &Row, strays: &Strays) {
+        self.places.fill(None);
+        for (place, (column, ..)) in row.cells.iter().enumerate() {
+            if self.sheet.named.get(*column) == Some(&true) {
+                self.places[*column] = Some(place);
+            } else {
+                strays.note([(unnamed(*column), Stray { order: (0, *column), has_value: true })]);
+            }
+        }
+        let cell = |at: usize| self.places[at].map(|place| &row.cells[place]);
+        let text = |at: usize| cell(at).map_or("", |(_, text, _)| &row.text[text.clone()]);
+        let number = |at: usize| cell(at).and_then(|(.., number)| *number);
+        let rounded = self.columns.iter().flatten().find(|(at, _, kind, _)| {
+            *kind != Type::Numeric && number(*at).is_some_and(|number| number.abs() >= INEXACT)
+        });
+        let fault = rounded.map(|(_, name, ..)| {
+            format!("{name} is a number too long for its cell, which has rounded it: store the column as text")
+        });
+        for (at, _, kind, values) in self.columns.iter_mut().flatten() {
+            if fault.is_some() {
+                values.append_null();
+            } else if self.has_decimal_commas && kind.is_number() && number(*at).is_some() {
+                values.append_value(text(*at).replace('.', ","));
+            } else {
+                values.append_value(text(*at));
+            }
+        }
+        if let Some(fault) = fault {
+            let record = serde_json::Value::from_iter((0..self.places.len()).map(text)).to_string();
+            self.unsplit.push(Unsplit { row: self.len, record, fault });
+        }
+        (self.len, self.bytes) = (self.len + 1, self.bytes + row.text.len() + 16 * self.columns.len());
+    }
+
+    fn take(&mut self) -> Records {
+        let len = std::mem::take(&mut self.len);
+        self.bytes = 0;
+        let finish = |column: &mut Option<(_, _, _, StringViewBuilder)>| match column {
+            Some((.., values)) => Arc::new(values.finish()) as ArrayRef,
+            None => new_null_array(&DataType::Utf8View, len),
+        };
+        let columns = self.columns.iter_mut().map(finish).collect();
+        Records { columns, unsplit: std::mem::take(&mut self.unsplit), first: 1, len }
+    }
+}
+
+/// Appends a cell's text, and returns its number if it is one. A format such as `00000` pads to `width` digits.
+fn write_cell(text: &mut String, value: &DataRef<'_>, width: usize) -> Option<f64> {
+    let number = match value {
+        DataRef::Int(number) => *number as f64,
+        DataRef::Float(number) => *number,
+        // Outside these a spreadsheet shows no date either.
+        DataRef::DateTime(moment) if !(0.0..2_958_466.0).contains(&moment.as_f64()) => moment.as_f64(),
+        other => {
+            let _ = match other {
+                DataRef::SharedString(value) => text.write_str(value),
+                DataRef::String(value) | DataRef::DateTimeIso(value) | DataRef::DurationIso(value) => {
+                    text.write_str(value)
+                }
+                DataRef::Bool(value) => write!(text, "{value}"),
+                DataRef::DateTime(moment) => write_moment(text, moment),
+                DataRef::Error(error) => write!(text, "{error}"),
+                _ => Ok(()),
+            };
+            return None;
+        }
+    };
+    if number.fract() != 0.0 || number.abs() >= INEXACT {
+        text.push_str(ryu::Buffer::new().format(number));
+    } else {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(number as i64);
+        text.extend(std::iter::repeat_n('0', if number < 0.0 { 0 } else { width.saturating_sub(digits.len()) }));
+        text.push_str(digits);
+    }
+    Some(number)
+}
+
+/// As ISO 8601: a date at midnight has no time, and a serial below 1 or a duration has no date.
+fn write_moment(text: &mut String, moment: &ExcelDateTime) -> std::fmt::Result {
+    const DAY: u64 = 86_400_000;
+    let mut milliseconds = (moment.as_f64() * DAY as f64).round() as u64;
+    if moment.is_datetime() && milliseconds >= DAY {
+        let (year, month, day, ..) = moment.to_ymd_hms_milli();
+        write!(text, "{year:04}-{month:02}-{day:02}")?;
+        milliseconds %= DAY;
+        if milliseconds == 0 {
+            return Ok(());
+        }
+        text.push(' ');
+    }
+    let seconds = milliseconds / 1000;
+    write!(text, "{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+    if milliseconds.is_multiple_of(1000) { Ok(()) } else { write!(text, ".{:03}", milliseconds % 1000) }
+}
