@@ -39,6 +39,7 @@ pub mod model;
 mod text;
 
 mod convert;
+mod mask;
 mod similarity;
 mod storage;
 

@@ -20,6 +20,9 @@ pub(crate) type Text = DictionaryArray<UInt32Type>;
 /// A view holds this many bytes itself.
 pub(crate) const INLINE: usize = 12;
 
+/// What a message shows in place of a value of an entity that has masks.
+pub(crate) const HIDDEN: &str = "(value hidden)";
+
 pub(crate) fn data_type() -> DataType {
     DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8View))
 }

@@ -98,7 +98,7 @@ impl Compiler<'_> {
             name: attribute.name.clone(),
             kind: attribute.kind,
             source,
-            converter: Converter::new(attribute, &model.input, formats),
+            converter: Converter::new(attribute, &model.input, formats).hiding_values(model.has_masks()),
             conversion: if attribute.on_error == OnError::Nullify { Conversion::Warn } else { Conversion::Quarantine },
             needs_raw: false,
             expression: self.expression(),
@@ -109,6 +109,7 @@ impl Compiler<'_> {
             validations: self.conditions("validate", &attribute.validate),
             qualities: self.conditions("quality", &attribute.quality),
             imputation: attribute.imputation().and_then(|_| self.keep("default", imputation(model, attribute))),
+            mask: attribute.masking(),
         }
     }
 

@@ -73,6 +73,7 @@ fn join(
         nested: values.iter().map(nested).collect(),
         parent_columns: Arc::new(Schema::new(std::iter::once(key).chain(values).cloned().collect::<Vec<_>>())),
         orphans: calendar.orphans,
+        hides_values: model.has_masks(),
         day_zone: Some(model.input.time_zone()),
     })
 }

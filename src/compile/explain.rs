@@ -61,6 +61,7 @@ pub(crate) fn describe(compiled: &Compiled) -> Vec<StageDescription> {
         ("validate", each(&validate)),
         ("quality", each(&|a| rules(&a.qualities))),
         ("impute", each(&impute)),
+        ("mask", each(&|a| a.mask.iter().map(|mask| format!("{} by {mask}", a.name)).collect())),
         ("nest", nest.collect()),
         ("calendar", calendar.collect()),
     ];

@@ -3,6 +3,7 @@
 mod attribute;
 mod calendar;
 mod explain;
+mod mask;
 mod nest;
 
 use std::collections::HashSet;
@@ -19,6 +20,7 @@ use crate::exec::judge::{Calendar, Conversion, Judge};
 use crate::exec::{Nesting, WARNINGS, entries};
 use crate::input::Wanted;
 use crate::lake::lineage_fields;
+use crate::mask::MaskKey;
 use crate::model::Model;
 use crate::rules::Scope;
 
@@ -49,6 +51,7 @@ pub(crate) type Entities<'a> = &'a dyn Fn(&str) -> Option<Known>;
 pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     let mut problems = Vec::new();
     let attributes = attribute::compile_all(model, &scope(model), &mut problems);
+    mask::check_stated(model, &attributes, &mut problems);
     let mut nestings = nest::compile_all(model, entities, &mut problems);
     let calendar = calendar::compile(model, entities, &mut nestings, &mut problems);
     // Earlier rows keep their warnings when the last rule that could give one is removed.
@@ -74,7 +77,14 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
     }
     Ok(Compiled {
         wanted: Wanted::new(model),
-        judge: Arc::new(Judge { attributes, calendar, warns, is_hub: model.hub.is_some() }),
+        judge: Arc::new(Judge {
+            attributes,
+            calendar,
+            warns,
+            is_hub: model.hub.is_some(),
+            hides_values: model.has_masks(),
+            mask_key: model.has_masks().then(MaskKey::from_environment).flatten(),
+        }),
         nestings,
         table: Arc::new(Schema::new(fields)),
         quarantine: entries::schema(model),

@@ -70,6 +70,7 @@ fn nesting(model: &Model, parent: &Parent, entities: Entities<'_>) -> Result<Nes
         parent_columns: Arc::new(Schema::new([keys, values].concat())),
         orphans: parent.orphans,
         day_zone: None,
+        hides_values: model.has_masks(),
     })
 }
 

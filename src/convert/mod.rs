@@ -46,6 +46,7 @@ pub(crate) struct Converter {
     has_date_cells: bool,
     decimal_mark: Option<u8>,
     zone: Tz,
+    hides_values: bool,
 }
 
 /// A typed column, null where a value is null or has a fault.
@@ -98,7 +99,13 @@ impl Converter {
             has_date_cells: false,
             decimal_mark: Some(b'.'),
             zone,
+            hides_values: false,
         }
+    }
+
+    /// Whether faults leave out the value.
+    pub(crate) fn hiding_values(self, hides_values: bool) -> Self {
+        Self { hides_values, ..self }
     }
 
     /// For a sheet, whose date cells come as ISO 8601 beside text in the attribute's formats.
@@ -224,7 +231,8 @@ impl Converter {
                         Fault::Ambiguous(why) => (*why, true),
                     };
                     spellings.ambiguous += u64::from(is_ambiguous);
-                    faults.push(Unreadable { row, message: format!("{} {why}", text::quoted(trimmed)), is_ambiguous });
+                    let value = if self.hides_values { text::HIDDEN.into() } else { text::quoted(trimmed) };
+                    faults.push(Unreadable { row, message: format!("{value} {why}"), is_ambiguous });
                 }
             }
         }

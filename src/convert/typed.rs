@@ -47,7 +47,12 @@ impl Converter {
         let is_text = *found == DataType::Utf8View || *found == text::data_type();
         // An integer such as 31012025 may well be a date in the attribute's format.
         let formats = if found.is_integer() { self.formats.clone() } else { Vec::new() };
-        (!is_text).then(|| Self { formats, nulls: self.nulls.clone(), ..Self::standard(self.kind, self.zone) })
+        (!is_text).then(|| Self {
+            formats,
+            nulls: self.nulls.clone(),
+            hides_values: self.hides_values,
+            ..Self::standard(self.kind, self.zone)
+        })
     }
 }
 

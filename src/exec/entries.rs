@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, Int64Builder, ListBuilder, StringViewAr
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+use super::sealed::{SEALED, seal};
 use super::{Cause, Judged};
 use crate::error::Result;
 use crate::input::{MAX_RECORDS, OPERATION, RECORD};
@@ -18,7 +19,7 @@ pub(crate) const QUARANTINE_ID: &str = "_quarantine_id";
 const CAUSE: &str = "_cause";
 pub(crate) const SOURCE: &str = "_source";
 const CATEGORY: &str = "_category";
-const REASON: &str = "_reason";
+pub(crate) const REASON: &str = "_reason";
 const CANDIDATES: &str = "_candidates";
 
 /// Why one row of a [`Judged`] goes to quarantine.
@@ -46,6 +47,7 @@ pub(crate) fn schema(model: &Model) -> SchemaRef {
         model.attributes_in_use().filter(|attribute| attribute.derive.is_none()).map(|attribute| text(&attribute.name)),
     );
     fields.push(text(RECORD));
+    fields.extend(model.has_masks().then(|| text(SEALED)));
     fields.extend(lineage_fields());
     Arc::new(Schema::new(fields))
 }
@@ -96,5 +98,5 @@ pub(crate) fn entries(
             },
         })
     };
-    schema.fields().iter().map(column).collect()
+    seal(schema, schema.fields().iter().map(column).collect::<Result<_>>()?)
 }

@@ -218,7 +218,10 @@ impl KeyIndex {
 }
 
 /// A row's key for a message, such as `order_id 7, line 'a'`.
-pub(crate) fn describe(names: &[String], columns: &[ArrayRef], row: usize) -> String {
+pub(crate) fn describe(names: &[String], columns: &[ArrayRef], row: usize, hides_values: bool) -> String {
+    if hides_values {
+        return format!("{} {}", names.join(", "), text::HIDDEN);
+    }
     let part = |(name, column): (&String, &ArrayRef)| format!("{name} {}", text::shown(column, row));
     names.iter().zip(columns).map(part).collect::<Vec<_>>().join(", ")
 }

@@ -6,6 +6,7 @@ mod judged;
 pub(crate) mod keys;
 mod nest;
 mod scan;
+pub(crate) mod sealed;
 mod stage;
 mod tally;
 mod verdict;

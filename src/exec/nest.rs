@@ -37,6 +37,8 @@ pub(crate) struct Nesting {
     pub orphans: Orphans,
     /// For a calendar, whose key is a date: the zone in which the child's timestamp has its day.
     pub day_zone: Option<chrono_tz::Tz>,
+    /// Whether messages leave out the key.
+    pub hides_values: bool,
 }
 
 impl Nesting {
@@ -90,7 +92,7 @@ impl Nest {
                 for row in rows.values().iter().map(|row| *row as usize) {
                     if index.insert(&keys, row, count).is_some() {
                         let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
-                        let key = describe(&names, key_columns, row);
+                        let key = describe(&names, key_columns, row, self.nesting.hides_values);
                         let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
                         return Err(problem
                             .hint(format!("give `{entity}` a `key`, and load it again with `fill: replace`"))
@@ -155,7 +157,13 @@ impl Nest {
                 if judged.verdict(row) == Verdict::Accepted {
                     verdicts[row] = Verdict::Orphan as u8;
                 }
-                reasons.push((row, format!("{} is not in {entity}", describe(child_keys, &key_columns, row))));
+                reasons.push((
+                    row,
+                    format!(
+                        "{} is not in {entity}",
+                        describe(child_keys, &key_columns, row, self.nesting.hides_values)
+                    ),
+                ));
             }
             columns[layout.reason] = Arc::new(join_reasons(verdicts.len(), reasons));
             columns[layout.verdict] = Arc::new(UInt8Array::from(verdicts));

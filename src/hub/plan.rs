@@ -14,6 +14,8 @@ use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
 pub(super) struct Plan<'a> {
     pub hub: &'a Hub,
     pub source_name: &'a str,
+    /// Whether the entity has masks, so that no reason quotes a value.
+    pub hides_values: bool,
     pub source: &'a Source,
     pub id: Field<'a>,
     /// Every attribute but the id.
@@ -104,7 +106,18 @@ impl<'a> Plan<'a> {
         let id = fields.remove(position_of(&fields, &hub.id)?);
         let budget = Budget { entities: memory / 20 * 9, records: memory / 4, segments: memory / 8 };
         let (rules, limits) = (Rules::new(hub, &fields)?, Limits { hits: 10, candidates: 1000 });
-        Ok(Self { hub, source_name, source, id, fields, rules, limits, budget, tuning: Tuning::default() })
+        Ok(Self {
+            hub,
+            source_name,
+            hides_values: model.has_masks(),
+            source,
+            id,
+            fields,
+            rules,
+            limits,
+            budget,
+            tuning: Tuning::default(),
+        })
     }
 
     /// The trust in the source with this [`source_key`]. One that has left the model ranks last.

@@ -41,7 +41,7 @@ impl<'a> Reasons<'a> {
         }
         let reason = match run.operations().filter(|_| self.incoming.identities.ids.has(entity as usize)) {
             Some(words) => {
-                format!("_op {} is not UPSERT, CREATE or DELETE", text::quoted(words.value(row)))
+                format!("_op {} is not UPSERT, CREATE or DELETE", self.shown(text::quoted(words.value(row))))
             }
             None => format!("{} has no value, and every entity needs its source's id", self.plan.id.name()),
         };
@@ -49,7 +49,7 @@ impl<'a> Reasons<'a> {
     }
 
     pub(super) fn end_dated(&self, entity: u32, golden_id: i64) -> Refusal<'a> {
-        let (name, id) = (self.plan.id.name(), self.incoming.identities.ids.quoted(entity as usize));
+        let (name, id) = (self.plan.id.name(), self.shown(self.incoming.identities.ids.quoted(entity as usize)));
         let reason = format!(
             "{name} {id} is linked to golden record {golden_id}, which a delete has end-dated: \
              if this is a new entity, send it under a new id"
@@ -118,6 +118,10 @@ impl<'a> Reasons<'a> {
         self.with_other_failures(entity, Cause::RequiredField, reason)
     }
 
+    fn shown(&self, value: String) -> String {
+        if self.plan.hides_values { text::HIDDEN.into() } else { value }
+    }
+
     /// Adds what the row stages found, so that one correction can be enough.
     fn with_other_failures(&self, entity: u32, cause: Cause, reason: String) -> Refusal<'a> {
         let (run, row) = self.incoming.origin(entity);
@@ -138,7 +142,7 @@ impl<'a> Reasons<'a> {
     /// The entity's values for some terms, each after its name.
     fn values(&self, entity: u32, terms: impl Iterator<Item = usize>) -> String {
         self.for_each_field(terms, |field| {
-            let value = self.incoming.values.columns[field].quoted(entity as usize);
+            let value = self.shown(self.incoming.values.columns[field].quoted(entity as usize));
             format!("{} {value}", self.plan.fields[field].name())
         })
     }
@@ -149,7 +153,7 @@ impl<'a> Reasons<'a> {
         let lacking = clause.needs.iter().copied().filter(|term| values.digests[*term][entity as usize] == 0);
         self.for_each_field(lacking, |field| match (self.plan.fields[field].name(), &values.columns[field]) {
             (name, column) if column.has(entity as usize) => {
-                format!("{name} other than {}", column.quoted(entity as usize))
+                format!("{name} other than {}", self.shown(column.quoted(entity as usize)))
             }
             (name, _) => name.to_owned(),
         })

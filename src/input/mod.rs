@@ -19,7 +19,7 @@ mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
 pub(crate) use find::{find, tidy};
-pub(crate) use wanted::Wanted;
+pub(crate) use wanted::{Wanted, loosely};
 
 /// A hub's column of operations.
 pub(crate) const OPERATION: &str = "_op";

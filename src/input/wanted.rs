@@ -17,6 +17,8 @@ pub(crate) struct Wanted {
     known: Vec<Column>,
     /// In a hub, a null must differ from an omitted field.
     pub(super) nulls_are_empty: bool,
+    /// Whether the entity has masks, so that no message may quote the file.
+    pub(super) hides_values: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -119,13 +121,18 @@ impl Wanted {
             is_needed: false,
         };
         let known = columns.chain(model.hub.iter().map(operation)).collect();
-        Self { input: model.input.clone(), known, nulls_are_empty: model.hub.is_some() }
+        Self {
+            input: model.input.clone(),
+            known,
+            nulls_are_empty: model.hub.is_some(),
+            hides_values: model.has_masks(),
+        }
     }
 
     /// No columns, so that all of a file's are extra ones: for learning what a file holds.
     #[expect(dead_code)]
     pub(crate) fn open(input: Input) -> Self {
-        Self { input, known: Vec::new(), nulls_are_empty: false }
+        Self { input, known: Vec::new(), nulls_are_empty: false, hides_values: false }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -202,7 +209,18 @@ impl Wanted {
         let missing = self.loaded().zip(seen).filter(|(column, seen)| !**seen && is_needed(column));
         let found = self.loaded().zip(seen).filter(|(_, seen)| **seen).map(|(column, _)| column.name.clone());
         let all: Vec<_> = found.chain(others.iter().cloned()).collect();
-        lacking("every record", missing.map(|(column, _)| column), others.iter(), &all).map_or(Ok(()), Err)
+        lacking(
+            "every record",
+            missing.map(|(column, _)| column),
+            others.iter(),
+            self.quotable(&all, all.len() - others.len()),
+        )
+        .map_or(Ok(()), Err)
+    }
+
+    /// A file's names, unless they may be a record with masked values: only `found` of them are the model's.
+    fn quotable<'a>(&self, names: &'a [String], found: usize) -> Option<&'a [String]> {
+        (!self.hides_values || found * 2 > self.known.len()).then_some(names)
     }
 
     /// The mapping of a file with no header.
@@ -244,7 +262,9 @@ impl Wanted {
             self.known.iter().zip(&positions).filter(|(column, at)| at.is_none() && (column.is_needed || found == 0));
         let refuse = |problem, is_final| Err(Mismatch { found, problem, is_final });
         let others = left().map(|(_, name)| name);
-        if let Some(problem) = lacking("the header", missing.map(|(column, _)| column), others, names) {
+        if let Some(problem) =
+            lacking("the header", missing.map(|(column, _)| column), others, self.quotable(names, found))
+        {
             return refuse(problem, false);
         }
         if let Some((column, found)) = twice {
@@ -276,13 +296,15 @@ fn lacking<'a>(
     subject: &str,
     missing: impl Iterator<Item = &'a Column>,
     others: impl Iterator<Item = &'a String>,
-    all: &[String],
+    all: Option<&[String]>,
 ) -> Option<Problem> {
     let missing: Vec<&str> = missing.map(|column| column.headers[0].as_str()).collect();
     let (first, plural) = (missing.first()?, if missing.len() == 1 { "" } else { "s" });
-    let hint = match nearest(first, others.map(|name| name.trim())) {
-        Some(near) => format!("if `{near}` is meant for `{first}`, give it as the attribute's `column`"),
-        None => format!("it has {}; mark an attribute `optional: true` if it may be absent", quoted_list(all)),
+    let optional = "mark an attribute `optional: true` if it may be absent";
+    let hint = match (all, nearest(first, others.map(|name| name.trim()))) {
+        (None, _) => optional.into(),
+        (_, Some(near)) => format!("if `{near}` is meant for `{first}`, give it as the attribute's `column`"),
+        (Some(all), None) => format!("it has {}; {optional}", quoted_list(all)),
     };
     Some(Problem::new(format!("{subject} lacks the column{plural} {}", quoted_list(&missing))).hint(hint))
 }
@@ -302,7 +324,7 @@ pub(super) fn likely_header(rows: &[Vec<String>]) -> Option<usize> {
 }
 
 /// A name without case, spacing or punctuation. `_op` keeps its mark, so that it is never taken for a column `op`.
-fn loosely(name: &str) -> String {
+pub(crate) fn loosely(name: &str) -> String {
     match name.trim().to_lowercase() {
         name if name == OPERATION => name,
         name => name.chars().filter(|c| c.is_alphanumeric()).collect(),

@@ -68,7 +68,7 @@ impl Request<'_> {
             let reject = |(row, repeat): (usize, &Repeat)| {
                 let reason = format!(
                     "{} comes again in record {}, which is the one that counts",
-                    describe(&self.model.key, &keys, row),
+                    describe(&self.model.key, &keys, row, judge.hides_values),
                     repeat.last
                 );
                 Rejection { row: row as u32, cause: Cause::DuplicateKey, reason: reason.into(), candidates: Vec::new() }

@@ -45,7 +45,7 @@ impl Batch<'_> {
         let record = BatchRecord {
             pipeline: self.pipeline.into(),
             step: step.name.clone(),
-            inputs: step.model.parents.iter().map(|parent| parent.entity.clone()).collect(),
+            inputs: step.model.joined_entities().cloned().collect(),
             fill: step.model.hub.is_none().then_some(step.mode),
             source: step.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::error::Result;
 pub(crate) use crate::exec::entries::{QUARANTINE_ID, Rejection, SOURCE, entries, schema};
+pub(crate) use crate::exec::sealed::unseal;
 use crate::lake::{DataFile, FileReader, Staging};
 
 /// Why an entry is no longer open.

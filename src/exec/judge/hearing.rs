@@ -83,6 +83,9 @@ impl<'a> Hearing<'a> {
         let faults: &Text = self.records[FAULT].as_dictionary();
         if faults.null_count() < self.rows {
             for (row, fault) in (0..self.rows).filter_map(|row| Some((row, text::get(faults, row)?))) {
+                // A parser quotes what it met, but a count of fields is safe.
+                let is_safe = !self.judge.hides_values || fault.starts_with("the record has ");
+                let fault = if is_safe { fault } else { "the record cannot be split into fields" };
                 self.reject(row, None, Verdict::Unparsed, |_| fault.into());
             }
         }
@@ -223,8 +226,10 @@ impl<'a> Hearing<'a> {
                 let judged =
                     raw.as_ref().filter(|_| check.reads_text() && !attribute.kind.is_text()).unwrap_or(&values);
                 for row in check.failing(judged)?.into_iter().filter(|row| values.is_valid(*row)) {
-                    self.reject(row, Some(attribute), Verdict::Malformed, |_| {
-                        format!("{} {} {check}", attribute.name, text::shown(judged, row))
+                    self.reject(row, Some(attribute), Verdict::Malformed, |hearing| {
+                        let value =
+                            if hearing.judge.hides_values { text::HIDDEN.into() } else { text::shown(judged, row) };
+                        format!("{} {value} {check}", attribute.name)
                     });
                 }
             }
@@ -256,7 +261,7 @@ impl<'a> Hearing<'a> {
         self.failures
     }
 
-    /// Imputes, adds the calendar, and returns the judge's own columns.
+    /// Imputes, masks, adds the calendar, and returns the judge's own columns.
     pub(super) fn conclude(mut self) -> Result<Vec<ArrayRef>> {
         let flags = |bits: BooleanBuffer| Arc::new(BooleanArray::new(bits, None)) as ArrayRef;
         let mut columns = std::mem::take(&mut self.columns);
@@ -274,6 +279,12 @@ impl<'a> Hearing<'a> {
                 columns[index] = fill_nulls(&columns[index], &empty, &imputation.default)?;
             }
             imputed.push(flags(empty));
+        }
+        // Before the calendar and the parents, whose columns would otherwise give a masked value away.
+        for (index, attribute) in self.attributes() {
+            if let Some(mask) = attribute.mask {
+                columns[index] = crate::mask::apply(mask, self.judge.mask_key.as_ref(), &columns[index])?;
+            }
         }
         if let Some(calendar) = &self.judge.calendar {
             columns.extend(calendar.columns(&columns[calendar.attribute].clone()));
@@ -353,7 +364,13 @@ impl<'a> Hearing<'a> {
                     text::shown(&hearing.columns[*column], row)
                 )
             };
-            let inputs = rule.columns().iter().map(input).collect::<Vec<_>>().join(" and ");
+            let inputs = rule
+                .columns()
+                .iter()
+                .filter(|_| !hearing.judge.hides_values)
+                .map(input)
+                .collect::<Vec<_>>()
+                .join(" and ");
             reason(&if inputs.is_empty() { inputs } else { format!(" when {inputs}") })
         });
     }

@@ -4,7 +4,8 @@ use arrow::array::ArrayRef;
 
 use super::{Calendar, Check};
 use crate::convert::Converter;
-use crate::model::{Impute, Type};
+use crate::mask::MaskKey;
+use crate::model::{Impute, Mask, Type};
 use crate::rules::Rule;
 
 /// Every row stage that needs nothing but the row.
@@ -18,6 +19,10 @@ pub(crate) struct Judge {
     pub warns: bool,
     /// A hub's entities may omit fields or be deletes.
     pub is_hub: bool,
+    /// Whether the entity has masks. A secret may be in the wrong field, so no reason then quotes any value.
+    pub hides_values: bool,
+    /// The key, if the environment has one and the entity has masks.
+    pub mask_key: Option<MaskKey>,
 }
 
 #[derive(Debug)]
@@ -38,6 +43,7 @@ pub(crate) struct JudgedAttribute {
     pub validations: Vec<Condition>,
     pub qualities: Vec<Condition>,
     pub imputation: Option<Imputation>,
+    pub mask: Option<Mask>,
 }
 
 /// What a source value that is not of the type does.
