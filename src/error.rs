@@ -6,6 +6,8 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 
+use crate::secret::redact;
+
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -19,7 +21,7 @@ pub enum Error {
     #[error("{0}")]
     Refused(Problem),
     /// A file or object could not be read or written.
-    #[error("cannot {action}: {source}")]
+    #[error("{}", redact(&format!("cannot {action}: {source}")))]
     Io {
         /// What was being done, such as "read orders.csv".
         action: String,
@@ -27,7 +29,7 @@ pub enum Error {
         source: Box<dyn std::error::Error + Send + Sync>,
     },
     /// The query engine failed.
-    #[error("{}", .0.strip_backtrace())]
+    #[error("{}", redact(&.0.strip_backtrace()))]
     Engine(Box<DataFusionError>),
 }
 
@@ -121,7 +123,7 @@ impl Place {
 
 impl Problem {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: None, hint: None }
+        Self { message: redact(&message.into()), place: None, hint: None }
     }
 
     pub(crate) fn at(self, place: Place) -> Self {
@@ -129,7 +131,7 @@ impl Problem {
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(redact(&hint.into())), ..self }
     }
 
     /// Hints at the candidate that `given` is probably a misspelling of, or else lists the candidates.

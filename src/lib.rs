@@ -34,6 +34,7 @@
 #![warn(missing_docs)]
 
 mod error;
+mod secret;
 
 pub mod model;
 mod text;
@@ -41,11 +42,13 @@ mod text;
 mod convert;
 mod mask;
 mod similarity;
+#[allow(dead_code, unused_imports, reason = "archives and `--conf` are not wired up yet")]
 mod storage;
 
 mod lake;
 pub mod rules;
 
+#[allow(dead_code, unused_imports, reason = "archives and `--conf` are not wired up yet")]
 mod input;
 
 mod exec;

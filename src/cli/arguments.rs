@@ -22,8 +22,9 @@ pub(super) struct Arguments {
 
 #[derive(Args)]
 pub(super) struct Global {
-    /// The lake's folder, which the first write creates
-    #[arg(long, global = true, env = "SLUICEBOX_LAKE", default_value = DEFAULT_LAKE, value_name = "PATH")]
+    /// The lake's folder or object-store URL, which the first write creates
+    #[arg(long, global = true, env = "SLUICEBOX_LAKE", hide_env_values = true)]
+    #[arg(default_value = DEFAULT_LAKE, value_name = "PATH|URL")]
     pub lake: String,
     /// Print the result as JSON
     #[arg(long, global = true)]

@@ -39,7 +39,11 @@ pub(super) fn summary(report: &RunReport, lake: &str) -> String {
     if !files.is_empty() {
         text += &format!("\n{}\n{}\n{}\n", style("Files").bold(), columns(&files, "  ", &[1]), style("Next").bold());
     }
-    let option = if lake == DEFAULT_LAKE { String::new() } else { format!(" --lake {}", shell_word(lake)) };
+    let option = if lake == DEFAULT_LAKE {
+        String::new()
+    } else {
+        format!(" --lake {}", shell_word(&crate::secret::redact(lake)))
+    };
     for (area, wanted) in [("data.", "*"), ("golden.", "*"), ("quarantine.", "_row, _cause, _reason")] {
         if let Some(table) = shown().filter(|table| table.table.starts_with(area)).max_by_key(|table| table.rows) {
             let name = table.table.strip_prefix(area).unwrap_or_default();

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use tempfile::TempPath;
 
 use super::csv::{Chunk, Csv};
 use super::fingerprint::fingerprint;
@@ -26,6 +27,8 @@ pub(super) struct Source {
     pub name: String,
     path: PathBuf,
     stamp: Stamp,
+    /// Keeps the temporary copy of an object.
+    _copy: Option<Arc<TempPath>>,
 }
 
 /// Inode, size and time of change.
@@ -92,9 +95,14 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub(crate) fn of(path: &Path, wanted: &Wanted) -> Result<Self> {
-        let mut source = Source { name: tidy(path).display().to_string(), path: path.into(), stamp: Stamp::default() };
-        let (path, stamp) = identity(path).and_then(|found| Ok((found, stamp(path)?))).map_err(source.unreadable())?;
-        (source.path, source.stamp) = (path, stamp);
+        Self::named(&tidy(path).display().to_string(), path, None, wanted)
+    }
+
+    pub(super) fn named(name: &str, path: &Path, copy: Option<TempPath>, wanted: &Wanted) -> Result<Self> {
+        let mut source =
+            Source { name: name.into(), path: path.into(), stamp: Stamp::default(), _copy: copy.map(Arc::new) };
+        let stamp = stamp(path).map_err(source.unreadable())?;
+        source.stamp = stamp;
         let blob = source.open()?;
         let survey = || {
             let (size, head) = (blob.size(), blob.read(0..blob.size().min(8))?);
@@ -127,11 +135,6 @@ impl Survey {
     /// The path as the user would write it.
     pub(crate) fn name(&self) -> &str {
         &self.source.name
-    }
-
-    /// The absolute path, by which the ledger knows the file.
-    pub(crate) fn path(&self) -> String {
-        self.source.path.display().to_string()
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -186,7 +189,7 @@ impl Survey {
 }
 
 /// The folder is resolved, so that every way to write it gives one path. The name is kept, even if it is a link.
-fn identity(path: &Path) -> io::Result<PathBuf> {
+pub(super) fn identity(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     Ok(path.parent().unwrap_or(&path).canonicalize()?.join(path.file_name().unwrap_or_default()))
 }

@@ -2,14 +2,20 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::Found;
 use crate::error::{Error, Problem, Result};
+use crate::storage::{Store, is_url};
+
+pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// The files that `pattern` names, relative to `folder`, in order of name. None is no error here.
 ///
 /// A folder stands for the files under it. Hidden files, and markers such as `_SUCCESS`, count only when named.
-pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
-    if pattern.contains("://") {
-        return Err(Problem::new("`from` takes paths on this machine, not URLs").invalid());
+pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<Found>> {
+    let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
+    if is_url(pattern) {
+        let (bucket, pattern) = Store::bucket(pattern)?;
+        return find_objects(&bucket, &pattern);
     }
     let path = folder.join(pattern);
     let mut files = Vec::new();
@@ -20,8 +26,7 @@ pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
         let literal = path.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(Path::new(""));
         let rest = path.strip_prefix(literal).unwrap_or(&path);
         let glob = Path::new(&glob::Pattern::escape(&literal.to_string_lossy())).join(rest);
-        let matches = glob::glob(&glob.to_string_lossy())
-            .map_err(|error| Problem::new(format!("`{pattern}` is not a valid pattern: {}", error.msg)).invalid())?;
+        let matches = glob::glob(&glob.to_string_lossy()).map_err(|error| invalid(pattern, &error))?;
         let named_hidden = is_hidden(&path);
         for found in matches {
             let found = found
@@ -33,7 +38,37 @@ pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     }
     files.sort();
     files.dedup();
-    Ok(files)
+    files.iter().map(|path| Found::file(path)).collect()
+}
+
+/// The same for the keys of a bucket, with one listing of the folder before the first wildcard.
+fn find_objects(bucket: &Store, pattern: &str) -> Result<Vec<Found>> {
+    let wildcard = pattern.find(WILDCARDS);
+    if !pattern.is_empty()
+        && !pattern.contains('*')
+        && let Some(object) = bucket.head(pattern)?.filter(|object| object.size > 0)
+    {
+        return Ok(vec![Found::object(bucket, object)]);
+    }
+    let (folder, rest) = match wildcard.map(|wildcard| pattern[..wildcard].rfind('/')) {
+        None => (pattern, "*"),
+        Some(None) => ("", pattern),
+        Some(Some(slash)) => (&pattern[..slash], &pattern[slash + 1..]),
+    };
+    let glob = glob::Pattern::new(rest).map_err(|error| invalid(pattern, &error))?;
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let is_match = |key: &str| {
+        let mut folders = Path::new(key).ancestors().filter(|folder| folder.file_name().is_some());
+        (is_hidden(Path::new(rest)) || !folders.clone().any(is_hidden))
+            && folders.any(|folder| glob.matches_path_with(folder, options))
+    };
+    // Consoles make an empty object to stand for a folder.
+    let objects = bucket.list_objects(folder)?.into_iter().filter(|(key, object)| object.size > 0 && is_match(key));
+    Ok(objects.map(|(_, object)| Found::object(bucket, object)).collect())
+}
+
+fn invalid(pattern: &str, error: &glob::PatternError) -> Error {
+    Problem::new(format!("`{pattern}` is not a valid pattern: {}", error.msg)).invalid()
 }
 
 pub(super) fn is_hidden(path: &Path) -> bool {

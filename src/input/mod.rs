@@ -11,6 +11,7 @@ mod decode;
 mod delivery;
 mod find;
 mod fingerprint;
+mod found;
 mod keyed;
 mod parquet;
 mod reader;
@@ -18,7 +19,8 @@ mod wanted;
 mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
-pub(crate) use find::{find, tidy};
+pub(crate) use find::{WILDCARDS, find, tidy};
+pub(crate) use found::{Found, Whereabouts};
 pub(crate) use wanted::{Wanted, loosely};
 
 /// A hub's column of operations.

@@ -1,7 +1,5 @@
 //! How a file would fare under a model.
 
-use std::path::Path;
-
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use indexmap::IndexMap;
@@ -11,7 +9,7 @@ use crate::compile::Compiled;
 use crate::engine::Engine;
 use crate::error::{Result, nearest};
 use crate::exec::Cause;
-use crate::input::Survey;
+use crate::input::Found;
 use crate::lake::ROW;
 use crate::load::in_order;
 
@@ -52,10 +50,10 @@ impl FileCheck {
     }
 }
 
-pub(crate) fn check_file(engine: &Engine, compiled: &Compiled, path: &Path) -> Result<FileCheck> {
+pub(crate) fn check_file(engine: &Engine, compiled: &Compiled, file: &Found) -> Result<FileCheck> {
     let lenient = compiled.wanted.clone().all_optional();
     // The strict reading finds the header more surely, so it goes first.
-    let open = |wanted| Survey::of(path, wanted)?.into_delivery(0, 0, wanted);
+    let open = |wanted| file.survey(wanted)?.into_delivery(0, 0, wanted);
     let delivery = open(&compiled.wanted).or_else(|_| open(&lenient))?;
     let mut check = FileCheck { file: delivery.name().into(), ..FileCheck::default() };
     let judge = |records: RecordBatch| {

@@ -62,6 +62,12 @@ pub(super) fn append(store: &Store, number: u64, entry: &Entry) -> Result<bool> 
     }
 }
 
+/// Up to `most` entries from number `first` on, as far as the log goes.
+pub(super) fn read_from(store: &Store, first: u64, most: usize) -> Result<Vec<Entry>> {
+    let keys: Vec<_> = (first..).take(most).map(key).collect();
+    keys.iter().zip(store.get_all(&keys)?).map_while(|(key, bytes)| Some(decode(store, key, &bytes?))).collect()
+}
+
 /// Entries that are known to exist, in order.
 pub(super) fn read_all(store: &Store, numbers: RangeInclusive<u64>) -> Result<Vec<Entry>> {
     let keys: Vec<_> = numbers.map(key).collect();

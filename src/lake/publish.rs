@@ -127,10 +127,9 @@ fn copy_objects(store: &Store, folder: &str, wanted: &BTreeMap<&str, &str>) -> R
     let key = |name: &str| format!("{folder}/{name}");
     store.delete(&key(COMPLETE))?;
     let present = store.list(folder)?;
-    for (name, path) in wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err()) {
-        store.copy(path, &key(name))?;
-    }
-    present.iter().filter(|name| !wanted.contains_key(name.as_str())).try_for_each(|name| store.delete(&key(name)))?;
+    let missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
+    store.copy_all(missing.map(|(name, path)| (path.to_string(), key(name))))?;
+    store.delete_all(present.iter().filter(|name| !wanted.contains_key(name.as_str())).map(|name| key(name)))?;
     store.put(&key(COMPLETE), "")
 }
 

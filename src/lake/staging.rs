@@ -117,7 +117,7 @@ impl Staging {
     fn remove(&self, unwanted: impl Fn(&str) -> bool) -> Result<()> {
         let folder = self.folder();
         let paths = self.store.list(&folder)?.into_iter().map(|name| format!("{folder}/{name}"));
-        paths.filter(|path| unwanted(path)).try_for_each(|path| self.store.delete(&path))
+        self.store.delete_all(paths.filter(|path| unwanted(path)))
     }
 }
 
@@ -164,9 +164,9 @@ impl TableWriter {
         let Some((path, writer)) = self.open.take() else { return Ok(()) };
         let (store, rows) = (&self.staging.store, writer.rows());
         let (upload, _) = writer.finish().map_err(write_error(store, &path))?;
-        let bytes = upload.size();
+        let (bytes, checksum) = (upload.size(), upload.checksum());
         self.staging.complete(upload, &path)?;
-        self.files.push(DataFile { path, rows, bytes, notes: Default::default() });
+        self.files.push(DataFile { path, rows, bytes, checksum, notes: Default::default() });
         Ok(())
     }
 

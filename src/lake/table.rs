@@ -82,6 +82,8 @@ pub(crate) struct DataFile {
     pub path: String,
     pub rows: u64,
     pub bytes: u64,
+    /// The XXH3 hash of its bytes, which `verify` checks.
+    pub checksum: u64,
     /// What the verb that wrote it wants to know without opening it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, u64>,

@@ -22,6 +22,8 @@ const ATTEMPTS: usize = 50;
 pub(crate) struct Lake {
     store: Store,
     snapshot: Snapshot,
+    /// Whether the store has been found fit to write to.
+    is_checked: bool,
 }
 
 /// How a batch ended.
@@ -48,14 +50,14 @@ impl Ended {
 impl Lake {
     /// Reads the log. A lake that does not exist is empty, and nothing is created.
     pub(crate) fn open(store: Store) -> Result<Self> {
-        let mut lake = Self { snapshot: log::checkpoint(&store)?, store };
+        let mut lake = Self { snapshot: log::checkpoint(&store)?, store, is_checked: false };
         lake.refresh()?;
         Ok(lake)
     }
 
     /// A copy for a dry run. Its batches do all their work and see each other's, in memory and a temporary folder.
     pub(crate) fn rehearsal(&self) -> Result<Self> {
-        Ok(Self { store: self.store.rehearsal()?, snapshot: self.snapshot.clone() })
+        Ok(Self { store: self.store.rehearsal()?, snapshot: self.snapshot.clone(), is_checked: true })
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -72,10 +74,16 @@ impl Lake {
 
     /// Takes in what other writers have committed.
     pub(crate) fn refresh(&mut self) -> Result<()> {
-        while !self.store.is_rehearsal()
-            && let Some(entry) = log::read(&self.store, self.snapshot.version + 1)?
-        {
-            self.snapshot.apply(entry);
+        // Usually there is nothing new. If there is, an object store is asked for ever more entries at a time.
+        let mut wanted = 1;
+        while !self.store.is_rehearsal() {
+            let entries = log::read_from(&self.store, self.snapshot.version + 1, wanted)?;
+            let is_end = entries.len() < wanted;
+            entries.into_iter().for_each(|entry| self.snapshot.apply(entry));
+            if is_end {
+                break;
+            }
+            wanted = if self.store.local("").is_some() { 1 } else { (wanted * 6).min(36) };
         }
         Ok(())
     }
@@ -146,8 +154,12 @@ impl Lake {
     /// Reserves ids for a batch and its deliveries, and fills them in.
     fn begin(&mut self, batch: &mut BatchRecord) -> Result<Lease> {
         batch.based_on = self.snapshot.version;
-        if self.snapshot.version == 0 && !self.store.is_rehearsal() {
-            self.found()?;
+        if !self.is_checked {
+            if self.snapshot.version == 0 {
+                self.found()?;
+            }
+            self.store.check_conditional_puts()?;
+            self.is_checked = true;
         }
         self.end_dead_batches()?;
         if batch.actor.is_empty() {

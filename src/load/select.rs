@@ -15,6 +15,7 @@ pub(crate) struct History<'a> {
 
 /// A file to load.
 pub(crate) struct Pending {
+    pub path: String,
     pub survey: Survey,
     /// The delivery that it continues, and how many records that had.
     pub extends: Option<(u64, u64)>,
@@ -54,10 +55,10 @@ impl<'a> History<'a> {
         self.batches.iter().flat_map(|batch| &batch.deliveries)
     }
 
-    pub(crate) fn select(&self, surveys: Vec<Survey>, mode: Fill, reload: bool) -> Result<Selection> {
-        let whole = |survey| Pending { survey, extends: None, replaces: Vec::new() };
+    pub(crate) fn select(&self, surveys: Vec<(String, Survey)>, mode: Fill, reload: bool) -> Result<Selection> {
+        let whole = |(path, survey)| Pending { path, survey, extends: None, replaces: Vec::new() };
         if mode == Fill::Replace {
-            let now = surveys.iter().map(|survey| (survey.path(), &survey.fingerprint));
+            let now = surveys.iter().map(|(path, survey)| (path.clone(), &survey.fingerprint));
             let then = self.last().filter(|batch| batch.fill == Some(Fill::Replace)).map(|batch| &batch.deliveries);
             let is_same = then.is_some_and(|then| now.eq(then.iter().map(|old| (old.path.clone(), &old.fingerprint))));
             return Ok(Selection {
@@ -75,7 +76,7 @@ impl<'a> History<'a> {
         };
         let (mut selection, mut chosen) = (Selection::default(), HashSet::new());
         for survey in surveys {
-            let path = survey.path();
+            let path = survey.0.clone();
             let last = latest.get(path.as_str()).copied();
             let mut pending = whole(survey);
             let fingerprint = pending.survey.fingerprint.clone();

@@ -104,7 +104,7 @@ impl Document {
 
     pub(super) fn place(&self, position: Position) -> Place {
         let line = self.text.lines().nth(position.line.saturating_sub(1)).unwrap_or_default();
-        let excerpt = Some((position.column + 1, line.to_owned()));
+        let excerpt = Some((position.column + 1, crate::secret::redact(line)));
         Place { excerpt, ..Place::line(&self.file, position.line as u64) }
     }
 }

@@ -33,8 +33,8 @@ impl Batch<'_> {
     pub(super) fn run(&self, lake: &mut Lake, files: Vec<Pending>) -> Result<Outcome> {
         let step = self.step;
         let names = files.iter().map(|file| file.survey.name().to_owned()).collect();
-        let delivery = |Pending { survey, extends, replaces }: &Pending| DeliveryRecord {
-            path: survey.path(),
+        let delivery = |Pending { path, survey, extends, replaces }: &Pending| DeliveryRecord {
+            path: path.clone(),
             bytes: survey.bytes(),
             fingerprint: survey.fingerprint.clone(),
             extends: extends.map(|(id, _)| id),

@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::exec::Nest;
 use crate::exec::keys::Slice;
-use crate::input::{Survey, find};
+use crate::input::find;
 use crate::lake::{Lake, Staging};
 use crate::load::plan;
 use crate::model::Pipeline;
@@ -37,7 +37,7 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
     let explanations = steps.iter().map(|(step, compiled)| {
         let first = step.step.from.iter().filter_map(|pattern| find(&pipeline.folder, pattern).ok()).flatten().next();
         let sample =
-            first.and_then(|path| Survey::of(&path, &compiled.wanted).ok()?.into_delivery(0, 0, &compiled.wanted).ok());
+            first.and_then(|file| file.survey(&compiled.wanted).ok()?.into_delivery(0, 0, &compiled.wanted).ok());
         let parts = sample.map(|delivery| delivery.parts(u64::MAX)).unwrap_or_default();
         let nests = compiled
             .nestings

@@ -1,7 +1,6 @@
 //! Taking a pipeline's steps in order.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +12,7 @@ use super::report::silent;
 use super::{BatchReport, Progress, RunReport, Status, TableReport};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
-use crate::input::{Survey, Wanted, find, tidy};
+use crate::input::{Found, WILDCARDS, Wanted, find, tidy};
 use crate::lake::{Area, BatchStatus, Lake};
 use crate::load::{History, Selection};
 use crate::model::{Batching, Fill, Pipeline};
@@ -130,7 +129,7 @@ impl StepRun<'_> {
                 Ok(selection) => selection,
                 Err(error) => return Ok([reports, vec![failed(error.problems())]].concat()),
             };
-            pending.retain(|pending| !done.contains(&pending.survey.path()));
+            pending.retain(|pending| !done.contains(&pending.path));
             if pending.is_empty() && reports.is_empty() {
                 notes.extend(self.model_has_changed()?.then(|| {
                     "the model has changed since these files were loaded: `--reload` applies it to them".into()
@@ -140,7 +139,7 @@ impl StepRun<'_> {
             let per_file = step.step.batch == Batching::PerFile && step.mode != Fill::Replace;
             while !pending.is_empty() {
                 let files: Vec<_> = pending.drain(..if per_file { 1 } else { pending.len() }).collect();
-                let paths: Vec<_> = files.iter().map(|file| file.survey.path()).collect();
+                let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
                 let batch = Batch {
                     engine: self.engine,
                     pipeline: &self.pipeline.name,
@@ -174,9 +173,13 @@ impl StepRun<'_> {
     fn select(&mut self) -> Result<Selection> {
         self.lake.refresh()?;
         let wanted = Wanted::new(&self.step.reading);
-        let surveys = self.files()?.par_iter().map(|path| Survey::of(path, &wanted)).collect::<Result<Vec<_>>>()?;
+        let surveys = self
+            .files()?
+            .par_iter()
+            .map(|file| Ok((file.path.clone(), file.survey(&wanted)?)))
+            .collect::<Result<Vec<_>>>()?;
         let mut paths = HashSet::new();
-        let surveys: Vec<_> = surveys.into_iter().filter(|survey| paths.insert(survey.path())).collect();
+        let surveys: Vec<_> = surveys.into_iter().filter(|(path, _)| paths.insert(path.clone())).collect();
         if surveys.is_empty() {
             return Ok(Selection { pending: Vec::new(), notes: vec!["no file matches".into()] });
         }
@@ -184,7 +187,7 @@ impl StepRun<'_> {
     }
 
     /// In load order: as listed, and by name within each pattern.
-    fn files(&self) -> Result<Vec<PathBuf>> {
+    fn files(&self) -> Result<Vec<Found>> {
         let (step, folder, history) = (self.step.step, &self.pipeline.folder, self.history()?);
         let (mut files, mut missing) = (Vec::new(), None);
         for (index, pattern) in step.from.iter().enumerate() {
@@ -193,7 +196,7 @@ impl StepRun<'_> {
             // A file that was named, and has never been loaded, is missed even if others are there.
             let was_loaded =
                 || history.deliveries().any(|old| std::path::Path::new(&old.path).file_name() == path.file_name());
-            let is_named = !pattern.contains(['*', '?', '[']) && !path.is_dir();
+            let is_named = !pattern.contains(WILDCARDS) && !path.is_dir();
             if found.is_empty() && missing.as_ref().is_none_or(|(_, _, is_needed)| !is_needed) {
                 missing = Some((index, path.clone(), is_named && !was_loaded()));
             }

@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::ObjectStore;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::wait_remote;
+use super::blocks::Blocks;
 
 /// One file or object, open for reading at any offset from any thread.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub(crate) struct Blob {
 #[derive(Clone, Debug)]
 enum Place {
     File(Arc<File>),
-    Object(Arc<dyn ObjectStore>, object_store::path::Path),
+    Object(Arc<Blocks>),
 }
 
 impl Blob {
@@ -32,7 +32,7 @@ impl Blob {
     }
 
     pub(super) fn object(store: Arc<dyn ObjectStore>, path: object_store::path::Path, len: u64) -> Self {
-        Self { place: Place::Object(store, path), len }
+        Self { place: Place::Object(Blocks::new(store, path, len).into()), len }
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -40,14 +40,9 @@ impl Blob {
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        match &self.place {
-            Place::Object(store, path) if !range.is_empty() => Ok(wait_remote(store.get_range(path, range))?),
-            _ => {
-                let mut buffer = Vec::new();
-                self.read_into(range, &mut buffer)?;
-                Ok(buffer.into())
-            }
-        }
+        let mut buffer = Vec::new();
+        self.read_into(range, &mut buffer)?;
+        Ok(buffer.into())
     }
 
     /// Makes `buffer` hold exactly `range`. A buffer that is used again is not cleared again.
@@ -62,12 +57,11 @@ impl Blob {
     fn fill(&self, start: u64, buffer: &mut [u8]) -> io::Result<()> {
         match &self.place {
             Place::File(file) => file.read_exact_at(buffer, start),
-            Place::Object(..) if buffer.is_empty() => Ok(()),
-            Place::Object(..) => (&*self.read(start..start + buffer.len() as u64)?).read_exact(buffer),
+            Place::Object(blocks) => blocks.fill(start, buffer),
         }
     }
 
-    /// Reads on from `position`. Each call is one request, so wrap it in a buffer.
+    /// Reads on from `position`. Each call is one system call, so wrap it in a buffer.
     pub(crate) fn reader(&self, position: u64) -> BlobReader {
         BlobReader { blob: self.clone(), position }
     }

@@ -3,13 +3,16 @@
 //! Parsers, decoders and the hub are plain blocking code, so the asynchronous stores are waited for here, once.
 
 mod blob;
+mod blocks;
 mod overlay;
+mod remote;
 mod store;
 mod upload;
 
 use std::sync::LazyLock;
 
 pub(crate) use blob::Blob;
+pub(crate) use remote::{is_url, set_variable};
 pub(crate) use store::{SCRATCH, Store, sync_path};
 pub(crate) use upload::Upload;
 

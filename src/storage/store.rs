@@ -1,5 +1,7 @@
 //! The objects under one root, with the durability that `object_store` leaves out on a local disk.
 
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,14 +9,17 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::overlay::Overlay;
-use super::{Blob, Upload, wait, wait_remote};
+use super::remote::Remote;
+use super::{Blob, Upload, is_url, wait, wait_remote};
 use crate::error::{Error, Problem, Result};
 
 /// Where a rehearsal's files go.
 pub(crate) const SCRATCH: &str = "_scratch";
+const PROBE: &str = "_store/probe";
+const DOWNLOAD_BYTES: u64 = 8 << 20;
 const REQUESTS_IN_FLIGHT: usize = 32;
 
 /// The objects under one folder or URL. Keys are relative to it, with `/` between their parts.
@@ -30,16 +35,24 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Opens a folder, which need not exist yet.
+    /// Opens a folder, which need not exist yet, or a URL.
     pub(crate) fn open(location: &str) -> Result<Self> {
-        if location.contains("://") {
-            return Err(Problem::new("a lake is a folder on this machine, not a URL").invalid());
+        let location = location.strip_prefix("file://").unwrap_or(location);
+        if is_url(location) {
+            let (bucket, path) = Self::bucket(location)?;
+            return Ok(Self { prefix: bucket.key(&path), name: bucket.display(&path), ..bucket });
         }
         let unusable = |error| Error::io(format!("use {location} as a lake"), error);
         let folder = resolve(Path::new(location)).map_err(unusable)?;
         let prefix = Key::from_absolute_path(&folder).map_err(|error| unusable(std::io::Error::other(error)))?;
         let name = location.trim_end_matches('/').to_owned();
         Ok(Self { objects: Arc::new(LocalFileSystem::new()), prefix, folder: Some(folder), name, scratch: None })
+    }
+
+    /// Opens the whole bucket or container of a URL, and returns the URL's path in it.
+    pub(crate) fn bucket(url: &str) -> Result<(Self, String)> {
+        let Remote { objects, bucket, path } = Remote::connect(url)?;
+        Ok((Self { objects, prefix: Key::default(), folder: None, name: bucket, scratch: None }, path))
     }
 
     /// Any object store, as a remote one is used.
@@ -81,7 +94,8 @@ impl Store {
 
     /// The full name of `key` in [`Self::objects`].
     pub(crate) fn key(&self, key: &str) -> Key {
-        self.scratch_of(key).map_or(&self.prefix, |(_, prefix)| prefix).parts().chain(Key::from(key).parts()).collect()
+        let own = Key::parse(key).unwrap_or_else(|_| key.into());
+        self.scratch_of(key).map_or(&self.prefix, |(_, prefix)| prefix).parts().chain(own.parts()).collect()
     }
 
     fn wait<T>(&self, call: impl Future<Output = T>) -> T {
@@ -121,15 +135,45 @@ impl Store {
         }
     }
 
+    /// What the store says of an object, or `None` if there is none.
+    pub(crate) fn head(&self, key: &str) -> Result<Option<ObjectMeta>> {
+        match self.wait(self.objects.head(&self.key(key))) {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(self.failed("read", key)),
+        }
+    }
+
+    /// Copies exactly this version of an object to a temporary file, several ranges at a time.
+    pub(crate) fn download(&self, object: &ObjectMeta) -> Result<tempfile::TempPath> {
+        let failed = || self.failed::<std::io::Error>("download", object.location.as_ref());
+        let (file, path) = tempfile::NamedTempFile::with_prefix("sluicebox-").map_err(failed())?.into_parts();
+        let copy = async |start: u64| {
+            let range = Some((start..object.size.min(start + DOWNLOAD_BYTES)).into());
+            let options = GetOptions { range, if_match: object.e_tag.clone(), ..GetOptions::default() };
+            match async { self.objects.get_opts(&object.location, options).await?.bytes().await }.await {
+                Err(object_store::Error::Precondition { .. }) => {
+                    Err(std::io::Error::other("it changed while it was being read"))
+                }
+                bytes => file.write_all_at(&bytes?, start),
+            }
+        };
+        let ranges = stream::iter((0..object.size).step_by(DOWNLOAD_BYTES as usize));
+        self.wait(ranges.map(copy).buffer_unordered(8).try_collect::<()>()).map_err(failed())?;
+        Ok(path)
+    }
+
     /// The keys under a folder, relative to it and in order.
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_objects(folder)?.into_keys().collect())
+    }
+
+    /// The objects under a folder, by their keys relative to it.
+    pub(crate) fn list_objects(&self, folder: &str) -> Result<BTreeMap<String, ObjectMeta>> {
         let prefix = self.key(folder);
         let found = self.wait(async { self.objects.list(Some(&prefix)).try_collect::<Vec<_>>().await });
         let relative = |key: &Key| Some(key.prefix_match(&prefix)?.collect::<Key>().to_string());
         let found = found.map_err(self.failed("list", folder))?;
-        let mut keys: Vec<_> = found.iter().filter_map(|object| relative(&object.location)).collect();
-        keys.sort();
-        Ok(keys)
+        Ok(found.into_iter().filter_map(|object| Some((relative(&object.location)?, object))).collect())
     }
 
     /// Writes or replaces an object atomically, but not durably: for what can be made again from the log.
@@ -170,24 +214,52 @@ impl Store {
     pub(crate) fn upload(&self, key: &str) -> Result<Upload> {
         match self.local(key) {
             Some(path) => Upload::file(&path).map_err(self.failed("write", key)),
-            None => {
-                let parts =
-                    wait_remote(self.objects.put_multipart(&self.key(key))).map_err(self.failed("write", key))?;
-                Ok(Upload::object(WriteMultipart::new(parts)))
-            }
+            None => Ok(Upload::object(self.objects.clone(), self.key(key))),
         }
     }
 
-    pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
-        self.wait(self.objects.copy(&self.key(from), &self.key(to))).map_err(self.failed("write", to))
+    /// Copies objects side by side, within the store.
+    pub(crate) fn copy_all(&self, pairs: impl IntoIterator<Item = (String, String)>) -> Result<()> {
+        let copy = async |(from, to): (String, String)| {
+            self.objects.copy(&self.key(&from), &self.key(&to)).await.map_err(self.failed("write", &to))
+        };
+        self.wait(stream::iter(pairs).map(copy).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect())
+    }
+
+    /// Writes or replaces objects side by side, each as [`Self::put`] does.
+    pub(crate) fn put_all(&self, objects: impl IntoIterator<Item = (String, String)>) -> Result<()> {
+        let put = async |(key, text): (String, String)| {
+            self.objects.put(&self.key(&key), text.into()).await.map(drop).map_err(self.failed("write", &key))
+        };
+        self.wait(stream::iter(objects).map(put).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect())
+    }
+
+    /// Fails unless the store refuses to create an object twice. Two writers would otherwise overwrite each other's
+    /// log entries.
+    pub(crate) fn check_conditional_puts(&self) -> Result<()> {
+        let is_free = || self.create(PROBE, Bytes::from_static(b"Sluicebox\n"));
+        if self.folder.is_none() && is_free()? && is_free()? {
+            let _ = self.delete(PROBE);
+            let message = format!("the store of {} ignores conditional puts, so it cannot hold a lake", self.name);
+            return Err(Problem::new(message).hint("use a version of it that honours `If-None-Match: *`").refused());
+        }
+        Ok(())
     }
 
     /// Removes an object, if it is there.
     pub(crate) fn delete(&self, key: &str) -> Result<()> {
-        match self.wait(self.objects.delete(&self.key(key))) {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            other => other.map_err(self.failed("remove", key)),
-        }
+        self.delete_all([key.to_owned()])
+    }
+
+    /// Removes objects, in as few requests as the store allows.
+    pub(crate) fn delete_all(&self, keys: impl IntoIterator<Item = String>) -> Result<()> {
+        let keys: Vec<_> = keys.into_iter().collect();
+        let Some(first) = keys.first() else { return Ok(()) };
+        let full = stream::iter(keys.iter().map(|key| Ok(self.key(key))).collect::<Vec<_>>());
+        let outcomes: Vec<_> = self.wait(async { self.objects.delete_stream(full.boxed()).collect().await });
+        let mut errors = outcomes.into_iter().filter_map(Result::err);
+        let error = errors.find(|error| !matches!(error, object_store::Error::NotFound { .. }));
+        error.map_or(Ok(()), Err).map_err(self.failed("remove", first))
     }
 
     /// Makes the names in a folder durable, if it exists. An object store has no folders to sync.

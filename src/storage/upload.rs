@@ -1,16 +1,21 @@
 //! Writing one new file or object, durably.
 
 use std::fs::File;
+use std::hash::Hasher;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use object_store::WriteMultipart;
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutResult, WriteMultipart};
+use twox_hash::XxHash3_64;
 
 use super::wait_remote;
 
 /// Less than this is left to the final sync.
 const WRITE_BACK_BYTES: u64 = 2 << 20;
+const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 
 /// A new file or object. It is complete, durable and read-only once `finish` returns.
@@ -19,22 +24,66 @@ const PARTS_IN_FLIGHT: usize = 4;
 pub(crate) struct Upload {
     target: Target,
     written: u64,
+    hasher: XxHash3_64,
 }
 
 enum Target {
     File { file: BufWriter<File>, sent: u64, write_back: Option<JoinHandle<io::Result<()>>> },
-    Object(WriteMultipart),
+    Object(Object),
+}
+
+/// An object goes in one request, unless it outgrows one part.
+struct Object {
+    store: Arc<dyn ObjectStore>,
+    key: Key,
+    first_part: Vec<u8>,
+    parts: Option<WriteMultipart>,
+}
+
+impl Object {
+    async fn write(&mut self, bytes: &[u8]) -> object_store::Result<()> {
+        if let Some(parts) = &mut self.parts {
+            parts.write(bytes);
+            return parts.wait_for_capacity(PARTS_IN_FLIGHT).await;
+        }
+        self.first_part.extend_from_slice(bytes);
+        if self.first_part.len() > PART_BYTES {
+            let parts = WriteMultipart::new_with_chunk_size(self.store.put_multipart(&self.key).await?, PART_BYTES);
+            self.parts.insert(parts).put(std::mem::take(&mut self.first_part).into());
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self) -> object_store::Result<PutResult> {
+        match self.parts.take() {
+            Some(parts) => parts.finish().await,
+            None => self.store.put(&self.key, std::mem::take(&mut self.first_part).into()).await,
+        }
+    }
+}
+
+impl Drop for Object {
+    /// A store keeps, and charges for, the parts of an upload that is neither completed nor aborted.
+    fn drop(&mut self) {
+        self.parts.take().map(|parts| wait_remote(parts.abort()));
+    }
 }
 
 impl Upload {
     pub(super) fn file(path: &Path) -> io::Result<Self> {
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let file = BufWriter::with_capacity(64 << 10, File::create_new(path)?);
-        Ok(Self { target: Target::File { file, sent: 0, write_back: None }, written: 0 })
+        Ok(Self { target: Target::File { file, sent: 0, write_back: None }, written: 0, hasher: XxHash3_64::new() })
     }
 
-    pub(super) fn object(parts: WriteMultipart) -> Self {
-        Self { target: Target::Object(parts), written: 0 }
+    pub(super) fn object(store: Arc<dyn ObjectStore>, key: Key) -> Self {
+        let object = Object { store, key, first_part: Vec::new(), parts: None };
+        Self { target: Target::Object(object), written: 0, hasher: XxHash3_64::new() }
+    }
+
+    /// The XXH3 hash of the bytes written so far.
+    pub(crate) fn checksum(&self) -> u64 {
+        self.hasher.finish()
     }
 
     /// The bytes written so far.
@@ -54,7 +103,7 @@ impl Upload {
                 file.sync_all()?;
                 join(write_back)?;
             }
-            Target::Object(parts) => drop(wait_remote(parts.finish())?),
+            Target::Object(object) => drop(wait_remote(object.finish())?),
         }
         Ok(self.written)
     }
@@ -64,11 +113,9 @@ impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.target {
             Target::File { file, .. } => file.write_all(bytes)?,
-            Target::Object(parts) => wait_remote(async {
-                parts.write(bytes);
-                parts.wait_for_capacity(PARTS_IN_FLIGHT).await
-            })?,
+            Target::Object(object) => wait_remote(object.write(bytes))?,
         }
+        self.hasher.write(bytes);
         self.written += bytes.len() as u64;
         Ok(bytes.len())
     }

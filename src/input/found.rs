@@ -1,0 +1,99 @@
+//! A file or object that a pattern matched, before any of it is read.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use object_store::ObjectMeta;
+
+use super::{Survey, Wanted, tidy};
+use crate::error::{Error, Result};
+use crate::storage::Store;
+
+/// A file can change twice within one tick of its file system's clock, and the coarsest has two seconds.
+const CLOCK_TICK: TimeDelta = TimeDelta::seconds(2);
+
+/// A file or object that a pattern matched.
+#[derive(Clone, Debug)]
+pub(crate) struct Found {
+    /// As the user would write it.
+    pub name: String,
+    /// The absolute path or the URL, by which the ledger knows it.
+    pub path: String,
+    pub bytes: u64,
+    pub modified: DateTime<Utc>,
+    /// Differs whenever the bytes do.
+    pub stamp: String,
+    /// Whether any change from now on is sure to change the stamp.
+    pub is_settled: bool,
+    pub place: Whereabouts,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Whereabouts {
+    File(PathBuf),
+    /// A bucket, and one of its objects.
+    Object(Store, ObjectMeta),
+}
+
+impl Found {
+    pub(crate) fn file(path: &Path) -> Result<Self> {
+        let name = tidy(path).display().to_string();
+        let look = || io::Result::Ok((super::delivery::identity(path)?, path.metadata()?));
+        let (path, file) = look().map_err(|error| Error::io(format!("read {name}"), error))?;
+        let time =
+            |seconds, nanoseconds: i64| DateTime::from_timestamp(seconds, nanoseconds as u32).unwrap_or_default();
+        // A program can set the time of modification back, but not the time of change.
+        let (modified, changed) = (time(file.mtime(), file.mtime_nsec()), time(file.ctime(), file.ctime_nsec()));
+        Ok(Self {
+            name,
+            path: path.display().to_string(),
+            bytes: file.size(),
+            modified,
+            stamp: format!("{} {} {modified:?} {changed:?}", file.ino(), file.size()),
+            is_settled: Utc::now() - changed > CLOCK_TICK,
+            place: Whereabouts::File(path),
+        })
+    }
+
+    pub(super) fn object(bucket: &Store, object: ObjectMeta) -> Self {
+        let path = bucket.display(object.location.as_ref());
+        Self {
+            name: path.clone(),
+            path,
+            bytes: object.size,
+            modified: object.last_modified,
+            stamp: format!("{} {}", object.e_tag.as_deref().unwrap_or_default().trim_matches('"'), object.size),
+            is_settled: object.e_tag.is_some(),
+            place: Whereabouts::Object(bucket.clone(), object),
+        }
+    }
+
+    /// The last part of its path.
+    pub(crate) fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether it is still there, as it was found.
+    pub(crate) fn is_unchanged(&self) -> Result<bool> {
+        let now = match &self.place {
+            Whereabouts::File(path) => path.exists().then(|| Self::file(path)).transpose()?,
+            Whereabouts::Object(bucket, object) => {
+                bucket.head(object.location.as_ref())?.map(|object| Self::object(bucket, object))
+            }
+        };
+        Ok(now.is_some_and(|now| now.stamp == self.stamp))
+    }
+
+    /// Reads it once. An object is copied to a temporary file, so that it crosses the network only once.
+    pub(crate) fn survey(&self, wanted: &Wanted) -> Result<Survey> {
+        match &self.place {
+            Whereabouts::File(path) => Survey::named(&self.name, path, None, wanted),
+            Whereabouts::Object(bucket, object) => {
+                let copy = bucket.download(object)?;
+                Survey::named(&self.name, &copy.to_path_buf(), Some(copy), wanted)
+            }
+        }
+    }
+}
