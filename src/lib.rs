@@ -59,6 +59,7 @@ mod engine;
 mod catalog;
 mod fill;
 mod quarantine;
+mod timeline;
 
 mod hub;
 mod load;

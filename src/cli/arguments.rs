@@ -105,6 +105,12 @@ pub(super) struct Load {
     /// How rows go into the table [default: merge with a key, append without]
     #[arg(long, value_name = "MODE")]
     pub fill: Option<Fill>,
+    /// Among the rows of a key, keep the one with the greatest value of this attribute, across batches too
+    #[arg(long, value_name = "ATTRIBUTE")]
+    pub sequence_by: Option<String>,
+    /// Remove the key of each row for which this is true
+    #[arg(long, value_name = "CONDITION")]
+    pub delete_when: Option<String>,
     /// For a hub, the system that the files come from
     #[arg(long, value_name = "NAME")]
     pub source: Option<String>,

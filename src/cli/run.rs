@@ -20,14 +20,24 @@ pub(super) fn run(global: &Global, arguments: Run) -> Result<Ending> {
 }
 
 pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
-    let Load { model, files, fill, source, max_quarantined, allow_empty, how } = arguments;
+    let Load { model, files, fill, sequence_by, delete_when, source, max_quarantined, allow_empty, how } = arguments;
     // A pipeline waits for a file that it has loaded before. Someone who names one now expects it to be there.
     for file in &files {
         if crate::input::find(Path::new(""), file)?.is_empty() {
             return Err(Problem::new(format!("no file matches {file}")).refused());
         }
     }
-    let step = Step { load: model, from: List(files), fill, source, max_quarantined, allow_empty, ..Step::default() };
+    let step = Step {
+        load: model,
+        from: List(files),
+        fill,
+        sequence_by,
+        delete_when,
+        source,
+        max_quarantined,
+        allow_empty,
+        ..Step::default()
+    };
     execute(global, &Pipeline { name: "load".into(), steps: vec![step], ..Pipeline::default() }, Vec::new(), &how)
 }
 

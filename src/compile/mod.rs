@@ -3,6 +3,7 @@
 mod attribute;
 mod calendar;
 mod explain;
+mod feed;
 mod mask;
 mod nest;
 
@@ -21,7 +22,7 @@ use crate::exec::{Nesting, WARNINGS, entries};
 use crate::input::Wanted;
 use crate::lake::lineage_fields;
 use crate::mask::MaskKey;
-use crate::model::Model;
+use crate::model::{Feed, Model};
 use crate::rules::Scope;
 
 /// Everything that a load needs to know about its entity.
@@ -34,6 +35,9 @@ pub(crate) struct Compiled {
     pub table: SchemaRef,
     /// The columns of `quarantine/<entity>`.
     pub quarantine: SchemaRef,
+    /// For a keyed entity, the columns that say which row each quarantine entry is about.
+    pub entry_keys: Option<SchemaRef>,
+    pub feed: Feed,
 }
 
 /// An entity that has been loaded, or will be before the one that is being compiled.
@@ -50,7 +54,10 @@ pub(crate) type Entities<'a> = &'a dyn Fn(&str) -> Option<Known>;
 /// Compiles a model, reporting all its mistakes at once.
 pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     let mut problems = Vec::new();
-    let attributes = attribute::compile_all(model, &scope(model), &mut problems);
+    let scope = scope(model);
+    let mut attributes = attribute::compile_all(model, &scope, &mut problems);
+    let deletion =
+        feed::compile(model, &scope, &mut attributes).map_err(|problem| problems.push(problem)).ok().flatten();
     mask::check_stated(model, &attributes, &mut problems);
     let mut nestings = nest::compile_all(model, entities, &mut problems);
     let calendar = calendar::compile(model, entities, &mut nestings, &mut problems);
@@ -82,12 +89,15 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
             calendar,
             warns,
             is_hub: model.hub.is_some(),
+            deletion,
             hides_values: model.has_masks(),
             mask_key: model.has_masks().then(MaskKey::from_environment).flatten(),
         }),
         nestings,
         table: Arc::new(Schema::new(fields)),
         quarantine: entries::schema(model),
+        entry_keys: entries::key_schema(model),
+        feed: model.feed.clone(),
     })
 }
 

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, Int64Builder, ListBuilder, StringViewArray, UInt32Array, new_null_array};
+use arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, Int64Builder, ListBuilder, StringViewArray, UInt32Array, new_null_array,
+};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
@@ -16,11 +18,13 @@ use crate::model::Model;
 use crate::text;
 
 pub(crate) const QUARANTINE_ID: &str = "_quarantine_id";
-const CAUSE: &str = "_cause";
+pub(crate) const CAUSE: &str = "_cause";
 pub(crate) const SOURCE: &str = "_source";
 const CATEGORY: &str = "_category";
 pub(crate) const REASON: &str = "_reason";
 const CANDIDATES: &str = "_candidates";
+/// Beside an entry's key: whether it is an orphan, and so is retried with nobody looking.
+pub(crate) const IS_ORPHAN: &str = "_is_orphan";
 
 /// Why one row of a [`Judged`] goes to quarantine.
 #[derive(Clone, Debug)]
@@ -50,6 +54,36 @@ pub(crate) fn schema(model: &Model) -> SchemaRef {
     fields.extend(model.has_masks().then(|| text(SEALED)));
     fields.extend(lineage_fields());
     Arc::new(Schema::new(fields))
+}
+
+/// An entry has only its source's text. For a keyed entity, these columns hold its key and sequence in their types.
+pub(crate) fn key_schema(model: &Model) -> Option<SchemaRef> {
+    if model.key.is_empty() || model.hub.is_some() {
+        return None;
+    }
+    let typed = model.key.iter().chain(&model.feed.sequence_by).filter_map(|name| model.attribute(name));
+    let mut fields =
+        vec![Field::new(QUARANTINE_ID, DataType::Int64, true), Field::new(IS_ORPHAN, DataType::Boolean, true)];
+    fields.extend(typed.map(|attribute| Field::new(&attribute.name, attribute.kind.data_type(), true)));
+    fields.extend(lineage_fields().into_iter().skip(1));
+    Some(Arc::new(Schema::new(fields)))
+}
+
+/// The columns of [`key_schema`] for the entries with these `ids`.
+pub(super) fn keys(
+    schema: &Schema,
+    ids: &ArrayRef,
+    judged: &Judged,
+    rejections: &[Rejection<'_>],
+) -> Result<Vec<ArrayRef>> {
+    let rows = UInt32Array::from_iter_values(rejections.iter().map(|rejection| rejection.row));
+    let is_orphan = |rejection: &Rejection<'_>| Some(rejection.cause == Cause::ReferenceUnknown);
+    let column = |field: &Arc<Field>| match field.name().as_str() {
+        QUARANTINE_ID => Ok(ids.clone()),
+        IS_ORPHAN => Ok(Arc::new(BooleanArray::from_iter(rejections.iter().map(is_orphan))) as ArrayRef),
+        name => Ok(take(&judged.batch[name], &rows, None)?),
+    };
+    schema.fields().iter().map(column).collect()
 }
 
 /// The entries for some rows, as the columns of `schema`. `source` is a hub's source.

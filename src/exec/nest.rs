@@ -153,7 +153,7 @@ impl Nest {
             let judged = Judged::new(batch, layout.clone());
             let mut verdicts = judged.verdict_codes().to_vec();
             let mut reasons: Vec<_> = judged.rejected_rows().map(|row| (row, judged.reason(row).to_owned())).collect();
-            for row in lost.filter(|row| judged.verdict(*row) != Verdict::Filtered) {
+            for row in lost.filter(|row| !matches!(judged.verdict(*row), Verdict::Filtered | Verdict::Delete)) {
                 if judged.verdict(row) == Verdict::Accepted {
                     verdicts[row] = Verdict::Orphan as u8;
                 }

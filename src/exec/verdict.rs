@@ -5,6 +5,8 @@
 #[repr(u8)]
 pub(crate) enum Verdict {
     Accepted,
+    /// Accepted, as a change feed's request to remove its key.
+    Delete,
     Filtered,
     /// The record would not split into the header's fields.
     Unparsed,
@@ -23,8 +25,9 @@ pub(crate) enum Verdict {
 }
 
 impl Verdict {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Accepted,
+        Self::Delete,
         Self::Filtered,
         Self::Unparsed,
         Self::Unconverted,
@@ -42,7 +45,7 @@ impl Verdict {
     /// Why the row is quarantined, if it is.
     pub(crate) fn cause(self) -> Option<Cause> {
         match self {
-            Self::Accepted | Self::Filtered => None,
+            Self::Accepted | Self::Delete | Self::Filtered => None,
             Self::Unparsed => Some(Cause::ParseFailure),
             Self::Unconverted | Self::Malformed => Some(Cause::FieldFormatError),
             Self::RuleError => Some(Cause::RuleError),

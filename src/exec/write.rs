@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::entries::{Rejection, entries};
+use super::entries::{Rejection, entries, keys};
 use super::stage::{Batches, Stage};
 use super::{Judged, Layout, Tally, Verdict};
 use crate::error::{Error, Result};
-use crate::lake::{BATCH_ID, DataFile, Staging, TableWriter};
+use crate::lake::{BATCH_ID, DataFile, Staging, TableWriter, lineage_fields};
 
 /// Sends each judged row to its file.
 #[derive(Debug)]
@@ -23,6 +23,9 @@ pub(crate) struct Write {
     pub quarantine: SchemaRef,
     /// The attributes whose nulls wait for a statistic of the whole batch.
     pub awaited: Vec<String>,
+    pub entry_keys: Option<SchemaRef>,
+    /// The attributes that are kept of a change feed's deletes.
+    pub kept_of_deletes: Vec<String>,
 }
 
 /// What a plan, or one partition of it, wrote.
@@ -31,7 +34,10 @@ pub(crate) struct Written {
     pub accepted: Vec<DataFile>,
     /// Accepted rows that have a null in an awaited attribute.
     pub pending: Vec<DataFile>,
+    /// A change feed's deletes, as rows that have only their key, sequence and lineage.
+    pub deletes: Vec<DataFile>,
     pub quarantined: Vec<DataFile>,
+    pub entry_keys: Vec<DataFile>,
     pub tally: Tally,
 }
 
@@ -42,7 +48,9 @@ impl Written {
             let more: Self = serde_json::from_str(json).map_err(|error| Error::io("read a writer's report", error))?;
             self.accepted.extend(more.accepted);
             self.pending.extend(more.pending);
+            self.deletes.extend(more.deletes);
             self.quarantined.extend(more.quarantined);
+            self.entry_keys.extend(more.entry_keys);
             self.tally.add(more.tally);
         }
         Ok(())
@@ -54,11 +62,13 @@ pub(crate) struct QuarantineWriter {
     schema: SchemaRef,
     batch_id: u64,
     files: TableWriter,
+    keys: Option<(SchemaRef, TableWriter)>,
 }
 
 impl QuarantineWriter {
-    pub(crate) fn new(staging: &Staging, schema: &SchemaRef) -> Self {
-        Self { schema: schema.clone(), batch_id: staging.batch_id(), files: staging.writer(schema.clone()) }
+    pub(crate) fn new(staging: &Staging, schema: &SchemaRef, keys: Option<&SchemaRef>) -> Self {
+        let keys = keys.map(|keys| (keys.clone(), staging.writer(keys.clone())));
+        Self { schema: schema.clone(), batch_id: staging.batch_id(), files: staging.writer(schema.clone()), keys }
     }
 
     pub(crate) fn write(&mut self, judged: &Judged, rejections: &[Rejection<'_>], tally: &mut Tally) -> Result<()> {
@@ -69,11 +79,17 @@ impl QuarantineWriter {
         for Rejection { row, cause, reason, .. } in rejections {
             tally.count_quarantined(*cause, (deliveries[*row as usize], numbers[*row as usize]), reason);
         }
-        self.files.write(&entries(&self.schema, self.batch_id, None, judged, rejections)?, None)
+        let entries = entries(&self.schema, self.batch_id, None, judged, rejections)?;
+        if let Some((schema, writer)) = &mut self.keys {
+            writer.write(&keys(schema, &entries[0], judged, rejections)?, None)?;
+        }
+        self.files.write(&entries, None)
     }
 
-    pub(crate) fn finish(self) -> Result<Vec<DataFile>> {
-        self.files.finish()
+    pub(crate) fn finish(self, written: &mut Written) -> Result<()> {
+        written.quarantined.extend(self.files.finish()?);
+        written.entry_keys.extend(self.keys.map_or(Ok(Vec::new()), |(_, writer)| writer.finish())?);
+        Ok(())
     }
 }
 
@@ -85,6 +101,9 @@ struct Partition {
     awaited: Vec<usize>,
     accepted: TableWriter,
     pending: TableWriter,
+    deletes: TableWriter,
+    /// Which of the table's columns a delete keeps. Empty if there can be no deletes.
+    kept_of_deletes: Vec<bool>,
     quarantined: QuarantineWriter,
     tally: Tally,
 }
@@ -111,6 +130,16 @@ impl Partition {
             });
             writer.write(&columns, listed.as_deref())?;
         }
+        if !self.kept_of_deletes.is_empty() {
+            let rows: Vec<u32> =
+                (0..).zip(verdicts).filter(|(_, v)| **v == Verdict::Delete as u8).map(|(row, _)| row).collect();
+            let bare = |(column, is_kept): (&ArrayRef, &bool)| {
+                if *is_kept { column.clone() } else { new_null_array(column.data_type(), column.len()) }
+            };
+            self.tally.counts.rows.accepted += rows.len() as u64;
+            self.deletes
+                .write(&columns.iter().zip(&self.kept_of_deletes).map(bare).collect::<Vec<_>>(), Some(&rows))?;
+        }
 
         let rejection = |row: usize| {
             let cause = judged.verdict(row).cause()?;
@@ -124,13 +153,11 @@ impl Partition {
     }
 
     fn finish(self) -> Result<Written> {
-        let Self { accepted, pending, quarantined, tally, .. } = self;
-        Ok(Written {
-            accepted: accepted.finish()?,
-            pending: pending.finish()?,
-            quarantined: quarantined.finish()?,
-            tally,
-        })
+        let Self { accepted, pending, deletes, quarantined, tally, .. } = self;
+        let (accepted, pending, deletes) = (accepted.finish()?, pending.finish()?, deletes.finish()?);
+        let mut written = Written { accepted, pending, deletes, tally, ..Written::default() };
+        quarantined.finish(&mut written)?;
+        Ok(written)
     }
 }
 
@@ -146,6 +173,8 @@ impl Stage for Write {
     fn run(self: Arc<Self>, mut batches: Batches, input: SchemaRef, output: SchemaRef) -> Result<Batches> {
         let position =
             |field: &Arc<Field>| (field.name() != BATCH_ID).then(|| input.index_of(field.name())).transpose();
+        let is_kept =
+            |field: &Arc<Field>| self.kept_of_deletes.contains(field.name()) || lineage_fields().contains(field);
         let mut partition = Partition {
             batch_id: self.staging.batch_id(),
             layout: Layout::of(&input)?,
@@ -153,7 +182,15 @@ impl Stage for Write {
             awaited: self.awaited.iter().map(|name| input.index_of(name)).collect::<Result<_, _>>()?,
             accepted: self.staging.writer(self.table.clone()),
             pending: self.staging.writer(self.table.clone()),
-            quarantined: QuarantineWriter::new(&self.staging, &self.quarantine),
+            deletes: self.staging.writer(self.table.clone()),
+            kept_of_deletes: self
+                .table
+                .fields()
+                .iter()
+                .filter(|_| !self.kept_of_deletes.is_empty())
+                .map(is_kept)
+                .collect(),
+            quarantined: QuarantineWriter::new(&self.staging, &self.quarantine, self.entry_keys.as_ref()),
             tally: Tally::default(),
         };
         let report = async move {

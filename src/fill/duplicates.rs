@@ -1,4 +1,4 @@
-//! Rows of one batch that share an identifier. The last in load order counts.
+//! Rows of one batch that share an identifier. The last in sequence counts, and among equals in load order.
 //!
 //! Most batches have none, so the first pass only looks for repeated hashes, at eight bytes a row. Just the rows with
 //! such a hash are then compared.
@@ -10,7 +10,7 @@ use arrow::datatypes::{Int64Type, Schema};
 use rayon::prelude::*;
 
 use super::files::{Marks, Position, row_groups};
-use super::{Filled, Target};
+use super::{Filled, Rank, Target};
 use crate::error::Result;
 use crate::exec::keys::Slice;
 use crate::lake::{DataFile, lineage_fields};
@@ -27,52 +27,63 @@ pub(crate) struct Repeat {
     pub last: i64,
 }
 
-/// What it took to leave one row for each identifier.
-pub(crate) struct Deduplicated {
+/// The files without the rows that repeat a key within their delivery.
+pub(crate) struct WithoutRepeats {
     pub files: Filled,
     /// In load order.
     pub repeats: Vec<Repeat>,
-    /// The other rows that lost.
-    pub superseded: u64,
+    /// Whether no key is left in more than one delivery.
+    pub is_distinct: bool,
 }
 
 struct Suspect {
     key: u128,
+    rank: Rank,
     delivery: i64,
     record: i64,
     position: Position,
 }
 
 impl Target<'_> {
-    pub(crate) fn deduplicate(&self, files: &[DataFile]) -> Result<Deduplicated> {
-        let (mut losers, mut repeats) = (Marks::none(files), Vec::new());
+    /// Leaves one row for each identifier, and says how many lost.
+    pub(crate) fn deduplicate(&self, files: &[DataFile]) -> Result<(Filled, u64)> {
+        let mut losers = Marks::none(files);
+        self.visit_rivals(files, |rivals| rivals[..rivals.len() - 1].iter().for_each(|row| losers.mark(row.position)))?;
+        Ok((self.drop_rows(files, &losers)?, losers.count()))
+    }
+
+    /// Leaves one row for each key in each delivery. This is for rows that have no sequence.
+    pub(crate) fn drop_repeats(&self, files: &[DataFile]) -> Result<WithoutRepeats> {
+        let (mut losers, mut repeats, mut is_distinct) = (Marks::none(files), Vec::new(), true);
+        self.visit_rivals(files, |rivals| {
+            is_distinct &= rivals.iter().all(|row| row.delivery == rivals[0].delivery);
+            for (last, earlier) in rivals.chunk_by(|a, b| a.delivery == b.delivery).filter_map(<[_]>::split_last) {
+                for row in earlier {
+                    losers.mark(row.position);
+                    repeats.push(Repeat { delivery: row.delivery, record: row.record, last: last.record });
+                }
+            }
+        })?;
+        repeats.sort_unstable();
+        Ok(WithoutRepeats { files: self.drop_rows(files, &losers)?, repeats, is_distinct })
+    }
+
+    /// Shows the rows of each identifier that may have several, the winner last.
+    fn visit_rivals(&self, files: &[DataFile], mut visit: impl FnMut(&[Suspect])) -> Result<()> {
         let rows: u64 = files.iter().map(|file| file.rows).sum();
-        for slice in Slice::enough_for(rows * 16, self.memory) {
+        for slice in Slice::enough_for(rows * 16, self.memory).filter(|_| rows > 1) {
             let (hashes, surplus) = self.repeated_hashes(files, slice)?;
             let suspects = hashes.len() + surplus;
             let passes = (suspects * 2 * size_of::<Suspect>()).div_ceil(self.memory).max(1);
             for hashes in hashes.chunks(hashes.len().div_ceil(passes).max(1)) {
                 let mut suspects = self.suspects(files, hashes.iter().copied().collect())?;
-                suspects.par_sort_unstable_by_key(|suspect| (suspect.key, suspect.delivery, suspect.record));
-                for rivals in suspects.chunk_by(|a, b| a.key == b.key) {
-                    rivals[..rivals.len() - 1].iter().for_each(|loser| losers.mark(loser.position));
-                    let by_delivery = rivals.chunk_by(|a, b| a.delivery == b.delivery).filter_map(<[_]>::split_last);
-                    for (last, earlier) in by_delivery.filter(|_| self.identifier.is_key) {
-                        repeats.extend(earlier.iter().map(|row| Repeat {
-                            delivery: row.delivery,
-                            record: row.record,
-                            last: last.record,
-                        }));
-                    }
-                }
+                suspects.par_sort_unstable_by(|a, b| {
+                    (a.key, &a.rank, a.delivery, a.record).cmp(&(b.key, &b.rank, b.delivery, b.record))
+                });
+                suspects.chunk_by(|a, b| a.key == b.key).for_each(&mut visit);
             }
         }
-        repeats.sort_unstable();
-        Ok(Deduplicated {
-            superseded: losers.count() - repeats.len() as u64,
-            repeats,
-            files: self.drop_rows(files, &losers)?,
-        })
+        Ok(())
     }
 
     /// The hashes in `slice` that more than one row has, and how many rows have them beyond one each.
@@ -116,17 +127,20 @@ impl Target<'_> {
 
     fn suspects(&self, files: &[DataFile], hashes: foldhash::HashSet<u64>) -> Result<Vec<Suspect>> {
         let [_, delivery, record] = lineage_fields().map(Arc::new);
-        let fields = self.identifier.columns.fields().iter().cloned().chain([delivery, record]);
+        let fields =
+            self.identifier.columns.fields().iter().chain(&self.identifier.sequence).cloned().chain([delivery, record]);
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let groups = row_groups(self.staging.store(), files, |group| {
             let (mut suspects, mut first) = (Vec::new(), 0);
             for batch in group.reader.clone().read(&schema)? {
                 let batch = batch?;
                 let keys = self.identifier.keys(batch.columns())?;
+                let rank = Rank::of(self.identifier.sequence.as_ref().map(|field| &batch[field.name()]))?;
                 let [deliveries, records] =
                     [2, 1].map(|back| batch.column(batch.num_columns() - back).as_primitive::<Int64Type>());
                 suspects.extend((0..keys.len()).filter(|row| hashes.contains(&keys.hash(*row))).map(|row| Suspect {
                     key: keys.digest(row),
+                    rank: rank(row),
                     delivery: deliveries.value(row),
                     record: records.value(row),
                     position: group.position(first + row),

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use parquet::file::metadata::RowGroupMetaData;
 use rayon::prelude::*;
 
 use super::{Filled, Target};
 use crate::error::Result;
-use crate::lake::{DataFile, FileReader};
+use crate::lake::{DataFile, FileReader, Staging};
 use crate::storage::Store;
 
 /// Some columns of a schema, in the order given.
@@ -18,7 +19,7 @@ pub(crate) fn columns<S: AsRef<str>>(schema: &Schema, names: impl IntoIterator<I
 }
 
 /// A row in one of a list of files.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub file: u32,
     pub row: u32,
@@ -27,7 +28,7 @@ pub(super) struct Position {
 pub(crate) struct RowGroup<'a> {
     pub reader: FileReader,
     pub metadata: &'a RowGroupMetaData,
-    first: Position,
+    pub(super) first: Position,
 }
 
 impl RowGroup<'_> {
@@ -42,7 +43,20 @@ pub(crate) fn row_groups<T: Send>(
     files: &[DataFile],
     visit: impl Fn(RowGroup<'_>) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
+    row_groups_of(store, files, |_| true, visit)
+}
+
+/// As [`row_groups`], without opening the files whose numbers are not wanted.
+pub(super) fn row_groups_of<T: Send>(
+    store: &Store,
+    files: &[DataFile],
+    is_wanted: impl Fn(u32) -> bool + Sync,
+    visit: impl Fn(RowGroup<'_>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let visit_file = |(number, file): (usize, &DataFile)| {
+        if !is_wanted(number as u32) {
+            return Ok(Vec::new());
+        }
         let reader = FileReader::open(store, file)?;
         let groups = reader.metadata().row_groups();
         let visit_group = |(index, metadata)| {
@@ -75,6 +89,15 @@ impl Marks {
         bits[row as usize / 64] |= 1 << (row % 64);
     }
 
+    /// Makes the marks of one file those of its rows that pass a test.
+    pub(super) fn mark_where(&mut self, file: usize, test: impl Fn(usize) -> bool) {
+        let (rows, bits) = &mut self.files[file];
+        let word = |first: u64| {
+            (first..(*rows).min(first + 64)).fold(0, |word, row| word | u64::from(test(row as usize)) << (row % 64))
+        };
+        *bits = (0..*rows).step_by(64).map(word).collect();
+    }
+
     pub(super) fn count(&self) -> u64 {
         (0..self.files.len()).map(|file| self.count_in(file)).sum()
     }
@@ -83,36 +106,57 @@ impl Marks {
         self.files[file].1.iter().map(|word| u64::from(word.count_ones())).sum()
     }
 
-    pub(super) fn without(mut self, other: &Self) -> Self {
-        for ((_, bits), (_, others)) in self.files.iter_mut().zip(&other.files) {
-            bits.iter_mut().zip(others).for_each(|(word, other)| *word &= !other);
-        }
-        self
+    /// Takes the marked rows out of `files`. Row groups are rewritten side by side, each to a file of its own.
+    fn drop_from(&self, files: &[DataFile], staging: &Staging, schema: &SchemaRef) -> Result<Filled> {
+        let lost: Vec<u64> = (0..files.len()).map(|file| self.count_in(file)).collect();
+        let keeps_some = |file: u32| (1..files[file as usize].rows).contains(&lost[file as usize]);
+        let staging = staging.writing_behind();
+        let copies = row_groups_of(staging.store(), files, keeps_some, |group| {
+            let Position { file, row: mut first } = group.first;
+            let bits = &self.files[file as usize].1;
+            staging.copy(&files[file as usize], group.reader, schema, |batch| {
+                // With no branch, which a half-marked file would mispredict all the time.
+                let (mut kept, mut count) = (vec![0; batch.num_rows()], 0);
+                for row in 0..batch.num_rows() as u32 {
+                    kept[count] = row;
+                    count += (!bits[(first + row) as usize / 64] >> ((first + row) % 64) & 1) as usize;
+                }
+                kept.truncate(count);
+                first += batch.num_rows() as u32;
+                Ok(Some(kept))
+            })
+        });
+        staging.catch_up()?;
+        let removed = files.iter().zip(lost).filter(|(_, lost)| *lost > 0).map(|(file, _)| file.clone());
+        Ok(Filled { added: copies?.concat(), removed: removed.collect() })
     }
+}
 
-    pub(super) fn complement(&self) -> Self {
-        let all = |rows: u64| (0..rows).step_by(64).map(|first| u64::MAX >> (64 - (rows - first).min(64))).collect();
-        Self { files: self.files.iter().map(|(rows, _)| (*rows, all(*rows))).collect() }.without(self)
-    }
+/// Takes out of `files` the rows that fail a test of one integer column.
+pub(crate) fn keep_rows(
+    staging: &Staging,
+    schema: &SchemaRef,
+    files: &[DataFile],
+    column: &str,
+    is_kept: impl Fn(i64) -> bool + Sync,
+) -> Result<Filled> {
+    let tested = columns(schema, [column])?;
+    let marks_of = |file: &DataFile| {
+        let (mut bits, mut first) = (vec![0_u64; file.rows.div_ceil(64) as usize], 0);
+        for batch in FileReader::open(staging.store(), file)?.read(&tested)? {
+            let batch: RecordBatch = batch?;
+            let values = (first..).zip(batch.column(0).as_primitive::<Int64Type>().values());
+            values.for_each(|(row, value): (usize, _)| bits[row / 64] |= u64::from(!is_kept(*value)) << (row % 64));
+            first += batch.num_rows();
+        }
+        Ok((file.rows, bits))
+    };
+    Marks { files: files.par_iter().map(marks_of).collect::<Result<_>>()? }.drop_from(files, staging, schema)
 }
 
 impl Target<'_> {
     /// Takes the marked rows out of `files`.
     pub(super) fn drop_rows(&self, files: &[DataFile], marks: &Marks) -> Result<Filled> {
-        let losing: Vec<usize> = (0..files.len()).filter(|file| marks.count_in(*file) > 0).collect();
-        let rewrite = |file: &usize| {
-            let ((rows, bits), mut first) = (&marks.files[*file], 0);
-            if marks.count_in(*file) == *rows {
-                return Ok(Vec::new());
-            }
-            self.staging.rewrite(&files[*file], self.schema, |batch| {
-                let is_kept = |row: &u32| bits[(first + row) as usize / 64] >> ((first + row) % 64) & 1 == 0;
-                let kept = (0..batch.num_rows() as u32).filter(is_kept).collect();
-                first += batch.num_rows() as u32;
-                Ok(Some(kept))
-            })
-        };
-        let added = losing.par_iter().map(rewrite).collect::<Result<Vec<_>>>()?.concat();
-        Ok(Filled { added, removed: losing.iter().map(|file| files[*file].clone()).collect() })
+        marks.drop_from(files, self.staging, self.schema)
     }
 }

@@ -1,112 +1,219 @@
-//! Finding which incoming rows a table already has, and which of those would change it.
+//! Finding which incoming rows a table already has, and deciding what becomes of both.
 
-use parquet::arrow::arrow_reader::RowSelection;
-use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::statistics::Statistics;
+use std::cmp::Ordering;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
-use super::Target;
-use super::files::{Marks, Position, RowGroup, columns, row_groups};
+use arrow::datatypes::Schema;
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+use rayon::prelude::*;
+
+use super::compare::Pair;
+use super::files::{Marks, Position, RowGroup, row_groups};
+use super::ranges::Ranges;
+use super::{Rank, Target, holds_deletes};
 use crate::error::Result;
-use crate::exec::keys::{Keys, Slice};
-use crate::lake::{DataFile, lineage_fields};
+use crate::exec::keys::{ABSENT, Keys, Slice};
+use crate::lake::{DataFile, Rows};
+use crate::model::Fill;
 
 /// An incoming row takes about this much to remember, at the peak.
 const ROW_BYTES: u64 = 160;
 
-pub(super) struct Matches {
-    /// Incoming rows whose identifier is in the table.
-    pub matched: Marks,
-    /// Those of them with other values than the table's.
-    pub changing: Marks,
-    /// The table's rows that these replace.
-    pub outdated: Marks,
+/// What becomes of an incoming row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// It has met no row of the table.
+    Alone,
+    Inserted,
+    Updated,
+    Unchanged,
+    Discarded,
+    /// The table has a later one.
+    Superseded,
+    Deletes,
+    DeletesNothing,
 }
 
-/// The least and greatest value of a column, as Parquet stores them.
-#[derive(PartialEq, PartialOrd)]
-enum Bound {
-    Integer(i64),
-    Text(Vec<u8>),
+impl Fate {
+    /// Whether the row is kept, in place of any that it met.
+    pub(super) fn is_stored(self) -> bool {
+        matches!(self, Self::Inserted | Self::Updated | Self::Deletes | Self::DeletesNothing)
+    }
+
+    pub(super) fn count_in(self, rows: &mut Rows) -> &mut u64 {
+        match self {
+            Self::Inserted => &mut rows.inserted,
+            Self::Updated => &mut rows.updated,
+            Self::Alone | Self::Unchanged | Self::DeletesNothing => &mut rows.unchanged,
+            Self::Discarded => &mut rows.discarded,
+            Self::Superseded => &mut rows.superseded,
+            Self::Deletes => &mut rows.deleted,
+        }
+    }
+
+    /// The fate of a row or delete that meets a stored row or delete, given how its sequence compares with that one's.
+    /// `Unchanged` stands until their values have been compared.
+    fn on_meeting(mode: Fill, is_delete: bool, was_deleted: bool, sequence: Ordering) -> Self {
+        match (is_delete, was_deleted) {
+            (false, false) if mode == Fill::Insert => Self::Discarded,
+            _ if sequence == Ordering::Less => Self::Superseded,
+            (true, false) => Self::Deletes,
+            (true, true) => Self::DeletesNothing,
+            (false, true) if mode == Fill::Update => Self::Discarded,
+            (false, true) => Self::Inserted,
+            (false, false) if sequence == Ordering::Greater => Self::Updated,
+            (false, false) => Self::Unchanged,
+        }
+    }
+}
+
+/// Incoming rows, in the order of their files, and a way to find them by their identifiers' digests.
+#[derive(Default)]
+struct Arrivals {
+    keys: Vec<u128>,
+    positions: Vec<Position>,
+    /// Empty without a sequence.
+    ranks: Vec<Rank>,
+    /// For integers that lie close together: the least, and an arrival for each from there.
+    dense: Option<(u128, Vec<u32>)>,
+    /// Otherwise tables that were built side by side, each for its share of the hashes.
+    shards: Vec<HashTable<u32>>,
+}
+
+impl Arrivals {
+    fn of(parts: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        for mut part in parts {
+            all.keys.append(&mut part.keys);
+            all.positions.append(&mut part.positions);
+            all.ranks.append(&mut part.ranks);
+        }
+        let keys = &all.keys;
+        let signed = || keys.iter().map(|key| *key as i128);
+        let (least, greatest) = (signed().min().unwrap_or(0), signed().max().unwrap_or(0));
+        if greatest.abs_diff(least) < 16 * keys.len() as u128 + 1024 {
+            let mut arrivals = vec![ABSENT; greatest.abs_diff(least) as usize + 1];
+            (0..).zip(signed()).for_each(|(arrival, key)| arrivals[key.abs_diff(least) as usize] = arrival);
+            all.dense = Some((least as u128, arrivals));
+            return all;
+        }
+        let count = rayon::current_num_threads().min(8);
+        let shard = |number| {
+            let mut table = HashTable::with_capacity(keys.len() / count + keys.len() / 64);
+            for (arrival, hash) in (0..).zip(keys.iter().map(hash)).filter(|(_, hash)| shard_of(*hash, count) == number)
+            {
+                table.insert_unique(hash, arrival, |other: &u32| self::hash(&keys[*other as usize]));
+            }
+            table
+        };
+        all.shards = (0..count).into_par_iter().map(shard).collect();
+        all
+    }
+
+    #[inline]
+    fn find(&self, key: u128) -> Option<u32> {
+        if let Some((least, arrivals)) = &self.dense {
+            return arrivals.get(usize::try_from(key.wrapping_sub(*least)).ok()?).copied().filter(|at| *at != ABSENT);
+        }
+        let hash = hash(&key);
+        self.shards[shard_of(hash, self.shards.len())].find(hash, |at| self.keys[*at as usize] == key).copied()
+    }
+}
+
+#[inline]
+fn hash(key: &u128) -> u64 {
+    FixedState::default().hash_one(key)
+}
+
+#[inline]
+fn shard_of(hash: u64, count: usize) -> usize {
+    (usize::from((hash >> 40) as u8) * count) >> 8
 }
 
 impl Target<'_> {
-    /// Unless `compare`, no row counts as changing.
-    pub(super) fn match_rows(&self, existing: &[DataFile], incoming: &[DataFile], compare: bool) -> Result<Matches> {
-        let store = self.staging.store();
-        let mut found = Matches {
-            matched: Marks::none(incoming),
-            changing: Marks::none(incoming),
-            outdated: Marks::none(existing),
-        };
-        let ranges = row_groups(store, incoming, |group| Ok(self.key_range(group.metadata)))?;
-        let may_match = |group: &RowGroupMetaData| {
-            let Some((least, greatest)) = self.key_range(group) else { return true };
-            ranges.iter().any(|range| range.as_ref().is_none_or(|(low, high)| *low <= greatest && least <= *high))
-        };
-        let rows: u64 = incoming.iter().map(|file| file.rows).sum();
-        for slice in Slice::enough_for(rows * ROW_BYTES, self.memory) {
-            let arrivals = row_groups(store, incoming, |group| {
-                self.digests(&group, compare, |keys, row| slice.holds(keys.hash(row)))
-            })?;
-            let arrivals: foldhash::HashMap<u128, (Position, u128)> =
-                arrivals.into_iter().flatten().map(|(key, position, values)| (key, (position, values))).collect();
-            let met = row_groups(store, existing, |group| {
-                let has_arrived = |keys: &Keys, row| arrivals.contains_key(&keys.digest(row));
-                if may_match(group.metadata) { self.digests(&group, compare, has_arrived) } else { Ok(Vec::new()) }
-            })?;
-            for (key, old, old_values) in met.into_iter().flatten() {
-                let (new, new_values) = arrivals[&key];
-                found.matched.mark(new);
-                if old_values != new_values {
-                    found.changing.mark(new);
-                    found.outdated.mark(old);
-                }
-            }
+    /// The fates of each incoming file's rows, which are none if it met no row, and the table's rows that must go.
+    pub(super) fn match_rows(
+        &self,
+        mode: Fill,
+        existing: &[DataFile],
+        incoming: &[DataFile],
+        ranges: &Ranges,
+    ) -> Result<(Vec<Vec<Fate>>, Marks)> {
+        let (mut fates, mut outdated) = (vec![Vec::new(); incoming.len()], Marks::none(existing));
+        if existing.is_empty() || incoming.is_empty() {
+            return Ok((fates, outdated));
         }
-        Ok(found)
+        let store = self.staging.store();
+        let are_deletes: Vec<bool> = incoming.iter().map(holds_deletes).collect();
+        for slice in Slice::enough_for(incoming.iter().map(|file| file.rows * ROW_BYTES).sum(), self.memory) {
+            let arrivals = Arrivals::of(row_groups(store, incoming, |group| self.arrivals(&group, slice))?);
+            let meet = |group: RowGroup<'_>| {
+                let (mut met, was_deleted) = (Vec::new(), holds_deletes(&existing[group.first.file as usize]));
+                if !ranges.may_meet_group(group.metadata) {
+                    return Ok(met);
+                }
+                self.visit_keys(&group, |first, keys, rank| {
+                    for (row, arrival) in
+                        (0..keys.len()).filter_map(|row| Some((row, arrivals.find(keys.digest(row))?)))
+                    {
+                        let sequence =
+                            arrivals.ranks.get(arrival as usize).map_or(Ordering::Equal, |new| new.cmp(&rank(row)));
+                        let is_delete = are_deletes[arrivals.positions[arrival as usize].file as usize];
+                        let fate = Fate::on_meeting(mode, is_delete, was_deleted, sequence);
+                        met.push((Pair { old: group.position(first + row), arrival }, fate));
+                    }
+                })?;
+                Ok(met)
+            };
+            let met = row_groups(store, existing, meet)?;
+            let positions = { arrivals }.positions;
+            let mut settle = |Pair { old, arrival }, fate: Fate| {
+                let Position { file, row } = positions[arrival as usize];
+                let fates = &mut fates[file as usize];
+                fates.resize(incoming[file as usize].rows as usize, Fate::Alone);
+                fates[row as usize] = fate;
+                if fate.is_stored() {
+                    outdated.mark(old);
+                }
+            };
+            let mut alike = Vec::new();
+            for (pair, fate) in met.into_iter().flatten() {
+                settle(pair, fate);
+                alike.extend((fate == Fate::Unchanged).then_some(pair));
+            }
+            self.compare(existing, incoming, &positions, alike, |pair| settle(pair, Fate::Updated))?;
+        }
+        Ok((fates, outdated))
     }
 
-    /// For the chosen rows: the identifier's digest, the position, and if asked the digest of all but the lineage.
-    fn digests(
+    fn arrivals(&self, group: &RowGroup<'_>, slice: Slice) -> Result<Arrivals> {
+        let mut arrivals = Arrivals::default();
+        self.visit_keys(group, |first, keys, rank| {
+            for row in (0..keys.len()).filter(|row| slice.count == 1 || slice.holds(keys.hash(*row))) {
+                arrivals.keys.push(keys.digest(row));
+                arrivals.positions.push(group.position(first + row));
+                arrivals.ranks.extend(self.identifier.sequence.as_ref().map(|_| rank(row)));
+            }
+        })?;
+        Ok(arrivals)
+    }
+
+    /// Shows each run of a row group: the number of its first row, its keys, and its rows' ranks.
+    fn visit_keys(
         &self,
         group: &RowGroup<'_>,
-        of_values: bool,
-        is_chosen: impl Fn(&Keys, usize) -> bool,
-    ) -> Result<Vec<(u128, Position, u128)>> {
-        let (mut chosen, mut rows, mut first) = (Vec::new(), Vec::new(), 0);
-        for batch in group.reader.clone().read(&self.identifier.columns)? {
-            let keys = self.identifier.keys(batch?.columns())?;
-            for row in (0..keys.len()).filter(|row| is_chosen(&keys, *row)) {
-                chosen.push((keys.digest(row), group.position(first + row), 0));
-                rows.push(first + row);
-            }
-            first += keys.len();
+        mut visit: impl FnMut(usize, &Keys, &dyn Fn(usize) -> Rank),
+    ) -> Result<()> {
+        let key = self.identifier.columns.fields();
+        let schema = Schema::new(key.iter().chain(&self.identifier.sequence).cloned().collect::<Vec<_>>());
+        let mut first = 0;
+        for batch in group.reader.clone().read(&Arc::new(schema))? {
+            let batch = batch?;
+            visit(first, &self.identifier.keys(batch.columns())?, &*Rank::of(batch.columns().get(key.len()))?);
+            first += batch.num_rows();
         }
-        if of_values && !rows.is_empty() {
-            let (names, lineage) = (self.schema.fields().iter().map(|field| field.name()), lineage_fields());
-            let values = columns(self.schema, names.filter(|name| lineage.iter().all(|field| field.name() != *name)))?;
-            let selection = RowSelection::from_consecutive_ranges(rows.iter().map(|row| *row..row + 1), first);
-            let mut chosen = chosen.iter_mut();
-            for batch in group.reader.clone().rows(selection).read(&values)? {
-                let values = Keys::with_nulls(batch?.columns())?;
-                (0..values.len()).zip(&mut chosen).for_each(|(row, (.., digest))| *digest = values.digest(row));
-            }
-        }
-        Ok(chosen)
-    }
-
-    /// The range of a key's first column in a row group, if its statistics tell.
-    fn key_range(&self, group: &RowGroupMetaData) -> Option<(Bound, Bound)> {
-        let name = self.identifier.columns.fields().first().filter(|_| self.identifier.is_key)?.name();
-        match group.columns().iter().find(|chunk| chunk.column_descr().name() == name)?.statistics()? {
-            Statistics::Int32(range) => {
-                Some((Bound::Integer((*range.min_opt()?).into()), Bound::Integer((*range.max_opt()?).into())))
-            }
-            Statistics::Int64(range) => Some((Bound::Integer(*range.min_opt()?), Bound::Integer(*range.max_opt()?))),
-            Statistics::ByteArray(range) => {
-                Some((Bound::Text(range.min_bytes_opt()?.into()), Bound::Text(range.max_bytes_opt()?.into())))
-            }
-            _ => None,
-        }
+        Ok(())
     }
 }

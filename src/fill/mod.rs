@@ -2,21 +2,36 @@
 //!
 //! Rows are already in files when they get here. Only key columns are read back to decide, and only the files that
 //! lose a row are rewritten.
+//!
+//! A change feed's deletes are rows too, in files that are [marked](as_deletes). Under `sequence_by` they stay beside
+//! the table, so that a late row cannot bring back what a newer delete removed.
 
+mod absent;
+mod compare;
 mod duplicates;
 mod files;
+mod generate;
 mod matching;
+mod ranges;
+mod rank;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 
 pub(crate) use duplicates::Repeat;
-pub(crate) use files::{RowGroup, columns, row_groups};
+pub(crate) use files::{RowGroup, columns, keep_rows, row_groups};
+pub(crate) use ranges::forget_range;
+pub(crate) use rank::Rank;
 
 use crate::error::Result;
 use crate::exec::keys::Keys;
 use crate::lake::{DataFile, Rows, Staging};
 use crate::model::Fill;
+use files::Marks;
+use matching::Fate;
+
+/// The note on a file of deletes.
+const DELETES: &str = "deletes";
 
 /// A table, and how its rows are told apart.
 pub(crate) struct Target<'a> {
@@ -31,10 +46,13 @@ pub(crate) struct Identifier {
     pub columns: SchemaRef,
     /// A key is never null. Without one, whole rows are compared, with null equal to null.
     pub is_key: bool,
+    /// The column whose greatest value wins among the rows of a key.
+    pub sequence: Option<FieldRef>,
 }
 
 impl Identifier {
-    fn keys(&self, columns: &[ArrayRef]) -> Result<Keys> {
+    /// The keys of a run of rows whose first columns are the identifier's.
+    pub(crate) fn keys(&self, columns: &[ArrayRef]) -> Result<Keys> {
         let columns = &columns[..self.columns.fields().len()];
         if self.is_key { Keys::of(columns) } else { Keys::with_nulls(columns) }
     }
@@ -47,42 +65,63 @@ pub(crate) struct Filled {
     pub removed: Vec<DataFile>,
 }
 
+/// Marks a file as one whose rows remove their keys.
+pub(crate) fn as_deletes(mut file: DataFile) -> DataFile {
+    file.notes.insert(DELETES.into(), 1);
+    file
+}
+
+pub(crate) fn holds_deletes(file: &DataFile) -> bool {
+    file.notes.contains_key(DELETES)
+}
+
 impl Target<'_> {
     /// Puts `incoming` rows, whose identifiers differ, into a table that has `existing` files.
     pub(crate) fn fill(
         &self,
         mode: Fill,
         existing: &[DataFile],
-        incoming: Vec<DataFile>,
+        mut incoming: Vec<DataFile>,
         rows: &mut Rows,
     ) -> Result<Filled> {
-        let total: u64 = incoming.iter().map(|file| file.rows).sum();
-        if mode == Fill::None || mode == Fill::Update && existing.is_empty() {
-            rows.discarded += total;
+        if mode == Fill::None {
+            rows.discarded += incoming.iter().map(|file| file.rows).sum::<u64>();
             return Ok(Filled::default());
         }
-        if matches!(mode, Fill::Replace | Fill::Append) || existing.is_empty() {
-            rows.inserted += total;
-            return Ok(Filled {
-                added: incoming,
-                removed: if mode == Fill::Replace { existing.to_vec() } else { Vec::new() },
-            });
-        }
-        let found = self.match_rows(existing, &incoming, mode != Fill::Insert)?;
-        let (matched, changing) = (found.matched.count(), found.changing.count());
-        let (inserted, discarded, unwanted) = match mode {
-            Fill::Insert => (total - matched, matched, found.matched),
-            Fill::Update => (0, total - matched, found.changing.complement()),
-            _ => (total - matched, 0, found.matched.without(&found.changing)),
+        let ranges = self.note_ranges(&mut incoming)?;
+        let rivals: Vec<_> = match mode {
+            Fill::Replace | Fill::Append => Vec::new(),
+            _ => existing.iter().filter(|file| ranges.may_meet_file(file)).cloned().collect(),
         };
-        rows.inserted += inserted;
-        rows.discarded += discarded;
-        rows.updated += changing;
-        rows.unchanged += total - inserted - discarded - changing;
-        let (kept, rest) =
-            rayon::join(|| self.drop_rows(&incoming, &unwanted), || self.drop_rows(existing, &found.outdated));
+        let (fates, outdated) = self.match_rows(mode, &rivals, &incoming, &ranges)?;
+
+        let mut unwanted = Marks::none(&incoming);
+        for (number, (file, fates)) in incoming.iter().zip(&fates).enumerate() {
+            let is_deletes = holds_deletes(file);
+            let alone = match mode {
+                _ if is_deletes => Fate::DeletesNothing,
+                Fill::Update => Fate::Discarded,
+                _ => Fate::Inserted,
+            };
+            let settled = |fate: Fate| if fate == Fate::Alone { alone } else { fate };
+            let is_wanted =
+                |fate: Fate| settled(fate).is_stored() && (!is_deletes || self.identifier.sequence.is_some());
+            if fates.is_empty() {
+                *alone.count_in(rows) += file.rows;
+                if !is_wanted(alone) {
+                    unwanted.mark_where(number, |_| true);
+                }
+            } else {
+                fates.iter().for_each(|fate| *settled(*fate).count_in(rows) += 1);
+                unwanted.mark_where(number, |row| !is_wanted(fates[row]));
+            }
+        }
+        let (kept, rest) = rayon::join(|| self.drop_rows(&incoming, &unwanted), || self.drop_rows(&rivals, &outdated));
         let mut filled = rest?;
         filled.added.extend(kept?.applied_to(incoming));
+        if mode == Fill::Replace {
+            filled.removed = existing.to_vec();
+        }
         Ok(filled)
     }
 }

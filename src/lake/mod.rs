@@ -6,6 +6,7 @@
 
 #![allow(dead_code, unused_imports, reason = "not every verb that uses the ledger exists yet")]
 
+mod journal;
 mod lease;
 mod ledger;
 mod log;
@@ -21,11 +22,14 @@ mod table;
 mod tests;
 mod transaction;
 
+pub(crate) use journal::{Applied, Closing, Journal, Resolution, Revision, Turn};
 pub(crate) use ledger::{Ledger, Topic};
 pub(crate) use read::{FileReader, batch_rows};
 pub(crate) use record::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};
-pub(crate) use snapshot::Snapshot;
+pub(crate) use snapshot::{HORIZON, Snapshot};
 pub(crate) use staging::{Staging, TableWriter};
-pub(crate) use table::{Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableId, lineage_fields};
+pub(crate) use table::{
+    Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
+};
 pub(crate) use transaction::{Ended, Lake};

@@ -11,6 +11,9 @@ use super::{BatchStatus, Changes, DataFile, Table, TableId};
 use crate::error::{Problem, Result};
 use crate::model::Model;
 
+/// The counter behind [`Snapshot::horizon`]. It belongs to no entity.
+pub(crate) const HORIZON: &str = "/horizon";
+
 /// One consistent view of all tables, models and batches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
@@ -43,6 +46,11 @@ impl Snapshot {
     /// A counter that was never set is 0.
     pub(crate) fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or_default()
+    }
+
+    /// The last log entry whose history a vacuum has dropped. The tables are known from just after it.
+    pub(crate) fn horizon(&self) -> u64 {
+        self.counter(HORIZON)
     }
 
     pub(crate) fn entities(&self) -> impl Iterator<Item = &str> {

@@ -81,10 +81,21 @@ impl Staging {
         &self,
         file: &DataFile,
         schema: &SchemaRef,
+        keep: impl FnMut(&RecordBatch) -> Result<Option<Vec<u32>>>,
+    ) -> Result<Vec<DataFile>> {
+        self.copy(file, FileReader::open(&self.store, file)?, schema, keep)
+    }
+
+    /// As [`Self::rewrite`], for the part of the file that `reader` reads.
+    pub(crate) fn copy(
+        &self,
+        file: &DataFile,
+        reader: FileReader,
+        schema: &SchemaRef,
         mut keep: impl FnMut(&RecordBatch) -> Result<Option<Vec<u32>>>,
     ) -> Result<Vec<DataFile>> {
         let mut writer = self.writer(schema.clone());
-        for batch in FileReader::open(&self.store, file)?.read(schema)? {
+        for batch in reader.read(schema)? {
             let batch = batch?;
             writer.write(batch.columns(), keep(&batch)?.as_deref())?;
         }

@@ -1,11 +1,12 @@
 //! Tables, their files, and changes to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::{Journal, Revision};
 use crate::error::{Error, Result};
 use crate::model::Model;
 
@@ -127,6 +128,12 @@ pub(crate) struct Changes {
     /// Models by entity. Each becomes a new version, unless it is the one in force.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub models: BTreeMap<String, serde_json::Value>,
+    /// What the batch gave to its entity's fill, in order, so that it can be given again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub journals: Vec<Journal>,
+    /// For each entity whose past the batch rewrote, how it now reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<Revision>,
 }
 
 impl Changes {
@@ -154,6 +161,29 @@ impl Changes {
         }
         self.counters.extend(later.counters);
         self.models.extend(later.models);
+        self.journals.extend(later.journals);
+        self.revisions.extend(later.revisions);
+    }
+
+    /// Forgets files that were both added and removed.
+    pub(crate) fn drop_transient_files(&mut self) {
+        for change in &mut self.tables {
+            let added: HashSet<_> = change.added.iter().map(|file| file.path.clone()).collect();
+            let removed: HashSet<_> = change.removed.iter().cloned().collect();
+            change.added.retain(|file| !removed.contains(&file.path));
+            change.removed.retain(|path| !added.contains(path));
+        }
+    }
+
+    /// The changes to tables, and those of the turns that were taken again.
+    pub(crate) fn with_revised(&self) -> impl Iterator<Item = &TableChange> {
+        let turns = self.revisions.iter().flat_map(|revision| &revision.turns);
+        self.tables.iter().chain(turns.flat_map(|turn| &turn.tables))
+    }
+
+    /// Every file that these changes bring to the lake: for its tables, or for their history.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &DataFile> {
+        self.with_revised().flat_map(|change| &change.added).chain(self.journals.iter().flat_map(Journal::files))
     }
 }
 
@@ -170,16 +200,16 @@ impl TableChange {
 }
 
 /// A schema in the log: names and Arrow type names. Every column may be null.
-mod columns {
+pub(super) mod columns {
     use arrow::datatypes::{Field, Schema, SchemaRef};
     use indexmap::IndexMap;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
-    pub(super) fn serialize<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(schema.fields().iter().map(|field| (field.name(), field.data_type().to_string())))
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
         let field = |(name, kind): (String, String)| Ok(Field::new(name, kind.parse().map_err(Error::custom)?, true));
         let fields = IndexMap::<String, String>::deserialize(deserializer)?.into_iter().map(field);
         Ok(Schema::new(fields.collect::<Result<Vec<_>, _>>()?).into())

@@ -3,7 +3,6 @@
 //! Writers do not lock each other out. A batch commits if no entity that it reads or writes has been written since
 //! the snapshot that it was computed from, and is otherwise done again.
 
-use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use chrono::Utc;
@@ -192,7 +191,8 @@ impl Lake {
 
     /// Makes the batch part of the lake. Returns `false` if it was overtaken.
     fn commit(&mut self, batch: &mut BatchRecord, mut changes: Changes, staging: &Staging) -> Result<bool> {
-        staging.seal(&drop_transient_files(&mut changes))?;
+        changes.drop_transient_files();
+        staging.seal(&changes.files().map(|file| file.path.clone()).collect())?;
         let snapshot = &self.snapshot;
         changes.models.retain(|entity, model| {
             let versions = snapshot.model_versions(entity);
@@ -266,15 +266,4 @@ impl Lake {
         }
         Ok(())
     }
-}
-
-/// Forgets files that the batch both added and removed, and returns the paths that it leaves in the lake.
-fn drop_transient_files(changes: &mut Changes) -> HashSet<String> {
-    for change in &mut changes.tables {
-        let added: HashSet<_> = change.added.iter().map(|file| file.path.clone()).collect();
-        let removed: HashSet<_> = change.removed.iter().cloned().collect();
-        change.added.retain(|file| !removed.contains(&file.path));
-        change.removed.retain(|path| !added.contains(path));
-    }
-    changes.tables.iter().flat_map(|change| &change.added).map(|file| file.path.clone()).collect()
 }

@@ -1,50 +1,112 @@
 //! What a load does because its rows have an identifier.
 
+use std::sync::Arc;
+
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
-use datafusion::common::{Column, JoinType, NullEquality};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit, when};
+use arrow::datatypes::{Int64Type, Schema};
 
 use super::{Request, in_order};
-use crate::engine::LakeTable;
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::exec::keys::describe;
 use crate::exec::{Cause, Judged, Layout, QuarantineWriter, Stage, Written};
-use crate::fill::{Identifier, Repeat, Target, columns};
+use crate::fill::{Repeat, Target};
 use crate::input::Part;
-use crate::lake::{BATCH_ID, DELIVERY_ID, DataFile, ROW};
-use crate::model::Type;
+use crate::lake::{DELIVERY_ID, Journal, ROW};
+use crate::model::{Feed, Fill, Model, Type};
 use crate::quarantine::Rejection;
 
+/// While repeats are taken out, the note on a file that says which kind of rows it holds.
+const KIND: &str = "kind";
+
+/// Refuses a step whose fill mode, `sequence_by` or `delete_when` makes no sense for its model.
+pub(crate) fn check_mode(model: &Model, mode: Fill) -> Result<()> {
+    let (entity, Feed { sequence_by, delete_when, origin }) = (&model.entity, &model.feed);
+    let refuse = |key, message: String, hint: &str| Err(origin.invalid(key, Problem::new(message).hint(hint)));
+    for (key, _) in [("sequence_by", sequence_by), ("delete_when", delete_when)].iter().filter(|(_, set)| set.is_some())
+    {
+        if model.hub.is_some() {
+            let hint = "a hub takes its entities in order, and deletes those whose `_op` is `DELETE`";
+            return refuse(key, format!("`{entity}` is a hub, so its loads have no `{key}`"), hint);
+        }
+        if model.key.is_empty() {
+            return refuse(key, format!("`{key}` needs a key, and `{entity}` has none"), "give the model a `key`");
+        }
+        if mode == Fill::Append {
+            return refuse(key, format!("`append` gives each row a new key, so `{key}` has no use"), "use `merge`");
+        }
+    }
+    if mode == Fill::Append && !model.key.is_empty() && generated_key(model).is_none() {
+        let message = format!("`append` generates keys, and the key of `{entity}` has no attribute to number");
+        return refuse("fill", message, "that takes an integer or text that is neither masked nor a parent's key");
+    }
+    Ok(())
+}
+
+/// The key attribute that `append` numbers afresh: the last integer, or else the last text, that nothing else leans on.
+fn generated_key(model: &Model) -> Option<&String> {
+    let is_free = |name: &&String| model.parents.iter().all(|parent| !parent.keys.contains_key(*name));
+    let last = |is_wanted: fn(Type) -> bool| {
+        let attributes = model.key.iter().filter(is_free).filter_map(|name| model.attribute(name));
+        attributes
+            .filter(|attribute| is_wanted(attribute.kind) && attribute.masking().is_none())
+            .map(|attribute| &attribute.name)
+            .next_back()
+    };
+    last(|kind| matches!(kind, Type::Integer | Type::Decimal(_, 0))).or_else(|| last(Type::is_text))
+}
+
 impl Request<'_> {
-    pub(super) fn target(&self) -> Result<Target<'_>> {
-        let (model, schema) = (self.model, &self.compiled.table);
-        let short = || model.attributes_in_use().filter(|attribute| attribute.kind != Type::LongText);
-        let columns = match (&*model.key, short().next()) {
-            ([], Some(_)) => columns(schema, short().map(|attribute| &attribute.name))?,
-            ([], None) => columns(schema, model.attributes_in_use().map(|attribute| &attribute.name))?,
-            (key, _) => columns(schema, key)?,
+    /// The batch's journal, as yet with no files.
+    pub(super) fn journal(&self) -> Journal {
+        let Self { model, compiled, mode, .. } = *self;
+        let names = |is_wanted: fn(Type) -> bool| -> Vec<String> {
+            model.attributes_in_use().filter(|a| is_wanted(a.kind)).map(|attribute| attribute.name.clone()).collect()
         };
-        let identifier = Identifier { columns, is_key: !model.key.is_empty() };
-        Ok(Target { staging: self.staging, schema, identifier, memory: self.engine.working_memory() })
+        let identifiers = [model.key.to_vec(), names(|kind| kind != Type::LongText), names(|_| true)];
+        let is_key = !model.key.is_empty();
+        let lacking = self.deliveries.iter().filter(|delivery| is_key && !delivery.absent.is_empty());
+        Journal {
+            mode,
+            feed: compiled.feed.clone(),
+            table: compiled.table.clone(),
+            quarantine: compiled.quarantine.clone(),
+            entry_key_columns: compiled.entry_keys.clone().unwrap_or_else(|| Arc::new(Schema::empty())),
+            identifier: identifiers.into_iter().find(|names| !names.is_empty()).unwrap_or_default(),
+            is_key,
+            generated: generated_key(model).filter(|_| mode == Fill::Append).cloned(),
+            deliveries: self.deliveries.iter().map(|delivery| delivery.id).collect(),
+            is_distinct: mode == Fill::Append || !is_key && matches!(mode, Fill::Replace | Fill::None),
+            absent: lacking.map(|delivery| (delivery.id, self.columns_from(&delivery.absent))).collect(),
+            ..Journal::empty()
+        }
     }
 
-    /// Leaves one written row for each identifier, and quarantines those that repeat a key within a delivery.
-    pub(super) fn deduplicate(&self, target: &Target<'_>, written: &mut Written) -> Result<()> {
-        let outcome = target.deduplicate(&[written.accepted.clone(), written.pending.clone()].concat())?;
-        // A rewritten file may hold either kind of row. Filling one that has no nulls does no harm.
-        let is_kept = |file: &DataFile| !outcome.files.removed.contains(file);
-        let pending_lost_rows = !written.pending.iter().all(is_kept);
-        written.accepted.retain(is_kept);
-        written.pending.retain(is_kept);
-        if pending_lost_rows { &mut written.pending } else { &mut written.accepted }.extend(outcome.files.added);
-        written.tally.counts.rows.superseded += outcome.superseded;
-        written.tally.counts.rows.accepted -= outcome.repeats.len() as u64;
-        if outcome.repeats.is_empty() { Ok(()) } else { self.quarantine_repeats(&outcome.repeats, written) }
+    /// The table's columns that are one of some attributes, or that one of them decides alone.
+    fn columns_from(&self, attributes: &[String]) -> Vec<String> {
+        let names = self.compiled.table.fields().iter().map(|field| field.name());
+        names.filter(|name| self.source_of(name).is_some_and(|source| attributes.contains(source))).cloned().collect()
+    }
+
+    /// Quarantines the written rows whose key comes again in their delivery. Returns whether all keys then differ.
+    pub(super) fn quarantine_repeats(&self, target: &Target<'_>, written: &mut Written) -> Result<bool> {
+        let (mut kinds, mut files) = ([&mut written.accepted, &mut written.pending, &mut written.deletes], Vec::new());
+        for (kind, own) in (0..).zip(&mut kinds) {
+            own.iter_mut().for_each(|file| _ = file.notes.insert(KIND.into(), kind));
+            files.append(own);
+        }
+        let outcome = target.drop_repeats(&files)?;
+        for mut file in outcome.files.applied_to(files) {
+            kinds[file.notes.remove(KIND).unwrap_or_default() as usize].push(file);
+        }
+        if !outcome.repeats.is_empty() {
+            written.tally.counts.rows.accepted -= outcome.repeats.len() as u64;
+            self.write_repeats(&outcome.repeats, written)?;
+        }
+        Ok(outcome.is_distinct)
     }
 
     /// An entry holds a row as it arrived, so the parts that hold repeats are read again.
-    fn quarantine_repeats(&self, repeats: &[Repeat], written: &mut Written) -> Result<()> {
+    fn write_repeats(&self, repeats: &[Repeat], written: &mut Written) -> Result<()> {
         let among = |delivery: i64, first: i64, last: i64| {
             let before =
                 |record| repeats.partition_point(|repeat| (repeat.delivery, repeat.record) < (delivery, record));
@@ -78,60 +140,14 @@ impl Request<'_> {
                 found.iter().enumerate().map(reject).collect::<Vec<_>>(),
             )))
         };
-        let mut writer = QuarantineWriter::new(self.staging, &self.compiled.quarantine);
+        let mut writer =
+            QuarantineWriter::new(self.staging, &self.compiled.quarantine, self.compiled.entry_keys.as_ref());
         for picked in in_order(&self.engine.pool, parts, pick) {
             if let Some((judged, rejections)) = picked? {
                 writer.write(&judged, &rejections, &mut written.tally)?;
             }
         }
-        written.quarantined.extend(writer.finish()?);
-        Ok(())
-    }
-
-    /// Gives each incoming row the table's value of any optional column that its delivery lacks.
-    pub(super) fn keep_absent_columns(&self, existing: &[DataFile], incoming: Vec<DataFile>) -> Result<Vec<DataFile>> {
-        let (store, schema, key) = (self.staging.store(), &self.compiled.table, &self.model.key);
-        if key.is_empty() || existing.is_empty() || self.deliveries.iter().all(|delivery| delivery.absent.is_empty()) {
-            return Ok(incoming);
-        }
-        let column = |side: &str, name: &str| Column::new(Some(side), name);
-        let value = |name: &String| {
-            let [new, old] = ["new", "old"].map(|side| Expr::from(column(side, name)));
-            let lacking = self
-                .deliveries
-                .iter()
-                .filter(|delivery| self.source_of(name).is_some_and(|source| delivery.absent.contains(source)));
-            let lacking: Vec<_> = lacking.map(|delivery| lit(delivery.id as i64)).collect();
-            if lacking.is_empty() {
-                return Ok(new);
-            }
-            let is_absent = Expr::from(column("new", DELIVERY_ID)).in_list(lacking, false);
-            Ok(when(is_absent.and(Expr::from(column("old", BATCH_ID)).is_not_null()), old).otherwise(new)?.alias(name))
-        };
-        let values = schema.fields().iter().map(|field| value(field.name())).collect::<Result<Vec<_>>>()?;
-        let scan = |side, files| {
-            LogicalPlanBuilder::scan(
-                side,
-                datafusion::datasource::provider_as_source(LakeTable::of(store, schema, files)),
-                None,
-            )
-        };
-        let on = ["new", "old"].map(|side| key.iter().map(|name| column(side, name)).collect::<Vec<_>>());
-        let joined = scan("new", &incoming)?.join_detailed(
-            scan("old", existing)?.build()?,
-            JoinType::Left,
-            on.into(),
-            None,
-            NullEquality::NullEqualsNothing,
-        )?;
-        // A hash join cannot spill.
-        let session =
-            self.engine.session(store, |config| config.set_bool("datafusion.optimizer.prefer_hash_join", false))?;
-        let mut writer = self.staging.writer(schema.clone());
-        for batch in self.engine.query(&session, joined.project(values)?.build()?)? {
-            writer.write(batch?.columns(), None)?;
-        }
-        writer.finish()
+        writer.finish(written)
     }
 
     /// The attribute that a column is, or that alone decides it.

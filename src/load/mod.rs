@@ -9,13 +9,13 @@ mod plan;
 mod select;
 mod statistic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use rayon::prelude::*;
 
 pub(crate) use evolve::check_compatible;
 pub(crate) use guard::check_outcome;
 pub(crate) use in_order::in_order;
+pub(crate) use keyed::check_mode;
 pub(crate) use plan::plan;
 pub(crate) use select::{History, Pending, Selection};
 
@@ -23,10 +23,11 @@ use crate::compile::Compiled;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::exec::{OnRecords, Tally, Written};
+use crate::fill::as_deletes;
 use crate::input::Delivery;
-use crate::lake::{Area, Changes, Snapshot, Staging};
+use crate::lake::{Changes, Journal, Lake, Snapshot, Staging, Turn};
 use crate::model::{Fill, Model};
-use crate::quarantine::{self, Resolution};
+use crate::timeline::{Tables, Taking, Timeline};
 
 /// One batch of one step.
 pub(crate) struct Request<'a> {
@@ -35,8 +36,9 @@ pub(crate) struct Request<'a> {
     pub mode: Fill,
     /// In load order, which is the order of their ids.
     pub deliveries: &'a [Arc<Delivery>],
-    /// Earlier deliveries whose rows these take the place of.
-    pub replaced: &'a [u64],
+    /// For each of them that is reloaded, the earlier deliveries whose rows it takes the place of.
+    pub replaced: &'a BTreeMap<u64, Vec<u64>>,
+    pub lake: &'a Lake,
     pub snapshot: &'a Snapshot,
     pub staging: &'a Staging,
     pub engine: &'a Engine,
@@ -45,36 +47,35 @@ pub(crate) struct Request<'a> {
 
 /// Loads an entity that is not a hub.
 pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
-    let Request { model, compiled, mode, staging, .. } = *request;
-    let (data, open) = (Area::Data.table(&model.entity), Area::Quarantine.table(&model.entity));
-    let mut changes = request.prepare_tables()?;
-    let before = request.snapshot.with(&changes);
-
-    let mut written = Written::default();
+    let Request { lake, engine, staging, .. } = *request;
+    let (mut journal, mut written) = (request.journal(), Written::default());
     for plan in request.plans()? {
-        written.add(&request.engine.run(plan)?)?;
+        written.add(&engine.run(plan)?)?;
     }
-    let target = request.target()?;
-    if target.identifier.is_key || matches!(mode, Fill::Insert | Fill::Update | Fill::Merge) {
-        request.deduplicate(&target, &mut written)?;
+    let turn = Turn::of(staging.batch_id());
+    if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {
+        let target = Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.target()?;
+        journal.is_distinct = request.quarantine_repeats(&target, &mut written)?;
     }
-    let Written { mut accepted, pending, quarantined, mut tally } = written;
-    accepted.extend(request.impute(&accepted, &pending)?);
-    if matches!(mode, Fill::Update | Fill::Merge) {
-        accepted = request.keep_absent_columns(before.files(&data), accepted)?;
-    }
+    let mut tally = request.complete(&mut journal, written)?;
 
-    let filled = target.fill(mode, before.files(&data), accepted, &mut tally.counts.rows)?;
-    changes.table(data, &compiled.table).remove(&filled.removed).add(filled.added);
-    if mode == Fill::Replace && !before.files(&open).is_empty() {
-        // The old entries belong to rows that are gone.
-        let close = |file| quarantine::close_file(staging, file, &compiled.quarantine, Resolution::Superseded);
-        let closed = before.files(&open).par_iter().map(close).collect::<Result<Vec<_>>>()?;
-        changes
-            .table(Area::Resolved.table(&model.entity), &quarantine::resolved_schema(&compiled.quarantine))
-            .add(closed.concat());
-        changes.table(open.clone(), &compiled.quarantine).remove(before.files(&open));
+    let (entity, counts) = (&request.model.entity, &mut tally.counts.rows);
+    if !request.replaced.is_empty() {
+        journal.replaces.clone_from(request.replaced);
+        return Ok((Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?, tally));
     }
-    changes.table(open, &compiled.quarantine).add(quarantined);
-    Ok((changes, tally))
+    let mut tables = Tables::of(request.snapshot, entity);
+    Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.take(&mut tables, counts)?;
+    Ok((Changes { journals: vec![journal], ..tables.take_changes() }, tally))
+}
+
+impl Request<'_> {
+    /// Imputes the pending rows, and puts everything that was written in the journal.
+    fn complete(&self, journal: &mut Journal, written: Written) -> Result<Tally> {
+        let Written { mut accepted, pending, deletes, quarantined, entry_keys, tally } = written;
+        accepted.extend(self.impute(&accepted, &pending)?);
+        accepted.extend(deletes.into_iter().map(as_deletes));
+        (journal.rows, journal.entries, journal.entry_keys) = (accepted, quarantined, entry_keys);
+        Ok(tally)
+    }
 }

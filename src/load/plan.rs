@@ -44,6 +44,8 @@ pub(crate) fn plan(
             table: compiled.table.clone(),
             quarantine: compiled.quarantine.clone(),
             awaited,
+            entry_keys: compiled.entry_keys.clone(),
+            kept_of_deletes: compiled.judge.deletion.iter().flat_map(|deletion| deletion.checked.clone()).collect(),
         }),
     )
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::document::Document;
-use super::{Attribute, Calendar, Hub, List, Origin, is_default};
+use super::{Attribute, Calendar, Feed, Hub, List, Origin, is_default};
 use crate::error::Result;
 
 /// Everything that is known about one entity.
@@ -41,6 +41,9 @@ pub struct Model {
     /// Makes the entity a master-data domain.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hub: Option<Hub>,
+    /// How the step that reads with this model takes its rows. It is no part of the stored model.
+    #[serde(skip)]
+    pub feed: Feed,
     /// Where the model was read from.
     #[serde(skip)]
     pub origin: Origin,

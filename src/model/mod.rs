@@ -26,7 +26,7 @@ pub use hub::*;
 pub use mask::Mask;
 pub(crate) use mask::mask_phrase;
 pub use outputs::{Bi, Eda};
-pub use pipeline::{Batching, ExtraColumns, Fill, Pipeline, QuarantineLimit, Step};
+pub use pipeline::{Batching, ExtraColumns, Feed, Fill, Pipeline, QuarantineLimit, Step};
 pub use shorthand::{List, NamedRule, Rules};
 pub use types::Type;
 pub use variables::Variables;

@@ -49,6 +49,12 @@ pub struct Step {
     /// How rows go into the table. The default is `merge` with a key, and `append` without.
     #[serde(default)]
     pub fill: Option<Fill>,
+    /// For a change feed, the attribute whose greatest value wins among the rows of a key, across batches too.
+    #[serde(default)]
+    pub sequence_by: Option<String>,
+    /// For a change feed, the condition under which a row removes its key from the table.
+    #[serde(default)]
+    pub delete_when: Option<String>,
     /// How pending files are grouped into batches.
     #[serde(default)]
     pub batch: Batching,
@@ -69,6 +75,31 @@ pub struct Step {
     pub origin: Origin,
 }
 
+/// What makes a step's files a change feed. With neither part, they are plain rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    /// As [`Step::sequence_by`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence_by: Option<String>,
+    /// As [`Step::delete_when`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delete_when: Option<String>,
+    /// Where the step was read from.
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+impl Step {
+    /// The step's `sequence_by` and `delete_when`.
+    pub fn feed(&self) -> Feed {
+        Feed {
+            sequence_by: self.sequence_by.clone(),
+            delete_when: self.delete_when.clone(),
+            origin: self.origin.clone(),
+        }
+    }
+}
+
 /// How rows go into a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -81,7 +112,7 @@ pub enum Fill {
     Update,
     /// Change rows that exist, and add new ones.
     Merge,
-    /// Add every row.
+    /// Add every row, under a newly generated key if the table has one.
     Append,
     /// Judge the rows, and leave the table alone.
     None,

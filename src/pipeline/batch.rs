@@ -52,7 +52,7 @@ impl Batch<'_> {
             ..BatchRecord::new(BatchKind::Load, &step.model.entity)
         };
         let (record, error) =
-            match lake.transact(record, |lake, record, staging| self.stage(lake.snapshot(), staging, files, record))? {
+            match lake.transact(record, |lake, record, staging| self.stage(lake, staging, files, record))? {
                 Ended::Committed(record) => (record, None),
                 Ended::Failed(record, error) => (record, Some(error)),
                 Ended::Overtaken => return Ok(Outcome::Overtaken),
@@ -72,23 +72,18 @@ impl Batch<'_> {
     }
 
     /// Does the batch's work, and fills in `record` as far as it gets.
-    fn stage(
-        &self,
-        snapshot: &Snapshot,
-        staging: &Staging,
-        files: Vec<Pending>,
-        record: &mut BatchRecord,
-    ) -> Result<Changes> {
+    fn stage(&self, lake: &Lake, staging: &Staging, files: Vec<Pending>, record: &mut BatchRecord) -> Result<Changes> {
         let Prepared { step, model, mode, .. } = self.step;
+        let snapshot = lake.snapshot();
         let compiled = self.step.compile(snapshot)?;
         add_ancestors(model, snapshot, &mut record.models)?;
-        let (mut deliveries, mut replaced) = (Vec::new(), Vec::new());
+        let (mut deliveries, mut replaced) = (Vec::new(), BTreeMap::new());
         for (file, recorded) in files.into_iter().zip(&mut record.deliveries) {
             let delivery = file.survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
             note_extra_columns(&delivery, step, recorded)?;
             step.source.iter().try_for_each(|source| delivery.check_source(source))?;
             deliveries.push(delivery);
-            replaced.extend(file.replaces.into_iter().filter(|_| model.hub.is_none()));
+            replaced.extend((!file.replaces.is_empty()).then_some((recorded.id, file.replaces)));
         }
 
         let progress = self.progress.clone();
@@ -98,6 +93,7 @@ impl Batch<'_> {
             mode: *mode,
             deliveries: &deliveries,
             replaced: &replaced,
+            lake,
             snapshot,
             staging,
             engine: self.engine,

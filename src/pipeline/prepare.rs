@@ -145,10 +145,8 @@ fn resolve<'a>(place: usize, step: &'a Step, folder: &Path, snapshot: &Snapshot)
     };
     let mode =
         step.fill.unwrap_or(if model.key.is_empty() && model.hub.is_none() { Fill::Append } else { Fill::Merge });
-    if mode == Fill::Append && !model.key.is_empty() {
-        let problem = Problem::new(format!("`append` could repeat the key of `{entity}`"));
-        return Err(invalid("fill", problem.hint("use `insert` or `merge`, or remove the model's `key`")));
-    }
+    let reading = Model { feed: step.feed(), ..reading };
+    crate::load::check_mode(&reading, mode)?;
     Ok(Prepared {
         step,
         name: step.name.clone().unwrap_or(name),

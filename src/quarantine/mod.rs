@@ -1,21 +1,24 @@
 //! Quarantine entries: opening them, and closing them.
 
+mod supersede;
+
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringViewArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, StringViewArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+
+pub(crate) use supersede::Contest;
 
 use crate::error::Result;
-pub(crate) use crate::exec::entries::{QUARANTINE_ID, Rejection, SOURCE, entries, schema};
+pub(crate) use crate::exec::entries::{CAUSE, QUARANTINE_ID, REASON, Rejection, SOURCE, entries, schema};
 pub(crate) use crate::exec::sealed::unseal;
+use crate::fill::columns;
+pub(crate) use crate::lake::Resolution;
 use crate::lake::{DataFile, FileReader, Staging};
+use crate::storage::Store;
 
-/// Why an entry is no longer open.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Resolution {
-    /// A newer row or delete came for the same key.
-    Superseded,
-}
+/// Some entries, by their ids.
+pub(crate) type Ids = foldhash::HashSet<i64>;
 
 /// The columns of `resolved.<entity>`, given those of its quarantine.
 pub(crate) fn resolved_schema(open: &Schema) -> SchemaRef {
@@ -29,6 +32,9 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
     let rows = open.first().map_or(0, |column| column.len());
     let name = match resolution {
         Resolution::Superseded => "SUPERSEDED",
+        Resolution::Retried => "RETRIED",
+        Resolution::Resubmitted => "RESUBMITTED",
+        Resolution::Rejected => "REJECTED",
     };
     let mut columns = open.to_vec();
     columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));
@@ -36,16 +42,33 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
     columns
 }
 
-/// Writes every entry of a file of open ones as closed.
-pub(crate) fn close_file(
+/// Writes the chosen entries of some files of open ones as closed by a batch.
+pub(crate) fn write_closed(
     staging: &Staging,
-    file: &DataFile,
+    files: &[DataFile],
     open: &SchemaRef,
-    resolution: Resolution,
+    is_chosen: impl Fn(i64) -> bool,
+    (resolution, batch_id): (Resolution, u64),
 ) -> Result<Vec<DataFile>> {
     let mut closed = staging.writer(resolved_schema(open));
-    for entries in FileReader::open(staging.store(), file)?.read(open)? {
-        closed.write(&resolve(entries?.columns(), resolution, staging.batch_id()), None)?;
+    for file in files {
+        for entries in FileReader::open(staging.store(), file)?.read(open)? {
+            let entries = entries?;
+            let ids = (0..).zip(entries[QUARANTINE_ID].as_primitive::<Int64Type>().values());
+            let rows: Vec<u32> = ids.filter(|(_, id)| is_chosen(**id)).map(|(row, _)| row).collect();
+            closed.write(&resolve(entries.columns(), resolution, batch_id), Some(&rows))?;
+        }
     }
     closed.finish()
+}
+
+/// The ids in some files that have `_quarantine_id`.
+pub(crate) fn read_ids(store: &Store, files: &[DataFile], open: &Schema) -> Result<Ids> {
+    let (column, mut ids) = (columns(open, [QUARANTINE_ID])?, Ids::default());
+    for file in files {
+        for batch in FileReader::open(store, file)?.read(&column)? {
+            ids.extend(batch?.column(0).as_primitive::<Int64Type>().values());
+        }
+    }
+    Ok(ids)
 }

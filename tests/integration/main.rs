@@ -1,5 +1,6 @@
 //! The one integration-test binary.
 
+mod fill;
 mod formats;
 mod hub;
 mod mistakes;

@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{Condition, Conversion, Judge, JudgedAttribute, fill_nulls};
+use super::{Condition, Conversion, Deletion, Judge, JudgedAttribute, fill_nulls};
 use crate::error::{Error, Result};
 use crate::exec::Verdict;
 use crate::exec::judged::{WARNING_SEPARATOR, join_reasons};
@@ -68,6 +68,7 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch) -> Result<Hea
     hearing.read();
     hearing.convert()?;
     hearing.compute()?;
+    judge.deletion.iter().for_each(|deletion| hearing.find_deletes(deletion));
     hearing.filter();
     hearing.validate()?;
     hearing.grade_quality();
@@ -191,6 +192,31 @@ impl<'a> Hearing<'a> {
         Ok((values, spoiled))
     }
 
+    /// Notes a change feed's deletes, and forgives them what was wrong with attributes that are not checked.
+    fn find_deletes(&mut self, Deletion { rule, .. }: &Deletion) {
+        let evaluated = rule.evaluate(&self.columns, self.rows);
+        for error in evaluated.errors {
+            self.reject(error.row, None, Verdict::RuleError, |_| {
+                format!("`delete_when` (`{}`) cannot be evaluated: {}", rule.sql().trim(), error.message)
+            });
+        }
+        let truth = evaluated.values.as_boolean();
+        let is_delete = |row| truth.is_valid(row) && truth.value(row) && !self.is_exempt(row, rule);
+        self.deletes = Some(BooleanBuffer::collect_bool(self.rows, is_delete));
+        let mut failures = std::mem::take(&mut self.failures);
+        failures.iter().for_each(|failure| self.verdicts[failure.row] = Verdict::Accepted as u8);
+        failures.retain(|failure| !self.is_forgiven(failure.row, failure.attribute));
+        failures.iter().rev().for_each(|failure| self.verdicts[failure.row] = failure.verdict as u8);
+        self.failures = failures;
+    }
+
+    /// Whether the row is a delete, and the attribute none of those that say what it deletes.
+    fn is_forgiven(&self, row: usize, attribute: Option<&str>) -> bool {
+        let is_checked = |deletion: &Deletion| attribute.is_none_or(|name| deletion.checked.iter().any(|c| c == name));
+        self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
+            && !self.judge.deletion.as_ref().is_some_and(is_checked)
+    }
+
     fn filter(&mut self) {
         for (_, attribute) in self.attributes() {
             for filter in &attribute.filters {
@@ -266,6 +292,9 @@ impl<'a> Hearing<'a> {
         let flags = |bits: BooleanBuffer| Arc::new(BooleanArray::new(bits, None)) as ArrayRef;
         let mut columns = std::mem::take(&mut self.columns);
         columns.truncate(self.spoiled.len());
+        for row in self.deletes.iter().filter(|_| !self.judge.is_hub).flat_map(BooleanBuffer::set_indices) {
+            self.verdicts[row] = self.verdicts[row].max(Verdict::Delete as u8);
+        }
         let mut imputed = Vec::new();
         for (index, attribute) in self.attributes() {
             let Some(imputation) = &attribute.imputation else { continue };
@@ -385,7 +414,7 @@ impl<'a> Hearing<'a> {
     ) {
         match Verdict::from_code(self.verdicts[row]) {
             Verdict::Filtered | Verdict::Unparsed => return,
-            _ if self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) => return,
+            _ if self.is_forgiven(row, attribute.map(|attribute| attribute.name.as_str())) => return,
             Verdict::Accepted => self.verdicts[row] = verdict as u8,
             _ => {}
         }

@@ -22,7 +22,7 @@ pub(crate) use check::Check;
 use hearing::Failure;
 pub(crate) use impute::fill_nulls;
 pub(crate) use pattern::Pattern;
-pub(crate) use program::{Condition, Conversion, Imputation, Judge, JudgedAttribute};
+pub(crate) use program::{Condition, Conversion, Deletion, Imputation, Judge, JudgedAttribute};
 
 use super::judged::{FINDINGS, IMPUTED, PRESENT, REASON, SOURCE, VERDICT, WARNINGS};
 use super::stage::{Batches, Stage};

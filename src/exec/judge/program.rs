@@ -23,6 +23,15 @@ pub(crate) struct Judge {
     pub hides_values: bool,
     /// The key, if the environment has one and the entity has masks.
     pub mask_key: Option<MaskKey>,
+    pub deletion: Option<Deletion>,
+}
+
+/// A change feed's `delete_when`.
+#[derive(Debug)]
+pub(crate) struct Deletion {
+    pub rule: Rule,
+    /// The only attributes of a delete that are checked and kept: the key, and `sequence_by`.
+    pub checked: Vec<String>,
 }
 
 #[derive(Debug)]
