@@ -38,6 +38,7 @@ mod secret;
 
 pub mod model;
 mod text;
+mod vector;
 
 mod convert;
 mod mask;

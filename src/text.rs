@@ -14,6 +14,8 @@ use arrow::datatypes::{DataType, UInt32Type};
 use arrow::error::ArrowError;
 use hashbrown::hash_table::{Entry, HashTable};
 
+use crate::vector::vectorised;
+
 /// Nulls are in the keys. Values may repeat or go unused.
 pub(crate) type Text = DictionaryArray<UInt32Type>;
 
@@ -34,9 +36,12 @@ pub(crate) fn in_flight(stored: &DataType) -> DataType {
 
 /// Pairs keys with values. `None` if a key, even a null one, is out of range.
 fn checked(keys: UInt32Array, values: ArrayRef) -> Option<Text> {
-    let greatest = keys.values().iter().copied().max();
+    let greatest = vectorised(
+        #[inline(always)]
+        || keys.values().iter().fold(0, |greatest, key| greatest.max(*key)),
+    );
     // SAFETY: every key is an index of `values`.
-    greatest.is_none_or(|key| (key as usize) < values.len()).then(|| unsafe { Text::new_unchecked(keys, values) })
+    ((greatest as usize) < values.len()).then(|| unsafe { Text::new_unchecked(keys, values) })
 }
 
 /// Pairs keys with values, much faster than Arrow's own check of keys with nulls.
@@ -49,7 +54,10 @@ pub(crate) fn identity(values: StringViewArray) -> Text {
     static COUNTING: LazyLock<ScalarBuffer<u32>> = LazyLock::new(|| (0..1 << 15).collect());
     let rows = values.len();
     let keys = if rows <= COUNTING.len() { COUNTING.slice(0, rows) } else { (0..rows as u32).collect() };
-    from_parts(UInt32Array::new(keys, values.nulls().cloned()), Arc::new(values))
+    let (views, buffers, nulls) = values.into_parts();
+    // SAFETY: the same views. Arrow requires those of null rows to be valid too.
+    let values = unsafe { StringViewArray::new_unchecked(views, buffers, None) };
+    from_parts(UInt32Array::new(keys, nulls), Arc::new(values))
 }
 
 /// Any column as [`Text`].
@@ -89,7 +97,7 @@ pub(crate) fn intern(column: &StringViewArray, most: usize) -> Option<(UInt32Arr
     const SLOTS: usize = 256;
     let (views, hasher) = (column.views(), foldhash::fast::RandomState::default());
     let bytes = |row: u32| column.value(row as usize).as_bytes();
-    let (mut table, mut firsts) = (HashTable::<u32>::with_capacity(64), Vec::<u32>::new());
+    let (mut table, mut firsts) = (HashTable::<u32>::with_capacity(most.min(SLOTS)), Vec::<u32>::new());
     let mut key_of = |row: u32| {
         let hash = |row| hasher.hash_one(bytes(row));
         let same = |key: &u32| bytes(firsts[*key as usize]) == bytes(row);

@@ -31,6 +31,7 @@ pub(crate) use spellings::Spellings;
 use crate::error::Result;
 use crate::model::{Attribute, Input, Type};
 use crate::text;
+use crate::vector::vectorised;
 
 /// Null in every type but text, in any case.
 const STANDARD_NULLS: [&str; 4] = ["NA", "N/A", "NULL", "\\N"];
@@ -149,11 +150,13 @@ impl Converter {
             }
             Type::Integer => self.read_as::<Int64Type>(
                 column,
+                #[inline(always)]
                 |cell, _| plain::integer(cell),
                 |text, spellings| number::integer(text, mark, spellings),
             ),
             Type::Numeric => self.read_as::<Float64Type>(
                 column,
+                #[inline(always)]
                 |cell, spellings| plain::double(cell, quick_mark, spellings),
                 |text, spellings| number::double(text, mark, spellings),
             ),
@@ -161,28 +164,36 @@ impl Converter {
                 let limit = 10_u128.pow(precision.into());
                 self.read_as::<Decimal128Type>(
                     column,
+                    #[inline(always)]
                     |cell, spellings| plain::decimal(cell, quick_mark, scale, limit, spellings),
                     |text, spellings| number::decimal(text, mark, precision, scale, spellings),
                 )
             }
             Type::Date => self.read_as::<Date32Type>(
                 column,
+                #[inline(always)]
                 |cell, _| if patterned { None } else { plain::date(cell.bytes()) },
                 |text, spellings| datetime::date(text, self.formats_for(text), spellings),
             ),
             Type::Time => self.read_as::<Time64MicrosecondType>(
                 column,
+                #[inline(always)]
                 |cell, _| if patterned { None } else { plain::time(cell.bytes()) },
                 |text, _| datetime::time(text, self.formats_for(text)),
             ),
             Type::Timestamp => self.read_as::<TimestampMicrosecondType>(
                 column,
+                #[inline(always)]
                 |cell, _| if patterned { None } else { plain::timestamp(cell.bytes(), self.zone == Tz::UTC) },
                 |text, spellings| datetime::timestamp(text, self.formats_for(text), self.zone, spellings),
             ),
             Type::Boolean => {
-                let (values, nulls, faults, spellings) =
-                    self.read_cells(column, |cell, _| plain::boolean(cell), |text, _| boolean(text));
+                let (values, nulls, faults, spellings) = self.read_cells(
+                    column,
+                    #[inline(always)]
+                    |cell, _| plain::boolean(cell),
+                    |text, _| boolean(text),
+                );
                 Converted { values: Arc::new(BooleanArray::new(values.into(), nulls)), faults, spellings }
             }
         }
@@ -209,17 +220,30 @@ impl Converter {
         let mut values = vec![T::default(); rows];
         // A null such as -999 or 9999-12-31 would pass for a value.
         let may_be_null = self.nulls.iter().any(|null| thorough(null, &mut Spellings::default()).is_ok());
-        let (mut others, mut count) = (vec![0_u32; rows + 1], 0);
-        for (row, (view, value)) in column.views().iter().zip(&mut values).enumerate() {
-            let read = quick(plain::Cell::new(column, view), &mut spellings);
-            *value = read.unwrap_or_default();
-            others[count] = row as u32;
-            count += usize::from(read.is_none() || may_be_null && self.is_null(column.value(row)));
+        let mut others = vectorised(
+            #[inline(always)]
+            || {
+                // Kept apart from `spellings`, so that the counts stay in registers.
+                let (mut others, mut counted) = (Vec::new(), Spellings::default());
+                for (row, (view, value)) in column.views().iter().zip(&mut values).enumerate() {
+                    match quick(plain::Cell::new(column, view), &mut counted) {
+                        Some(read) => *value = read,
+                        None => others.push(row),
+                    }
+                }
+                (spellings.points, spellings.points_like_thousands) = (counted.points, counted.points_like_thousands);
+                others
+            },
+        );
+        if may_be_null {
+            others.extend((0..rows).filter(|row| self.is_null(column.value(*row))));
+            others.sort_unstable();
+            others.dedup();
         }
 
         let (mut valid, mut faults) = (BooleanBufferBuilder::new(rows), Vec::new());
         valid.append_n(rows, true);
-        for row in others[..count].iter().map(|row| *row as usize).filter(|row| column.is_valid(*row)) {
+        for row in others.into_iter().filter(|row| column.is_valid(*row)) {
             let trimmed = column.value(row).trim();
             match (!self.is_null(trimmed)).then(|| thorough(trimmed, &mut spellings)) {
                 Some(Ok(value)) => values[row] = value,

@@ -15,16 +15,6 @@ const POWERS_OF_TEN: [u64; 20] = {
     }
     powers
 };
-/// The low `n` bytes.
-const LOW_BYTES: [u128; 17] = {
-    let mut masks = [0; 17];
-    let mut bytes = 1;
-    while bytes <= 16 {
-        masks[bytes] = masks[bytes - 1] << 8 | 0xFF;
-        bytes += 1;
-    }
-    masks
-};
 
 /// One value of a text column.
 #[derive(Clone, Copy)]
@@ -48,6 +38,17 @@ impl<'a> Cell<'a> {
             let (buffer, offset) = ((*self.view >> 64) as u32 as usize, (*self.view >> 96) as usize);
             &self.column.data_buffers()[buffer][offset..offset + len]
         }
+    }
+
+    /// The first and last byte, unless the text is empty. Short and long texts mix at random, so this has no branch.
+    #[inline(always)]
+    pub(super) fn ends(self) -> [u8; 2] {
+        use std::hint::select_unpredictable as select;
+        let (len, is_long) = (*self.view as u32 as usize, *self.view as u32 as usize > INLINE);
+        let buffer = self.column.data_buffers().get(select(is_long, (*self.view >> 64) as u32 as usize, 0));
+        let bytes = select(is_long, buffer.map_or(&[][..], |buffer| buffer), bytemuck::bytes_of(self.view));
+        let last = select(is_long, (*self.view >> 96) as usize, 4) + len - 1;
+        [(*self.view >> 32) as u8, bytes.get(last).copied().unwrap_or_default()]
     }
 
     /// The text in one register, first byte lowest, with its length: for up to 16 bytes.
@@ -105,11 +106,18 @@ pub(super) fn integer(cell: Cell<'_>) -> Option<i64> {
 #[inline(always)]
 fn fixed_point(word: (u128, usize), mark: u8) -> Option<(bool, u64, usize)> {
     let (negative, word, len) = unsigned(word);
-    let others = word ^ (ONES * u128::from(mark));
-    let marks = others.wrapping_sub(ONES) & !others & (ONES << 7);
-    let whole = (marks.trailing_zeros() as usize / 8).min(len).min(16);
+    macro_rules! close_up {
+        ($word:expr, $type:ty) => {{
+            let others = $word ^ (ONES as $type * <$type>::from(mark));
+            let marks = others.wrapping_sub(ONES as $type) & !others & ((ONES as $type) << 7);
+            let before =
+                (marks & marks.wrapping_neg()).wrapping_sub(1) >> 7 | if marks == 0 { <$type>::MAX } else { 0 };
+            (u128::from($word & before | ($word >> 8) & !before), (marks.trailing_zeros() as usize / 8).min(len))
+        }};
+    }
+    // The same steps, in one register where that is enough.
+    let (closed_up, whole) = if len <= 8 { close_up!(word as u64, u64) } else { close_up!(word, u128) };
     let has_mark = usize::from(whole < len);
-    let closed_up = word & LOW_BYTES[whole] | (word >> 8) & !LOW_BYTES[whole];
     Some((negative, digits(closed_up, len - has_mark)?, len - has_mark - whole))
 }
 

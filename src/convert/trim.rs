@@ -19,24 +19,29 @@ impl Converter {
     }
 
     fn clean_each(&self, column: &StringViewArray) -> StringViewArray {
-        let mut views = column.views().to_vec();
+        let mut views = column.views().clone();
         let has_null_words = !self.nulls.is_empty() || !self.kind.is_text();
-        if self.trim {
-            // Only a value that starts or ends outside printable ASCII can have white space there.
-            let is_suspect = |byte: Option<&u8>| byte.is_some_and(|byte| (*byte as i8) <= b' ' as i8);
-            let suspects = BooleanBuffer::collect_bool(views.len(), |row| {
-                let bytes = Cell::new(column, &views[row]).bytes();
-                is_suspect(bytes.first()) | is_suspect(bytes.last())
-            });
-            for row in suspects.set_indices() {
-                let (whole, view) = (column.value(row), views[row]);
-                let (trimmed, lead) = (whole.trim(), whole.len() - whole.trim_start().len());
+        // Only a value that starts or ends outside printable ASCII can have white space there.
+        let is_suspect = |view: &u128| {
+            let [first, last] = Cell::new(column, view).ends().map(|byte| byte as i8 <= b' ' as i8);
+            (first | last) & (*view as u32 > 0)
+        };
+        let suspects =
+            BooleanBuffer::collect_bool(if self.trim { views.len() } else { 0 }, |row| is_suspect(&views[row]));
+        let mut edited = None;
+        for row in suspects.set_indices() {
+            let (whole, view) = (column.value(row), views[row]);
+            let trimmed = whole.trim();
+            if trimmed.len() < whole.len() {
+                let lead = whole.len() - whole.trim_start().len();
                 let offset = if trimmed.len() > INLINE { (view >> 96) as u32 + lead as u32 } else { 0 };
-                views[row] = make_view(trimmed.as_bytes(), (view >> 64) as u32, offset);
+                edited.get_or_insert_with(|| views.to_vec())[row] =
+                    make_view(trimmed.as_bytes(), (view >> 64) as u32, offset);
             }
         }
+        views = edited.map_or(views, Into::into);
         // SAFETY: each view is one of `column`'s, or a part of one that was cut between characters.
-        let cut = unsafe { StringViewArray::new_unchecked(views.into(), column.data_buffers().to_vec(), None) };
+        let cut = unsafe { StringViewArray::new_unchecked(views, column.data_buffers().to_vec(), None) };
         let views = cut.views();
         let valid = if has_null_words {
             BooleanBuffer::collect_bool(views.len(), |row| !self.is_null(cut.value(row)))

@@ -36,7 +36,7 @@ const MAX_RECORD_BYTES: usize = 64 << 20;
 /// A run ends once it has this many records or bytes: small enough for the processor's cache, and large enough
 /// that the work per column of a wide file is not all overhead.
 const RUN_RECORDS: u64 = 4096;
-const RUN_BYTES: u64 = 8 << 20;
+const RUN_BYTES: u64 = 2 << 20;
 /// Marks the source columns of a delivery whose dates may be cells, which come as ISO 8601 whatever the model says.
 pub(crate) const DATE_CELLS: &str = "date_cells";
 

@@ -31,14 +31,21 @@ pub(super) struct Outcome {
 #[inline(always)]
 fn outcome(lines: &[u8], separator: u8, inside: bool, mut ended: impl FnMut(usize, u64) -> ControlFlow<()>) -> Outcome {
     let (mut records, mut cut) = (0, None);
-    let ends_inside = scan(lines, separator, inside, |base, marks| {
-        positions(base, marks.record_ends).try_for_each(|end| {
-            let spans_lines = inside && cut.is_none();
-            records += u64::from(spans_lines || !is_blank(&lines[cut.unwrap_or(0)..end], separator));
-            cut = Some(end + 1);
-            ended(end + 1, records)
-        })
-    });
+    let ends_inside = scan(
+        lines,
+        separator,
+        inside,
+        #[inline(always)]
+        |base, marks| {
+            for end in positions(base, marks.record_ends) {
+                let spans_lines = inside && cut.is_none();
+                records += u64::from(spans_lines || !is_blank(&lines[cut.unwrap_or(0)..end], separator));
+                cut = Some(end + 1);
+                ended(end + 1, records)?;
+            }
+            ControlFlow::Continue(())
+        },
+    );
     Outcome { records, cut, ends_inside }
 }
 

@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 /// Bit masks over 64 bytes.
 #[derive(Clone, Copy)]
@@ -16,8 +17,21 @@ pub(super) struct Marks {
 
 /// Scans text that starts at the start of a line, `inside` a quoted field or not. `visit` gets each offset and its
 /// marks. Returns whether the scan ended inside quotes.
+///
+/// It is compiled for several generations of processor. Mark `visit` `#[inline(always)]`, so that it is too.
 #[inline(always)]
 pub(super) fn scan(
+    text: &[u8],
+    separator: u8,
+    inside: bool,
+    visit: impl FnMut(usize, Marks) -> ControlFlow<()>,
+) -> bool {
+    dispatch!(Level::new(), simd => scan_with(simd, text, separator, inside, visit))
+}
+
+#[inline(always)]
+fn scan_with<S: Simd>(
+    simd: S,
     text: &[u8],
     separator: u8,
     inside: bool,
@@ -29,9 +43,9 @@ pub(super) fn scan(
     let (mut carried_inside, mut carried_may_open) = (if inside { u64::MAX } else { 0 }, 1);
     for index in 0..text.len().div_ceil(64) {
         let (base, block) = (index * 64, blocks.get(index).unwrap_or(&last));
-        let mut quotes = find(block, [b'"']);
-        let breaks = find(block, [b'\n', b'\r']);
-        let delimiters = find(block, [separator]) | breaks;
+        let mut quotes = find_with(simd, block, [b'"']);
+        let breaks = find_with(simd, block, [b'\n', b'\r']);
+        let delimiters = find_with(simd, block, [separator]) | breaks;
 
         // Take every quote for a real one; then strike out, first to last, those that would open in mid-field.
         let mut after_spaces = 0;
@@ -63,10 +77,16 @@ pub(super) fn scan(
 /// A bit for each byte of the block that is one of `bytes`.
 #[inline(always)]
 pub(in crate::input) fn find<const N: usize>(block: &[u8; 64], bytes: [u8; N]) -> u64 {
-    let lanes: [u8x16; 4] = bytemuck::cast(*block);
-    let equal =
-        |lane: u8x16| bytes.iter().fold(u8x16::splat(0), |found, byte| found | lane.simd_eq(u8x16::splat(*byte)));
-    (0..4).fold(0, |mask, lane| mask | u64::from(equal(lanes[lane]).to_bitmask()) << (16 * lane))
+    dispatch!(Level::baseline(), simd => find_with(simd, block, bytes))
+}
+
+#[inline(always)]
+fn find_with<S: Simd, const N: usize>(simd: S, block: &[u8; 64], bytes: [u8; N]) -> u64 {
+    let (block, mut found) = (u8x64::from_slice(simd, block), 0);
+    for byte in bytes {
+        found |= block.simd_eq(byte).to_bitmask();
+    }
+    found
 }
 
 /// Each bit becomes the parity of the bits up to and including it.

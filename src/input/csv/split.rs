@@ -16,13 +16,12 @@ use crate::text::INLINE;
 /// Fields are gathered for this many records at a time, so that their text stays in the nearest cache.
 const TILE: usize = 128;
 
-/// Room for a last line break, one record of empty fields, and loading 16 bytes at the start of any field.
+/// Room for a last line break, one record of empty fields, and loading a whole view at the start of any field.
 pub(super) fn padding(mapping: &Mapping) -> usize {
-    1 + mapping.width + 16
+    1 + mapping.width + INLINE + 1
 }
 
 /// Where the fields are.
-#[derive(Default)]
 struct Fields {
     /// Field `i` is `starts[i]..starts[i + 1] - 1`.
     starts: Vec<u32>,
@@ -34,27 +33,43 @@ struct Fields {
 
 impl Fields {
     fn find(text: &[u8], separator: u8) -> Option<Self> {
-        let mut fields = Self { starts: Vec::with_capacity(text.len() / 6 + 72), ..Self::default() };
-        fields.starts.push(0);
-        let inside = scan(text, separator, false, |base, marks| {
-            let first = fields.starts.len() as u32 - 1;
-            let field_at = |position: usize| first + (marks.field_ends & !(u64::MAX << position)).count_ones();
-            fields.record_ends.extend(positions(0, marks.record_ends).map(|end| field_at(end) + 1));
-            fields.irregular.extend(positions(0, marks.irregular).map(field_at));
-            // Eight at a time whether or not there are eight: a loop of varying length would be mispredicted.
-            let mut bits = marks.field_ends;
-            while bits != 0 {
-                fields.starts.extend_from_slice(&std::array::from_fn::<_, 8, _>(|_| {
-                    let start = base as u32 + bits.trailing_zeros() + 1;
-                    bits &= bits.wrapping_sub(1);
-                    start
-                }));
-            }
-            fields.starts.truncate((first + 1 + marks.field_ends.count_ones()) as usize);
-            ControlFlow::Continue(())
-        });
-        fields.irregular.dedup();
-        (!inside).then_some(fields)
+        let (mut starts, mut record_ends, mut irregular, mut count) =
+            (vec![0_u32; text.len() / 8 + 65], Vec::new(), Vec::new(), 0);
+        let inside = scan(
+            text,
+            separator,
+            false,
+            #[inline(always)]
+            |base, marks| {
+                let field_at =
+                    |position: usize| count as u32 + (marks.field_ends & !(u64::MAX << position)).count_ones();
+                for end in positions(0, marks.record_ends) {
+                    record_ends.push(field_at(end) + 1);
+                }
+                for quote in positions(0, marks.irregular) {
+                    irregular.push(field_at(quote));
+                }
+                if starts.len() < count + 65 {
+                    starts.resize(2 * starts.len() + 64, 0);
+                }
+                // Eight at a time whether or not there are eight: a loop of varying length would be mispredicted.
+                let mut bits = marks.field_ends;
+                for eight in starts[count + 1..count + 65].as_chunks_mut::<8>().0 {
+                    for start in eight {
+                        *start = base as u32 + bits.trailing_zeros() + 1;
+                        bits &= bits.wrapping_sub(1);
+                    }
+                    if bits == 0 {
+                        break;
+                    }
+                }
+                count += marks.field_ends.count_ones() as usize;
+                ControlFlow::Continue(())
+            },
+        );
+        starts.truncate(count + 1);
+        irregular.dedup();
+        (!inside).then_some(Self { starts, record_ends, irregular })
     }
 
     fn span(&self, first: u32, end: u32) -> std::ops::Range<usize> {
@@ -91,15 +106,14 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
 
     let mut views: Vec<Option<Vec<u128>>> = vec![None; mapping.width];
     mapping.positions.iter().flatten().for_each(|position| views[*position] = Some(Vec::with_capacity(rows.len())));
+    let has_quotes = memchr::memchr(b'"', &text).is_some();
     for tile in rows.chunks(TILE) {
         for (position, views) in views.iter_mut().enumerate() {
-            let Some(views) = views else { continue };
-            let starts = &fields.starts[position..];
-            views.extend(tile.iter().map(|first| {
-                let (start, end) = (starts[*first as usize] as usize, starts[*first as usize + 1] as usize - 1);
-                let quoted = usize::from(text[start] == b'"');
-                view(&text, start + quoted, end - start - 2 * quoted)
-            }));
+            match views {
+                Some(views) if has_quotes => gather::<true>(&text, &fields.starts[position..], tile, views),
+                Some(views) => gather::<false>(&text, &fields.starts[position..], tile, views),
+                None => {}
+            }
         }
     }
     let mut whole_rows = rows.iter().enumerate().filter(|(_, first)| **first != stand_in).peekable();
@@ -131,19 +145,32 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
     Ok(Records { columns: mapping.positions.iter().map(column).collect(), unsplit, first, len: rows.len() })
 }
 
+/// Appends a view of field `starts[first]` for each `first` in `records`.
+#[inline(never)]
+fn gather<const MAY_BE_QUOTED: bool>(text: &[u8], starts: &[u32], records: &[u32], views: &mut Vec<u128>) {
+    views.extend(records.iter().map(move |first| {
+        let Some(&[start, next]) = starts.get(*first as usize..*first as usize + 2) else { return 0 };
+        let quoted = u32::from(MAY_BE_QUOTED && text.get(start as usize) == Some(&b'"'));
+        view(text, (start + quoted) as usize, (next - 1 - start - 2 * quoted) as usize)
+    }));
+}
+
 /// Arrow's view of `len` bytes at `start` of buffer 0, made without a branch on the length.
 #[inline(always)]
 pub(in crate::input) fn view(text: &[u8], start: usize, len: usize) -> u128 {
-    const KEPT: [u128; INLINE + 2] = {
-        let (mut masks, mut len) = ([0; INLINE + 2], 0);
+    /// For each length, which of the first four bytes and of the next eight a view keeps.
+    const KEPT: [(u64, u64); INLINE + 2] = {
+        let (mut masks, mut len) = ([(u64::MAX << 32, 0); INLINE + 2], 0);
         while len <= INLINE {
-            masks[len] = (1 << (8 * len)) - 1;
+            let kept = ((1_u128 << (8 * len)) - 1) << 32;
+            masks[len] = (kept as u64, (kept >> 64) as u64);
             len += 1;
         }
-        masks[INLINE + 1] = u32::MAX as u128;
         masks
     };
-    let bytes = u128::from_le_bytes(text[start..start + 16].try_into().unwrap_or_default());
-    let offset = std::hint::select_unpredictable(len > INLINE, start, 0);
-    len as u128 | (bytes & KEPT[len.min(INLINE + 1)]) << 32 | (offset as u128) << 96
+    let Some(bytes) = text.get(start..start + INLINE) else { return 0 };
+    let word = |at: usize| bytes[at..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+    let (head, tail) = KEPT[len.min(INLINE + 1)];
+    let offset = std::hint::select_unpredictable(len > INLINE, (start as u64) << 32, 0);
+    u128::from(word(0) << 32 & head | len as u64) | u128::from(word(4) & tail | offset) << 64
 }

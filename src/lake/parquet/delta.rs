@@ -1,6 +1,7 @@
 //! The `DELTA_BINARY_PACKED` encoding.
 
 use super::bit_pack::{bits_for, pack, put_signed_varint, put_varint};
+use crate::vector::vectorised;
 
 const BLOCK: usize = 256;
 const MINIBLOCKS: usize = 4;
@@ -8,14 +9,21 @@ const MINIBLOCK: usize = BLOCK / MINIBLOCKS;
 
 /// Appends the values of an `INT64` page.
 pub(super) fn encode_int64(values: &[i64], out: &mut Vec<u8>) {
-    encode(values, i64::wrapping_sub, out);
+    vectorised(
+        #[inline(always)]
+        || encode(values, i64::wrapping_sub, out),
+    );
 }
 
 /// Appends the values of an `INT32` page, whose differences readers expect to wrap at 32 bits.
 pub(super) fn encode_int32(values: &[i64], out: &mut Vec<u8>) {
-    encode(values, |value, previous| i64::from(value.wrapping_sub(previous) as i32), out);
+    vectorised(
+        #[inline(always)]
+        || encode(values, |value, previous| i64::from(value.wrapping_sub(previous) as i32), out),
+    );
 }
 
+#[inline(always)]
 fn encode(values: &[i64], difference: impl Fn(i64, i64) -> i64, out: &mut Vec<u8>) {
     for count in [BLOCK, MINIBLOCKS, values.len()] {
         put_varint(count as u64, out);

@@ -14,6 +14,7 @@ use super::flat::{ChunkEnd, Encoder};
 use super::number_dictionary::NumberDictionary;
 use super::statistics::Bounds;
 use super::{delta, rle};
+use crate::vector::vectorised;
 
 /// Encodings are compared on this many values of a page.
 const SAMPLE: usize = 1024;
@@ -182,7 +183,10 @@ impl Encoder for Numbers {
     ) -> Encoding {
         let mut in_page = Bounds::NO_INTEGERS;
         if self.storage != Storage::Double {
-            in_page.include(&staged.numbers, |number| number);
+            vectorised(
+                #[inline(always)]
+                || in_page.include(&staged.numbers, |number| number),
+            );
             self.chunk.integers.merge(in_page);
         }
         let mut encoding = self.chunk.encoding.unwrap_or_else(|| match self.dictionaries.should_try() {
