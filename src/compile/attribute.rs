@@ -180,10 +180,8 @@ impl Compiler<'_> {
         });
         let one_of = || {
             let values = literals(model, attribute, &attribute.values)?;
-            let (keys, mut index) =
-                (Keys::of(&[values]).map_err(|e| Problem::new(e.to_string()))?, KeyIndex::default());
-            (0..keys.len()).for_each(|row| _ = index.insert(&keys, row, 0));
-            Ok(Check::OneOf(index.finish(), quoted_list(attribute.values.iter())))
+            let keys = Keys::of(&[values]).map_err(|error| Problem::new(error.to_string()))?;
+            Ok(Check::OneOf(KeyIndex::of(keys).0.into(), quoted_list(attribute.values.iter())))
         };
         let values = if attribute.values.is_empty() { None } else { self.keep("values", one_of()) };
         [attribute.length.or(limit).map(Check::MaxLength), attribute.min_length.map(Check::MinLength), pattern, values]

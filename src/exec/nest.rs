@@ -7,11 +7,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{concat, take, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use futures::{StreamExt, TryStreamExt};
+use rayon::prelude::*;
 use tokio::sync::OnceCell;
 
 use super::judged::join_reasons;
@@ -79,48 +80,60 @@ impl Nest {
         Self { nesting, store, files, stand_in, slice, parents: OnceCell::new() }
     }
 
+    /// Collects the parent now, on the caller's threads, in place of the first partition that needs it.
+    pub(crate) fn collected(self) -> Result<Self> {
+        Ok(Self { parents: OnceCell::from(self.collect_parents()?), ..self })
+    }
+
     fn collect_parents(&self) -> Result<Parents> {
         let Nesting { entity, child_keys, parent_columns, nested, .. } = &self.nesting;
-        let (mut index, mut count, mut runs) = (KeyIndex::default(), 0_u32, vec![Vec::new(); nested.len()]);
-        for file in &self.files {
-            for batch in FileReader::open(&self.store, file)?.read(parent_columns)? {
-                let batch = batch?;
-                let (key_columns, values) = batch.columns().split_at(child_keys.len());
-                let keys = Keys::of(key_columns)?;
-                let rows: UInt32Array =
-                    self.slice.rows(&keys).into_iter().filter(|row| !keys.is_null(*row as usize)).collect();
-                for row in rows.values().iter().map(|row| *row as usize) {
-                    if index.insert(&keys, row, count).is_some() {
-                        let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
-                        let key = describe(&names, key_columns, row, self.nesting.hides_values);
-                        let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
-                        return Err(problem
-                            .hint(format!("give `{entity}` a `key`, and load it again with `fill: replace`"))
-                            .refused());
-                    }
-                    count += 1;
-                }
-                for (runs, column) in runs.iter_mut().zip(values) {
-                    runs.push(if rows.len() == keys.len() {
-                        column.clone()
-                    } else {
-                        text::compact(take(column, &rows, None)?)
-                    });
-                }
-            }
-        }
-        let join = |(at, mut runs): (usize, Vec<ArrayRef>)| {
-            let stand_in = self.stand_in.as_ref().map(|values| values[at].clone());
-            runs.push(stand_in.unwrap_or_else(|| new_null_array(nested[at].data_type(), 1)));
-            let column = concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-            let Some(views) = column.as_string_view_opt() else { return Ok(column) };
-            let interned = text::intern(views, (views.len() / 4).min(1 << 16));
-            let texts = interned
-                .map_or_else(|| text::identity(views.clone()), |(keys, values)| text::with_values(&keys, values));
-            Ok(Arc::new(texts) as ArrayRef)
+        let runs = self.read_slice()?;
+        let join = |at: usize| {
+            let stand_in = at.checked_sub(child_keys.len()).map(|at| match &self.stand_in {
+                Some(values) => values[at].clone(),
+                None => new_null_array(nested[at].data_type(), 1),
+            });
+            let last = stand_in.unwrap_or_else(|| new_empty_array(parent_columns.field(at).data_type()));
+            concat(&runs.iter().map(|run| run[at].as_ref()).chain([last.as_ref()]).collect::<Vec<_>>())
         };
-        let columns = runs.into_iter().enumerate().map(join).collect::<Result<_>>()?;
-        Ok(Parents { index: index.finish(), columns, count })
+        let mut key_columns =
+            (0..parent_columns.fields().len()).into_par_iter().map(join).collect::<Result<Vec<_>, _>>()?;
+        drop(runs);
+        let columns = key_columns.split_off(child_keys.len()).into_par_iter().map(as_nested).collect();
+
+        let keys = Keys::of(&key_columns)?;
+        let count = keys.len() as u32;
+        let (index, repeated) = KeyIndex::of(keys);
+        if let Some(row) = repeated {
+            let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
+            let key = describe(&names, &key_columns, row, self.nesting.hides_values);
+            let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
+            return Err(problem
+                .hint(format!("give `{entity}` a `key`, and load it again with `fill: replace`"))
+                .refused());
+        }
+        Ok(Parents { index, columns, count })
+    }
+
+    /// The parent's rows whose key is in the slice, as runs of columns in a fixed order.
+    fn read_slice(&self) -> Result<Vec<Vec<ArrayRef>>> {
+        let in_slice = |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            if self.slice == Slice::WHOLE {
+                return Ok(batch.columns().to_vec());
+            }
+            let keys = Keys::of(&batch.columns()[..self.nesting.child_keys.len()])?;
+            let rows = UInt32Array::from(self.slice.rows(&keys));
+            batch.columns().iter().map(|column| Ok(text::compact(take(column, &rows, None)?))).collect()
+        };
+        let read_file = |file: &DataFile| {
+            let reader = FileReader::open(&self.store, file)?;
+            let read_group = |group| {
+                reader.clone().row_groups(vec![group]).read(&self.nesting.parent_columns)?.map(in_slice).collect()
+            };
+            (0..reader.metadata().num_row_groups()).into_par_iter().map(read_group).collect::<Result<Vec<Vec<_>>>>()
+        };
+        Ok(self.files.par_iter().map(read_file).collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
     }
 
     fn nest(
@@ -198,6 +211,15 @@ impl Nesting {
         };
         files.iter().map(file_bytes).sum()
     }
+}
+
+/// Text as a dictionary, which is small if its values repeat.
+fn as_nested(column: ArrayRef) -> ArrayRef {
+    let Some(views) = column.as_string_view_opt() else { return column };
+    Arc::new(match text::intern(views, (views.len() / 4).min(1 << 16)) {
+        Some((keys, values)) => text::with_values(&keys, values),
+        None => text::identity(views.clone()),
+    })
 }
 
 impl Stage for Nest {

@@ -50,7 +50,7 @@ pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     let Request { lake, engine, staging, .. } = *request;
     let (mut journal, mut written) = (request.journal(), Written::default());
     for plan in request.plans()? {
-        written.add(&engine.run(plan)?)?;
+        written.add(&engine.run(plan?)?)?;
     }
     let turn = Turn::of(staging.batch_id());
     if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {

@@ -58,7 +58,7 @@ impl Request<'_> {
 
     /// Usually one plan. There is one for each schema among the deliveries, and for each combination of slices of
     /// parents that do not fit in memory. Each is made when it is asked for, so that only one holds its parents.
-    pub(super) fn plans(&self) -> Result<impl Iterator<Item = Arc<dyn ExecutionPlan>>> {
+    pub(super) fn plans(&self) -> Result<impl Iterator<Item = Result<Arc<dyn ExecutionPlan>>>> {
         let (store, nestings) = (self.staging.store(), &self.compiled.nestings);
         let (mut parents, mut passes) = (Vec::new(), vec![Vec::new()]);
         for nesting in nestings {
@@ -79,18 +79,12 @@ impl Request<'_> {
             passes.into_iter().flat_map(move |pass| groups.clone().into_iter().map(move |parts| (pass.clone(), parts)));
         Ok(combinations.map(move |(pass, parts)| {
             let nest = |((nesting, files, stand_in), slice): (&(&crate::exec::Nesting, &[_], Option<_>), Slice)| {
-                Nest::new((*nesting).clone(), store.clone(), files.to_vec(), stand_in.clone(), slice)
+                Nest::new((*nesting).clone(), store.clone(), files.to_vec(), stand_in.clone(), slice).collected()
             };
             let report = self.on_records.clone();
             let on_records = Arc::new(move |records| report(records / count));
-            plan(
-                self.compiled,
-                parts,
-                parents.iter().zip(pass).map(nest).collect(),
-                self.staging,
-                self.engine.resources.threads,
-                on_records,
-            )
+            let nests = parents.iter().zip(pass).map(nest).collect::<Result<_>>()?;
+            Ok(plan(self.compiled, parts, nests, self.staging, self.engine.resources.threads, on_records))
         }))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) enum Check {
     MinLength(usize),
     Pattern(Box<Pattern>),
     /// The values, and a list of them for people.
-    OneOf(KeyIndex, String),
+    OneOf(Box<KeyIndex>, String),
 }
 
 impl Check {

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16};
 
 use super::MAX_DEPTH;
 use super::table::{RECORD, Table};
@@ -220,8 +221,10 @@ impl Parser<'_, '_> {
     fn digits(&self, start: usize) -> Parsed<usize> {
         let mut at = start;
         loop {
-            let values = u8x16::from_array(self.sixteen(at)) - u8x16::splat(b'0');
-            let count = (!values.min(u8x16::splat(9)).simd_eq(values).to_bitmask()).trailing_zeros() as usize;
+            let bytes = self.sixteen(at);
+            let digits =
+                dispatch!(Level::baseline(), simd => (u8x16::from_slice(simd, &bytes) - b'0').simd_le(9).to_bitmask());
+            let count = digits.trailing_ones() as usize;
             at += count;
             if count < 16 {
                 return if at > start && at <= self.end { Ok(at) } else { Err(("a digit", start)) };
@@ -234,8 +237,11 @@ impl Parser<'_, '_> {
     fn string(&self, mut at: usize) -> Parsed<(usize, bool)> {
         let mut is_escaped = false;
         while at < self.end {
-            let bytes = u8x16::from_array(self.sixteen(at));
-            let marks = (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'))).to_bitmask();
+            let bytes = self.sixteen(at);
+            let marks = dispatch!(Level::baseline(), simd => {
+                let bytes = u8x16::from_slice(simd, &bytes);
+                (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')).to_bitmask()
+            });
             if marks == 0 {
                 at += 16;
                 continue;

@@ -15,7 +15,6 @@ pub(super) struct Bounds<T> {
 
 impl<T: Copy + PartialOrd> Bounds<T> {
     /// Widens the bounds to hold `values`. A NaN compares as neither less nor greater, and so is left out.
-    #[inline]
     #[inline(always)]
     pub(super) fn include(&mut self, values: &[i64], read: impl Fn(i64) -> T) {
         // Independent lanes, so that one comparison need not wait for the one before.

@@ -1,5 +1,7 @@
 //! Looking rows up by the values of their key columns.
 
+mod index;
+
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
@@ -8,15 +10,14 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::quality::FixedState;
-use hashbrown::hash_table::{Entry, HashTable};
+
+pub(crate) use index::{ABSENT, KeyIndex};
 
 use crate::error::Result;
 use crate::text::{self, Text};
 
-/// The id of a key that an index lacks.
-pub(crate) const ABSENT: u32 = u32::MAX;
-
 /// The keys of a run of rows. Keys of the same column types are equal exactly when every column is.
+#[derive(Debug)]
 pub(crate) struct Keys {
     form: Form,
     /// Set where any column is null.
@@ -24,19 +25,29 @@ pub(crate) struct Keys {
     len: usize,
 }
 
+#[derive(Debug)]
 enum Form {
     Integers(Int64Array),
     Text(Text),
     Encoded(Rows),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Key<'a> {
     Integer(i64),
     Bytes(&'a [u8]),
 }
 
 impl Key<'_> {
+    /// Reading it brings the key into the cache.
+    #[inline]
+    fn first_byte(self) -> u8 {
+        match self {
+            Self::Integer(key) => key as u8,
+            Self::Bytes(key) => key.first().copied().unwrap_or_default(),
+        }
+    }
+
     /// The same in every process, so that they all agree on slices.
     #[inline]
     fn hash(self) -> u64 {
@@ -129,91 +140,6 @@ impl Slice {
             self.count == 1 || if keys.is_null(row) { self.index == 0 } else { self.holds(keys.hash(row)) }
         };
         (0..keys.len() as u32).filter(|row| holds(*row as usize)).collect()
-    }
-}
-
-/// A map from keys to ids.
-#[derive(Debug, Default)]
-pub(crate) struct KeyIndex {
-    integers: HashTable<(i64, u32)>,
-    /// In place of `integers`, once they are known to lie close together: the least, and an id for each from there.
-    dense: Option<(i64, Vec<u32>)>,
-    /// The start in `bytes`, the length and the id.
-    others: HashTable<(usize, u32, u32)>,
-    bytes: Vec<u8>,
-}
-
-impl KeyIndex {
-    /// Gives a row's key the id, unless it has one. Returns that earlier id.
-    pub(crate) fn insert(&mut self, keys: &Keys, row: usize, id: u32) -> Option<u32> {
-        let key = keys.key(row);
-        match key {
-            Key::Integer(value) => {
-                match self.integers.entry(key.hash(), |entry| entry.0 == value, |entry| Key::Integer(entry.0).hash()) {
-                    Entry::Occupied(entry) => return Some(entry.get().1),
-                    Entry::Vacant(entry) => drop(entry.insert((value, id))),
-                }
-            }
-            Key::Bytes(value) => {
-                let stored = |(start, len, _): &(usize, u32, u32)| &self.bytes[*start..start + *len as usize];
-                match self.others.entry(
-                    key.hash(),
-                    |entry| stored(entry) == value,
-                    |entry| Key::Bytes(stored(entry)).hash(),
-                ) {
-                    Entry::Occupied(entry) => return Some(entry.get().2),
-                    Entry::Vacant(entry) => drop(entry.insert((self.bytes.len(), value.len() as u32, id))),
-                }
-                self.bytes.extend_from_slice(value);
-            }
-        }
-        None
-    }
-
-    /// Ends insertion, and picks the quickest form for lookups.
-    pub(crate) fn finish(mut self) -> Self {
-        let values = || self.integers.iter().map(|entry| entry.0);
-        if let (Some(least), Some(greatest)) = (values().min(), values().max())
-            && greatest.abs_diff(least) < 4 * self.integers.len() as u64 + 1024
-        {
-            let mut ids = vec![ABSENT; greatest.abs_diff(least) as usize + 1];
-            std::mem::take(&mut self.integers).into_iter().for_each(|(key, id)| ids[key.abs_diff(least) as usize] = id);
-            self.dense = Some((least, ids));
-        }
-        self
-    }
-
-    /// Each row's id: [`ABSENT`] if its key is null or unknown.
-    pub(crate) fn find(&self, keys: &Keys) -> Vec<u32> {
-        let mut ids: Vec<u32> = match (&keys.form, &self.dense) {
-            (Form::Integers(keys), Some((least, ids))) => {
-                let id = |key: &i64| ids.get(key.wrapping_sub(*least) as usize).copied().unwrap_or(ABSENT);
-                keys.values().iter().map(id).collect()
-            }
-            (Form::Text(keys), _) if keys.values().len() < keys.len() => {
-                let id = |value: Option<&str>| value.map_or(ABSENT, |value| self.get(Key::Bytes(value.as_bytes())));
-                let ids: Vec<u32> = text::values(keys).iter().map(id).collect();
-                keys.keys().values().iter().map(|key| ids.get(*key as usize).copied().unwrap_or(ABSENT)).collect()
-            }
-            _ => (0..keys.len).map(|row| self.get(keys.key(row))).collect(),
-        };
-        if let Some(nulls) = &keys.nulls {
-            (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
-        }
-        ids
-    }
-
-    #[inline]
-    fn get(&self, key: Key<'_>) -> u32 {
-        match key {
-            Key::Integer(value) => {
-                self.integers.find(key.hash(), |entry| entry.0 == value).map_or(ABSENT, |entry| entry.1)
-            }
-            Key::Bytes(value) => {
-                let is_it = |(start, len, _): &(usize, u32, u32)| &self.bytes[*start..start + *len as usize] == value;
-                self.others.find(key.hash(), is_it).map_or(ABSENT, |entry| entry.2)
-            }
-        }
     }
 }
 
