@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, require_same
-from generate import oversize, tables
+from generate import formats, oversize, tables
 from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
 from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
@@ -85,11 +85,13 @@ def orders(bench: Bench) -> Result:
     return Result(figures, [*speedup(figures, 2), memory, *file_size(figures, 1.25)])
 
 
-def table(generator: Generator, rows: int, bench: Bench) -> Result:
+def table(
+    generator: Generator, rows: int, bench: Bench, engines: tuple[str, ...] = LOAD_PEERS, at_least: float = 1.5
+) -> Result:
     data = bench.input(generator, rows)
-    figures = bench.against_peers("table", data, LOAD_PEERS)
+    figures = bench.against_peers("table", data, engines)
     check_table(bench, figures, data, "records", "table.parquet")
-    return Result(figures, speedup(figures, 1.5) + file_size(figures, None))
+    return Result(figures, speedup(figures, at_least) + file_size(figures, None))
 
 
 def flights(bench: Bench) -> Result:
@@ -216,6 +218,15 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "timestamps": partial(table, tables.timestamps, 3_000_000),
     "gzip": partial(table, tables.gzipped, 2_500_000),
     "parquet": partial(table, tables.parquet, 5_000_000),
+    "json-lines": partial(table, formats.json_lines, 2_000_000),
+    "json-lines-small": partial(table, formats.json_lines, 1000),
+    "json-lines-gzip": partial(table, formats.json_lines_gzipped, 1_000_000, at_least=1),
+    "json-array": partial(table, formats.json_array, 1_000_000),
+    "json-array-small": partial(table, formats.json_array, 1000),
+    "xlsx": partial(table, formats.workbook, 200_000, engines=("polars",), at_least=1),
+    "xlsx-small": partial(table, formats.workbook, 1000, engines=("polars",), at_least=1),
+    "xml": partial(table, formats.xml, 500_000, engines=("polars",)),
+    "xml-small": partial(table, formats.xml, 1000, engines=("polars",)),
     "small-files": partial(table, tables.small_files, 2_000_000),
     "keyed": keyed,
     "people": people,

@@ -28,6 +28,9 @@ def table(data: Path, out: Path) -> None:
     types = {name: TYPES.get(kind, kind) for name, kind in attribute_types(data / "model.json").items()}
     if any((data / "input").glob("*.parquet")):
         source = f"read_parquet('{data}/input/*')"
+    elif any((data / "input").glob("*.json*")):
+        layout = "array" if any((data / "input").glob("*.json")) else "newline_delimited"
+        source = f"read_json('{data}/input/*', columns = {types}, format = '{layout}')"
     else:
         source = f"read_csv('{data}/input/*', columns = {types}, auto_detect = false, {DIALECT})"
     columns = ", ".join(f"{trimmed(name)} AS {name}" if kind == "VARCHAR" else name for name, kind in types.items())

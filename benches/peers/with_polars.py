@@ -1,6 +1,8 @@
 """The loads in Polars."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from xml.etree.ElementTree import iterparse
 
 import polars as pl
 
@@ -25,10 +27,40 @@ def trimmed(text: pl.Expr) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
+def xml_records(file: Path) -> Iterator[dict[str, str | None]]:
+    """Polars reads no XML, so its users put Python's own parser in front of it."""
+    for _, element in iterparse(file):
+        if element.tag == "record":
+            yield {field.tag: field.text for field in element}
+            element.clear()
+
+
+def scan(files: list[Path], schema: dict[str, pl.DataType]) -> pl.LazyFrame:
+    loose = {name: pl.Float64() if isinstance(kind, pl.Decimal) else kind for name, kind in schema.items()}
+    match files[0].suffixes[0]:
+        case ".parquet":
+            return pl.scan_parquet(files)
+        case ".jsonl":
+            rows = pl.scan_ndjson(files, schema=loose)
+        case ".json":
+            rows = pl.read_json(files[0], schema=loose).lazy()
+        case ".xlsx":
+            rows = pl.read_excel(files[0]).lazy()
+        case ".xml":
+            texts = pl.LazyFrame(xml_records(files[0]), schema=dict.fromkeys(schema, pl.String))
+            rows = texts.with_columns(
+                c(name) == "true" if kind == pl.Boolean else c(name).str.to_date()
+                for name, kind in schema.items()
+                if kind in (pl.Boolean, pl.Date)
+            )
+        case _:
+            return pl.scan_csv(files, schema=schema)
+    return rows.select(c(name).cast(kind) for name, kind in schema.items())
+
+
 def table(data: Path, out: Path) -> None:
     schema = {name: TYPES[kind] for name, kind in attribute_types(data / "model.json").items()}
-    files = sorted((data / "input").iterdir())
-    rows = pl.scan_parquet(files) if files[0].suffix == ".parquet" else pl.scan_csv(files, schema=schema)
+    rows = scan(sorted((data / "input").iterdir()), schema)
     rows = rows.with_columns(trimmed(c(name)) for name, kind in schema.items() if kind == pl.String)
     rows.sink_parquet(out / "table.parquet", compression="snappy", maintain_order=False)
 
