@@ -1,9 +1,13 @@
 //! The one entry point that programs and the command line share.
 
+mod models;
+
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+
+pub use models::{Consolidated, ListedModel, ModelVersion};
 
 use crate::engine::{Engine, Resources};
 use crate::error::{Problem, Result};

@@ -72,10 +72,10 @@ mod api;
 
 pub mod cli;
 
-pub use api::{ModelCheck, QueryResult, Sluicebox};
+pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, Sluicebox};
 pub use compile::StageDescription;
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
-pub use inspect::{FailureGroup, FileCheck};
+pub use inspect::{FailureGroup, FileCheck, Inferred};
 pub use lake::{Counts, Rows};
-pub use pipeline::{BatchReport, Progress, RunOptions, RunReport, Status, StepExplanation, TableReport};
+pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};

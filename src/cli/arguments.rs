@@ -73,6 +73,8 @@ pub(super) enum ModelCommand {
         #[arg(long, value_name = "NAME")]
         source: Option<String>,
     },
+    #[command(flatten)]
+    Other(super::life_cycle::Command),
 }
 
 #[derive(Args)]

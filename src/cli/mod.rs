@@ -3,6 +3,7 @@
 mod arguments;
 mod explain;
 mod init;
+mod life_cycle;
 mod model;
 mod progress;
 mod run;

@@ -8,7 +8,10 @@ use super::{Ending, print, print_json};
 use crate::{FileCheck, Resources, Result};
 
 pub(super) fn model(global: &Global, command: ModelCommand) -> Result<Ending> {
-    let ModelCommand::Check { model, files, source } = command;
+    let (model, files, source) = match command {
+        ModelCommand::Check { model, files, source } => (model, files, source),
+        ModelCommand::Other(command) => return super::life_cycle::run(global, command),
+    };
     let check = global.open(Resources::default())?.check_model(&model, source.as_deref(), &files)?;
     let is_compatible = check.files.iter().all(FileCheck::is_compatible);
     show_problems("warning", &check.warnings);

@@ -89,10 +89,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn compile(mut self, source: Option<usize>) -> JudgedAttribute {
         let (model, attribute) = (self.model, self.attribute);
-        let format = |(at, written): (usize, &String)| {
-            let pattern = self.keep(&format!("format/{at}"), DatePattern::new(written).map_err(Problem::from))?;
-            Some(Arc::new(WrittenFormat { written: written.clone(), pattern }) as Arc<dyn Format>)
-        };
+        let format = |(at, written): (usize, &String)| self.keep(&format!("format/{at}"), date_format(written));
         let formats = attribute.format.iter().enumerate().filter_map(format).collect();
         JudgedAttribute {
             name: attribute.name.clone(),
@@ -195,6 +192,11 @@ impl From<RuleError> for Problem {
     fn from(error: RuleError) -> Self {
         Self { hint: error.hint, ..Self::new(error.message) }
     }
+}
+
+/// One of an attribute's `format` patterns.
+pub(crate) fn date_format(written: &str) -> Result<Arc<dyn Format>, Problem> {
+    Ok(Arc::new(WrittenFormat { written: written.into(), pattern: DatePattern::new(written)? }))
 }
 
 #[derive(Debug)]

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+pub(crate) use attribute::date_format;
 pub(crate) use attribute::imputation;
 pub use explain::StageDescription;
 pub(crate) use explain::describe;

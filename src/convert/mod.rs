@@ -129,7 +129,8 @@ impl Converter {
         Ok(Arc::new(self.clean(&text::views(column)?)))
     }
 
-    fn is_null(&self, trimmed: &str) -> bool {
+    /// Whether a text with no white space around it means null.
+    pub(crate) fn is_null(&self, trimmed: &str) -> bool {
         trimmed.is_empty()
             || self.nulls.iter().any(|null| null == trimmed)
             || !self.kind.is_text() && STANDARD_NULLS.iter().any(|null| null.eq_ignore_ascii_case(trimmed))

@@ -263,6 +263,11 @@ impl Delivery {
         }
     }
 
+    /// Whether its columns are named by a row, which could as well be a record.
+    pub(crate) fn has_header_row(&self) -> bool {
+        matches!(&self.format, Format::Csv(_)) || matches!(&self.format, Format::Other(file) if file.has_date_cells())
+    }
+
     /// Fails if the file says that it comes from another source of a hub.
     pub(crate) fn check_source(&self, source: &str) -> Result<()> {
         let Format::Other(reader) = &self.format else { return Ok(()) };

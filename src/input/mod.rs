@@ -21,7 +21,7 @@ mod workbook;
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
 pub(crate) use find::{WILDCARDS, find, tidy};
 pub(crate) use found::{Found, Whereabouts};
-pub(crate) use wanted::{Wanted, loosely};
+pub(crate) use wanted::{Wanted, loosely, unnamed};
 
 /// A hub's column of operations.
 pub(crate) const OPERATION: &str = "_op";

@@ -130,7 +130,6 @@ impl Wanted {
     }
 
     /// No columns, so that all of a file's are extra ones: for learning what a file holds.
-    #[expect(dead_code)]
     pub(crate) fn open(input: Input) -> Self {
         Self { input, known: Vec::new(), nulls_are_empty: false, hides_values: false }
     }

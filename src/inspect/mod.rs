@@ -1,8 +1,12 @@
 //! Looking at a model, and at files beside it, without loading anything.
 
 mod data;
+mod infer;
 mod lint;
+mod practice;
 
 pub(crate) use data::check_file;
 pub use data::{FailureGroup, FileCheck};
+pub use infer::Inferred;
+pub(crate) use infer::infer;
 pub(crate) use lint::lint;

@@ -10,6 +10,7 @@ mod journal;
 mod lease;
 mod ledger;
 mod log;
+mod models;
 pub(crate) mod parquet;
 mod past;
 mod publish;
@@ -24,6 +25,7 @@ mod transaction;
 
 pub(crate) use journal::{Applied, Closing, Journal, Resolution, Revision, Turn};
 pub(crate) use ledger::{Ledger, Topic};
+pub(crate) use models::CONSOLIDATED;
 pub(crate) use read::{FileReader, batch_rows};
 pub(crate) use record::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};

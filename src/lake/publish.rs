@@ -8,8 +8,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::parquet::{ParquetWriter, WriterOptions};
 use super::{Area, Lake, Table, TableId};
 use crate::error::Result;
@@ -36,7 +34,7 @@ impl Lake {
                 publish_table(store, id, table)?;
             }
         }
-        publish_models(self, since)?;
+        self.publish_models(since)?;
         store.put(MARKER, snapshot.version.to_string())
     }
 }
@@ -131,31 +129,4 @@ fn copy_objects(store: &Store, folder: &str, wanted: &BTreeMap<&str, &str>) -> R
     store.copy_all(missing.map(|(name, path)| (path.to_string(), key(name))))?;
     store.delete_all(present.iter().filter(|name| !wanted.contains_key(name.as_str())).map(|name| key(name)))?;
     store.put(&key(COMPLETE), "")
-}
-
-fn publish_models(lake: &Lake, since: u64) -> Result<()> {
-    let (store, snapshot) = (lake.store(), lake.snapshot());
-    let put = |key: String, model: &Value| store.put(&key, format!("{model:#}\n"));
-    let version = |entity: &str, number: usize| snapshot.model_versions(entity).get(number.wrapping_sub(1));
-    for batch in lake.ledger().ended_after(since)?.into_iter().filter(|batch| batch.has_committed()) {
-        for entity in &batch.pushed {
-            let earlier = batch.models.get(entity).map_or(0, |number| number - 1);
-            if let Some(model) = version(entity, earlier) {
-                put(format!("meta/archive/{entity}/{earlier}.json"), model)?;
-            }
-            if let Some(current) = snapshot.model_versions(entity).last() {
-                put(format!("meta/current/{entity}.json"), current)?;
-            }
-        }
-        let entity = &batch.entity;
-        let number = batch.models.get(entity).copied().unwrap_or_default();
-        let Some(Value::Object(own)) = version(entity, number) else { continue };
-        let ancestors =
-            batch.models.iter().filter(|(name, _)| *name != entity).filter_map(|(name, n)| version(name, *n));
-        let mut tracked = own.clone();
-        tracked.insert("version".into(), number.into());
-        tracked.insert("ancestors".into(), ancestors.cloned().collect());
-        put(format!("meta/track/{}/{entity}.json", batch.id), &tracked.into())?;
-    }
-    Ok(())
 }

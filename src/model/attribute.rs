@@ -1,11 +1,12 @@
 //! One attribute of an entity.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Bi, Eda, List, Mask, Rules, Type, is_default};
 
 /// One attribute: where it comes from, its type, and its rules.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Attribute {
     /// The column's name in the lake.
@@ -78,6 +79,7 @@ pub struct Attribute {
     pub mask: Option<Mask>,
     /// Puts the attribute in `bi/<entity>`.
     #[serde(default, deserialize_with = "super::outputs::bi", skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "super::schema::bi")]
     pub bi: Option<Bi>,
     /// Its part in `eda/<entity>`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -88,7 +90,7 @@ pub struct Attribute {
 }
 
 /// What becomes of a row whose value does not convert.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnError {
     /// It is quarantined.
@@ -99,7 +101,7 @@ pub enum OnError {
 }
 
 /// How nulls are filled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Impute {
     /// With the attribute's `default`.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use chrono::{Month, NaiveDate};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::check::Checker;
@@ -13,7 +14,7 @@ use crate::error::Problem;
 pub(crate) const CALENDAR_PREFIX: &str = "calendar";
 
 /// Calendar columns for one date.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Calendar {
     /// The date or timestamp attribute.
@@ -37,7 +38,7 @@ pub struct Calendar {
 }
 
 /// The span of one published folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Partition {
     /// `year=2026/month=1/day=5`

@@ -14,6 +14,15 @@ pub(super) fn check(model: &Model) -> Result<()> {
     if checker.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(checker.problems)) }
 }
 
+impl Input {
+    /// Checks settings that are not part of a model yet.
+    pub(crate) fn check(&self) -> Result<()> {
+        let mut checker = Checker { model: &Model::default(), problems: Vec::new() };
+        checker.input("", self);
+        if checker.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(checker.problems)) }
+    }
+}
+
 pub(super) struct Checker<'a> {
     pub model: &'a Model,
     problems: Vec<Problem>,

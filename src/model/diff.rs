@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Attribute, Model, Type, mask_phrase};
+use super::{Attribute, CalendarAttribute, List, Model, Parent, Type, mask_phrase};
 
 /// One difference between two versions of a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,7 +39,10 @@ pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
         }
         let is_told = |key: &String| key == "type" || key == "mask" && is_remasked;
         for key in changed_keys(before, after).into_iter().filter(|key| !is_told(key)) {
-            note(false, format!("`{key}` of `{name}` changes"));
+            let shown = |attribute: &Attribute| {
+                serde_json::json!(attribute).get(&key).map_or("nothing".into(), super::yaml::flow)
+            };
+            note(false, format!("`{key}` of `{name}` changes from {} to {}", shown(before), shown(after)));
         }
     }
     for Attribute { name, required, .. } in new.attributes_in_use().filter(|after| old.attribute(&after.name).is_none())
@@ -52,11 +55,42 @@ pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
         let change = if new.has_masks() { "gains its first" } else { "loses its last" };
         note(true, format!("the entity {change} mask, which changes how quarantined rows are kept"));
     }
+    let unused = |model: &Model| -> Vec<_> { model.attributes.iter().filter(|a| !a.is_in_use()).cloned().collect() };
+    let shared = |ours: &Model, theirs: &Model| -> Vec<_> {
+        ours.attributes_in_use().filter(|a| theirs.attribute(&a.name).is_some()).map(|a| a.name.clone()).collect()
+    };
+    if shared(old, new) != shared(new, old) {
+        note(false, "the attributes change their order".into());
+    }
+    if unused(old) != unused(new) {
+        note(false, "the attributes that are not in use change".into());
+    }
     let hub_id = |model: &Model| model.hub.as_ref().map(|hub| hub.id.clone());
     for key in changed_keys(old, new).into_iter().filter(|key| key != "attributes") {
-        note(key == "entity" || key == "key" || key == "hub" && hub_id(old) != hub_id(new), format!("`{key}` changes"));
+        let loses_columns = match key.as_str() {
+            "parents" => !old.parents.iter().all(|before| new.parents.iter().any(|after| nests_all_of(after, before))),
+            "calendar" => !calendar_columns(old).iter().all(|column| calendar_columns(new).contains(column)),
+            _ => false,
+        };
+        let identifies = key == "entity" || key == "key" || key == "hub" && hub_id(old) != hub_id(new);
+        let effect = if loses_columns { ", which can remove columns" } else { "" };
+        note(identifies || loses_columns, format!("`{key}` changes{effect}"));
     }
     changes
+}
+
+fn nests_all_of(after: &Parent, before: &Parent) -> bool {
+    let is_kept =
+        |kept: &List| before.attributes.as_ref().is_some_and(|all| all.iter().all(|name| kept.contains(name)));
+    after.prefix() == before.prefix() && after.attributes.as_ref().is_none_or(is_kept)
+}
+
+/// The calendar's computed columns, and what it takes from the user's own calendar.
+fn calendar_columns(model: &Model) -> Vec<String> {
+    let Some(calendar) = &model.calendar else { return Vec::new() };
+    let computed = calendar.computed(|_| false).into_iter().map(CalendarAttribute::column);
+    let joined = calendar.attributes.iter().filter(|name| CalendarAttribute::named(name).is_none()).cloned();
+    computed.chain(joined).chain(calendar.table.clone().filter(|_| calendar.attributes.is_empty())).collect()
 }
 
 fn holds_all_of(wide: Type, narrow: Type) -> bool {

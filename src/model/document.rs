@@ -14,21 +14,21 @@ use crate::error::{Error, Place, Problem, Result};
 const MAX_DEPTH: usize = 64;
 /// Bounds what aliases can expand to.
 const MAX_NODES: usize = 2_000_000;
-const MAX_BYTES: u64 = 64 << 20;
+pub(super) const MAX_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Position {
-    line: usize,
-    column: usize,
+    pub line: usize,
+    pub column: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Node {
     pub value: Value,
     pub position: Position,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     /// Nothing, `~` or `null`, with its spelling.
     Null(String),
@@ -53,6 +53,23 @@ impl Node {
         }
     }
 
+    /// The same value, with every part of it at one position.
+    pub(super) fn moved_to(self, position: Position) -> Self {
+        let moved = |node: Self| node.moved_to(position);
+        let value = match self.value {
+            Value::List(items) => Value::List(items.into_iter().map(moved).collect()),
+            Value::Map(entries) => Value::Map(entries.into_iter().map(|(k, v)| (moved(k), moved(v))).collect()),
+            scalar => scalar,
+        };
+        Self { value, position }
+    }
+
+    /// Whether two nodes hold the same, wherever they stood.
+    pub(super) fn says_the_same_as(&self, other: &Self) -> bool {
+        let plain = |node: &Self| node.clone().moved_to(self.position);
+        plain(self) == plain(other)
+    }
+
     fn size(&self) -> usize {
         match &self.value {
             Value::List(items) => 1 + items.iter().map(Node::size).sum::<usize>(),
@@ -69,18 +86,32 @@ pub(super) struct Document {
     pub root: Node,
 }
 
+pub(super) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Problem::new(format!("cannot read {}: {cause}", path.display())).invalid()
+}
+
+pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES) {
+        return Err(unreadable(path, format!("a model or pipeline may have at most {} MB", MAX_BYTES >> 20)));
+    }
+    std::fs::read(path).map_err(|error| unreadable(path, error))
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(unreadable(path, format!("it is not {} text", encoding.name()))),
+    }
+}
+
 impl Document {
+    /// A tree that was not parsed from `text`, but whose positions are in it.
+    pub(super) fn new(file: &str, text: String, root: Node) -> Self {
+        Self { file: file.into(), text, root }
+    }
+
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let file = path.display().to_string();
-        let unreadable = |cause: String| Problem::new(format!("cannot read {file}: {cause}")).invalid();
-        if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES) {
-            return Err(unreadable(format!("a model or pipeline may have at most {} MB", MAX_BYTES >> 20)));
-        }
-        let bytes = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Self::parse(&file, &text),
-            (_, encoding, true) => Err(unreadable(format!("it is not {} text", encoding.name()))),
-        }
+        Self::parse(&path.display().to_string(), &read_text(path)?)
     }
 
     pub(super) fn parse(file: &str, text: &str) -> Result<Self> {

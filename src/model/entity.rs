@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::document::Document;
-use super::{Attribute, Calendar, Feed, Hub, List, Origin, is_default};
+use super::document::{Document, Value};
+use super::{Attribute, Calendar, Feed, Hub, List, Origin, is_default, sheet};
 use crate::error::Result;
 
 /// Everything that is known about one entity.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
     /// The name of the entity and of its tables.
@@ -50,7 +51,7 @@ pub struct Model {
 }
 
 /// How source files are written.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Input {
     /// The encoding of text that has no byte order mark. The default is UTF-8.
@@ -83,7 +84,7 @@ pub struct Input {
 }
 
 /// An entity whose columns are nested into each row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parent {
     /// The parent entity.
@@ -102,7 +103,7 @@ pub struct Parent {
 }
 
 /// What becomes of a row whose parent does not exist.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Orphans {
     /// It is quarantined.
@@ -115,9 +116,18 @@ pub enum Orphans {
 }
 
 impl Model {
-    /// Reads and checks a YAML or JSON file.
+    /// Reads and checks a file of YAML or JSON, or a sheet in CSV or xlsx.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::from_document(Document::read(path)?)
+        Self::from_document(Self::document(path)?)
+    }
+
+    pub(super) fn document(path: &Path) -> Result<Document> {
+        let mut document = if sheet::is_sheet(path) { sheet::read(path) } else { Document::read(path) }?;
+        // A tracked model has these besides.
+        if let (Some(_), Value::Map(keys)) = (document.root.child("ancestors").map(drop), &mut document.root.value) {
+            keys.retain(|(key, _)| !matches!(key.text(), Some("version" | "ancestors")));
+        }
+        Ok(document)
     }
 
     /// Parses and checks YAML or JSON text. Errors name it as `file`.

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::error::ArrowError;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
@@ -14,7 +15,7 @@ use crate::error::Problem;
 const MAX_ALTERNATIVES: usize = 64;
 
 /// How a master-data domain links, matches and merges its sources.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hub {
     /// The attribute that holds the source's own entity id.
@@ -36,7 +37,7 @@ pub struct Hub {
 }
 
 /// What becomes of an entity that lacks the values for every match rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NoRule {
     /// It is quarantined.
@@ -47,7 +48,7 @@ pub enum NoRule {
 }
 
 /// A match rule, or a part of one. It has exactly one of `all`, `any`, `not`, `exact` and `fuzzy`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Match {
     /// What links and reasons call the rule.
@@ -83,7 +84,7 @@ pub struct Match {
 }
 
 /// A way to score the likeness of two texts, from 0 to 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     /// Jaro's score, raised above 0.7 for a common prefix of up to four characters.
@@ -100,7 +101,7 @@ pub enum Method {
 }
 
 /// What a source's `DELETE` does to a golden record that has other links.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnDelete {
     /// The link and its values go, and the record stays.
@@ -111,7 +112,7 @@ pub enum OnDelete {
 }
 
 /// One contributing system.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Source {
     /// Whether one golden record may be linked to several of this source's entities.
@@ -132,7 +133,7 @@ pub struct Source {
 }
 
 /// How one source writes one attribute.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SourceAttribute {
     /// The source's header, or a list of aliases.

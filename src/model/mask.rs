@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
@@ -9,7 +10,7 @@ use super::{Attribute, Eda, Hub, Match, Model, Type};
 use crate::error::{Problem, quoted_list};
 
 /// What is stored in place of an attribute's values. A null stays null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mask {
     /// The value itself. It says that what is computed from a masked attribute may be seen.

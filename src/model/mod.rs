@@ -9,11 +9,15 @@ mod document;
 mod entity;
 mod hub;
 mod mask;
+mod notation;
 mod outputs;
 mod pipeline;
+mod schema;
+mod sheet;
 mod shorthand;
 mod types;
 mod variables;
+mod yaml;
 
 pub use attribute::{Attribute, Impute, OnError};
 pub(crate) use calendar::CALENDAR_PREFIX;
@@ -25,11 +29,14 @@ pub use entity::{Input, Model, Orphans, Parent};
 pub use hub::*;
 pub use mask::Mask;
 pub(crate) use mask::mask_phrase;
+pub use notation::Notation;
 pub use outputs::{Bi, Eda};
 pub use pipeline::{Batching, ExtraColumns, Feed, Fill, Pipeline, QuarantineLimit, Step};
+pub use schema::{schema, schema_of};
 pub use shorthand::{List, NamedRule, Rules};
 pub use types::Type;
 pub use variables::Variables;
+pub use yaml::to_yaml;
 
 /// For `skip_serializing_if`, so that a stored model holds only what its author wrote.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use super::check::Checker;
 use super::{Attribute, Type, is_default};
 
 /// How analysts see an attribute in `bi/<entity>`. Also written as `true`, or as the name alone.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Bi {
     /// The column's name. The default is the attribute's.
@@ -31,7 +32,7 @@ pub struct Bi {
 }
 
 /// An attribute's part in `eda/<entity>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Eda {
     /// A number to describe.

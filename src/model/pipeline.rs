@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::document::{Document, Value};
@@ -13,7 +14,7 @@ use super::{List, Origin, Variables};
 use crate::error::{Problem, Result};
 
 /// Named steps that fill a lake.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pipeline {
     /// The name under which the ledger knows it.
@@ -33,7 +34,7 @@ pub struct Pipeline {
 }
 
 /// One step of a pipeline.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     /// A model's file, or the name of an entity that the lake knows.
@@ -76,7 +77,7 @@ pub struct Step {
 }
 
 /// What makes a step's files a change feed. With neither part, they are plain rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Feed {
     /// As [`Step::sequence_by`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,7 +102,7 @@ impl Step {
 }
 
 /// How rows go into a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Fill {
     /// Clear the table first.
@@ -125,7 +126,7 @@ impl fmt::Display for Fill {
 }
 
 /// How pending files are grouped into batches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Batching {
     /// All in one batch.
@@ -136,7 +137,7 @@ pub enum Batching {
 }
 
 /// What a column that the model lacks does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ExtraColumns {
     /// It is reported, and left out.

@@ -39,7 +39,7 @@ const SIMPLE: [(&str, Type); 8] = [
     ("time", Type::Time),
     ("timestamp", Type::Timestamp),
 ];
-const NAMES: &[&str] =
+pub(super) const NAMES: &[&str] =
     &["character", "long_text", "integer", "numeric", "decimal(p,s)", "boolean", "date", "time", "timestamp"];
 
 impl Type {

@@ -72,7 +72,13 @@ impl Batch<'_> {
     }
 
     /// Does the batch's work, and fills in `record` as far as it gets.
-    fn stage(&self, lake: &Lake, staging: &Staging, files: Vec<Pending>, record: &mut BatchRecord) -> Result<Changes> {
+    pub(super) fn stage(
+        &self,
+        lake: &Lake,
+        staging: &Staging,
+        files: Vec<Pending>,
+        record: &mut BatchRecord,
+    ) -> Result<Changes> {
         let Prepared { step, model, mode, .. } = self.step;
         let snapshot = lake.snapshot();
         let compiled = self.step.compile(snapshot)?;

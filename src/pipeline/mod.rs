@@ -3,12 +3,15 @@
 mod batch;
 mod explain;
 mod prepare;
+mod push;
 mod report;
 mod run;
 
 pub use explain::StepExplanation;
 pub(crate) use explain::explain;
 pub(crate) use prepare::{compile_against, read_model};
+pub use push::Pushed;
+pub(crate) use push::push;
 pub use report::{BatchReport, Progress, RunReport, Status, TableReport};
 pub use run::RunOptions;
 pub(crate) use run::run;

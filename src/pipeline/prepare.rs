@@ -8,7 +8,7 @@ use crate::compile::{Compiled, Known, compile};
 use crate::error::{Problem, Result, quoted_list};
 use crate::lake::{Area, Lake, Ledger, Snapshot};
 use crate::load::check_compatible;
-use crate::model::{Fill, Model, Pipeline, Step};
+use crate::model::{Fill, Model, Pipeline, Step, to_yaml};
 
 /// A step with its model read and its defaults filled in.
 pub(super) struct Prepared<'a> {
@@ -53,7 +53,13 @@ fn stored_table(snapshot: &Snapshot, entity: &str) -> Option<Known> {
     Some(Known { model: Arc::new(snapshot.model(entity).ok().flatten().unwrap_or_default()), table })
 }
 
-impl Prepared<'_> {
+impl<'a> Prepared<'a> {
+    /// A step that is in no pipeline, and reads no file.
+    pub(super) fn alone(step: &'a Step, model: &Model, mode: Fill) -> Self {
+        let (name, reading, model) = (model.entity.clone(), model.clone(), model.clone());
+        Self { step, name, model, reading, mode, needs: Vec::new(), needs_elsewhere: Vec::new(), place: 0 }
+    }
+
     /// Compiles the model against the lake as it is now.
     pub(super) fn compile(&self, snapshot: &Snapshot) -> Result<Compiled> {
         let compiled = compile(&self.reading, &|entity| stored_table(snapshot, entity))?;
@@ -78,8 +84,10 @@ pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot)
                 return Err(model.origin.invalid(&path, Problem::new(format!("`{parent}` is its own ancestor"))));
             }
             let beside = ["yaml", "yml", "json"].map(|extension| folder.join(format!("{parent}.{extension}")));
-            if let Some(path) = beside.iter().find(|path| path.is_file()) {
-                let model = Arc::new(Model::read(path)?);
+            // A sheet of that name may as well be the parent's data.
+            let sheet = |extension| Model::read(&folder.join(format!("{parent}.{extension}"))).ok();
+            let read = beside.iter().find(|path| path.is_file()).map(|path| Model::read(path)).transpose()?;
+            if let Some(model) = read.or_else(|| ["csv", "xlsx"].into_iter().find_map(sheet)).map(Arc::new) {
                 let table = descend(&model, folder, snapshot, &lineage, tables)?.table;
                 tables.insert(parent.clone(), Known { model, table });
             }
@@ -89,11 +97,15 @@ pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot)
     descend(model, folder, snapshot, &[], &mut HashMap::new())
 }
 
-/// The model in a file, or that of an entity in the lake. The problem, if it is neither, has no place yet.
+/// The model in a file, or in the lake as `entity` or `entity@version`. The problem, if it is neither, has no place yet.
 pub(crate) fn read_model(name: &str, folder: &Path, snapshot: &Snapshot) -> Result<Result<Model, Problem>> {
     let path = folder.join(name);
     if path.is_file() {
         return Model::read(&crate::input::tidy(&path)).map(Ok);
+    }
+    if let Some((entity, Ok(number))) = name.split_once('@').map(|(entity, number)| (entity, number.parse())) {
+        let stored = snapshot.known_model(entity, Some(number));
+        return stored.map_or_else(|problem| Ok(Err(problem)), |json| Model::parse(name, &to_yaml(json)).map(Ok));
     }
     Ok(snapshot.model(name)?.ok_or_else(|| {
         let siblings = path

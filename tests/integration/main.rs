@@ -3,6 +3,7 @@
 mod fill;
 mod formats;
 mod hub;
+mod life_cycle;
 mod mistakes;
 mod once;
 mod project;

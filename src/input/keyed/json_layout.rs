@@ -28,7 +28,9 @@ fn is_lines(text: &[u8], is_whole: bool) -> bool {
     let lines: Vec<_> = ended.map(|span| text[span].trim_ascii_end()).collect();
     let is_object = |line: &[u8]| line.starts_with(b"{") && line.ends_with(b"}") && line.contains(&b'"');
     let objects = lines.iter().filter(|line| is_object(line)).count();
-    lines.first().is_some_and(|first| is_object(first.trim_ascii_start()) || 2 * objects >= lines.len())
+    let is_one_value = || text.starts_with(b"{") && container_end(text, 0) == Some(text.trim_ascii_end().len());
+    let are_most = || 2 * objects >= lines.len() && !is_one_value();
+    lines.first().is_some_and(|first| is_object(first.trim_ascii_start()) || are_most())
 }
 
 /// Where the records could be, the outermost first.

@@ -96,6 +96,10 @@ fn next_tag(text: &[u8], at: usize) -> Option<(Tag<'_>, usize, usize)> {
     tag(text, start).map(|(tag, end)| (tag, start, end))
 }
 
+fn starts_with_element(text: &[u8], at: usize) -> Option<bool> {
+    next_tag(text, at).map(|(tag, ..)| matches!(tag, Tag::Start(_) | Tag::Empty(_)))
+}
+
 /// From after a start tag, the offset after its end tag. Only its own name is counted, so that a tag left open
 /// inside one record does not take the next with it.
 fn element_end(text: &[u8], mut at: usize, name: &[u8]) -> Option<usize> {
@@ -193,8 +197,12 @@ impl Walk for Document {
         if depth >= MAX_DEPTH {
             return Err(format!("elements may nest at most {MAX_DEPTH} deep"));
         }
+        let leaves_path = is_on_path && !is_next && !is_empty;
+        let Some(holds_elements) = (if leaves_path { starts_with_element(text, end) } else { Some(false) }) else {
+            return Ok(Step::More);
+        };
         self.open.extend((!is_empty).then(|| name.to_string()));
-        Ok(if is_on_path && !is_next { Step::Stray { name: name.into(), span: end..end } } else { Step::Past(end) })
+        Ok(if holds_elements { Step::Stray { name: name.into(), span: end..end } } else { Step::Past(end) })
     }
 
     fn is_complete(&self) -> bool {

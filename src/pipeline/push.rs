@@ -1,0 +1,62 @@
+//! Making a model current without loading anything.
+
+use super::batch::Batch;
+use super::prepare::Prepared;
+use super::report::silent;
+use crate::engine::Engine;
+use crate::error::{Problem, Result};
+use crate::lake::{Area, BatchKind, BatchRecord, Ended, Lake};
+use crate::model::{Change, Fill, Model, Step, diff};
+
+/// How often a push is done again because another writer got in first.
+const ATTEMPTS: usize = 20;
+
+/// What a push did.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Pushed {
+    /// The model's entity.
+    pub entity: String,
+    /// The version that is now current, from 1.
+    pub version: usize,
+    /// `None` if the model was current already.
+    pub batch_id: Option<u64>,
+    /// How it differs from the version before.
+    pub changes: Vec<Change>,
+}
+
+/// A push is a load of no files, so every table takes the model's shape exactly as a load would leave it.
+pub(crate) fn push(lake: &mut Lake, engine: &Engine, model: &Model) -> Result<Pushed> {
+    let entity = &model.entity;
+    let source = model.hub.as_ref().and_then(|hub| hub.sources.keys().next().cloned());
+    let step = Step { source, ..Step::default() };
+    for _ in 0..ATTEMPTS {
+        lake.refresh()?;
+        let snapshot = lake.snapshot();
+        let changes = snapshot.model(entity)?.map(|old| diff(&old, model)).unwrap_or_default();
+        let mut batch_id = None;
+        if snapshot.model_versions(entity).last() != Some(&model.to_json()) {
+            // No change breaks an entity that has no rows.
+            let has_rows = |area: Area| snapshot.table(&area.table(entity)).is_some_and(|table| table.rows() > 0);
+            let mode = if has_rows(Area::Data) || has_rows(Area::Quarantine) { Fill::None } else { Fill::Replace };
+            let step = Prepared::alone(&step, model, mode);
+            step.compile(snapshot)?;
+            let inputs = model.joined_entities().cloned().collect();
+            let record =
+                BatchRecord { step: "model push".into(), inputs, ..BatchRecord::new(BatchKind::ModelPush, entity) };
+            let batch = Batch { engine, pipeline: "", step: &step, progress: &silent() };
+            match lake.transact(record, |lake, record, staging| batch.stage(lake, staging, Vec::new(), record))? {
+                Ended::Committed(record) => batch_id = Some(record.id),
+                Ended::Failed(_, error) => return Err(error),
+                Ended::Overtaken => continue,
+            }
+        }
+        lake.publish()?;
+        return Ok(Pushed {
+            entity: entity.clone(),
+            version: lake.snapshot().model_versions(entity).len(),
+            batch_id,
+            changes,
+        });
+    }
+    Err(Problem::new(format!("other writers kept changing `{entity}`")).hint("run again").refused())
+}
