@@ -10,6 +10,8 @@ use crate::error::Result;
 use crate::lake::{Area, Lake};
 
 const CATALOG: &str = "lake";
+/// The schema of the ledger's tables.
+pub(crate) const LEDGER: &str = "ledger";
 
 /// A session in which `<area>.<name>` is a table of the lake's snapshot, and `data.` may be left off.
 pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {

@@ -34,6 +34,7 @@
 #![warn(missing_docs)]
 
 mod error;
+mod interrupt;
 mod secret;
 
 pub mod model;
@@ -43,13 +44,11 @@ mod vector;
 mod convert;
 mod mask;
 mod similarity;
-#[allow(dead_code, unused_imports, reason = "archives and `--conf` are not wired up yet")]
 mod storage;
 
 mod lake;
 pub mod rules;
 
-#[allow(dead_code, unused_imports, reason = "archives and `--conf` are not wired up yet")]
 mod input;
 
 mod exec;
@@ -62,6 +61,7 @@ mod fill;
 mod quarantine;
 mod timeline;
 
+mod aggregate;
 mod hub;
 mod load;
 

@@ -132,6 +132,18 @@ pub(super) struct How {
     /// Load the files again, in place of their earlier rows
     #[arg(long)]
     pub reload: bool,
+    /// Do all the work and report its counts, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// A name for this run, which its batches carry in the ledger
+    #[arg(long, value_name = "NAME")]
+    pub name: Option<String>,
+    /// Set a Spark property
+    #[arg(long = "conf", value_name = "KEY=VALUE")]
+    pub properties: Vec<String>,
+    /// Read Spark properties from a file
+    #[arg(long, value_name = "FILE")]
+    pub properties_file: Option<PathBuf>,
     #[command(flatten)]
     pub machine: Machine,
 }
@@ -139,11 +151,11 @@ pub(super) struct How {
 #[derive(Args)]
 pub(super) struct Machine {
     /// The memory to stay within, such as 512M or 2G [default: half of the machine's]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    memory: Option<usize>,
+    #[arg(long, visible_alias = "driver-memory", value_name = "SIZE", value_parser = size)]
+    pub memory: Option<usize>,
     /// How many threads to use, as `local[N]` [default: one for each core]
     #[arg(long, value_name = "MASTER", value_parser = threads)]
-    master: Option<usize>,
+    pub master: Option<usize>,
 }
 
 impl Machine {
@@ -178,7 +190,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+pub(super) fn size(text: &str) -> Result<usize, &'static str> {
     let text = text.to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit =
@@ -190,7 +202,10 @@ fn size(text: &str) -> Result<usize, &'static str> {
         .ok_or("give a size of at least 1M, such as 512M or 2G")
 }
 
-fn threads(text: &str) -> Result<usize, &'static str> {
+pub(super) fn threads(text: &str) -> Result<usize, &'static str> {
+    if text.starts_with("df://") {
+        return Err("this build has no cluster support; use `local[N]`");
+    }
     match text.strip_prefix("local[").and_then(|rest| rest.strip_suffix(']')) {
         Some("*") => Some(Resources::default().threads),
         Some(count) => count.parse().ok().filter(|count| (1..=1024).contains(count)),

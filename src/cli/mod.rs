@@ -1,12 +1,14 @@
 //! The command line: the only code that prints.
 
 mod arguments;
+mod conf;
 mod explain;
 mod init;
 mod life_cycle;
 mod model;
 mod progress;
 mod run;
+mod signals;
 mod sql;
 mod summary;
 mod terminal;
@@ -38,7 +40,7 @@ pub fn main() -> ExitCode {
         std::panic::set_hook(Box::new(|_| ()));
     }
     let outcome = catch_unwind(AssertUnwindSafe(|| dispatch(&global, command)));
-    match outcome.unwrap_or_else(|panic| Err(Error::bug(&*panic))) {
+    let status = match outcome.unwrap_or_else(|panic| Err(Error::bug(&*panic))) {
         Ok(Ending::Done) => ExitCode::SUCCESS,
         Ok(Ending::Failed) => ExitCode::FAILURE,
         Err(error) => {
@@ -48,7 +50,8 @@ pub fn main() -> ExitCode {
             }
             ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
         }
-    }
+    };
+    signals::exit_status().filter(|_| status != ExitCode::SUCCESS).unwrap_or(status)
 }
 
 fn dispatch(global: &Global, command: Command) -> Result<Ending> {

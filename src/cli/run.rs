@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::arguments::{Global, How, Load, PipelineFile, Run};
+use super::conf::Settings;
 use super::progress::Bar;
-use super::{Ending, print, print_json, summary, terminal};
+use super::{Ending, print, print_json, signals, summary, terminal};
 use crate::model::{List, Pipeline, Step};
 use crate::{Problem, Result, RunOptions, Status};
 
@@ -16,17 +17,21 @@ impl PipelineFile {
 }
 
 pub(super) fn run(global: &Global, arguments: Run) -> Result<Ending> {
-    execute(global, &arguments.file.read()?, arguments.steps, &arguments.how)
+    execute(global, &arguments.file.read()?, arguments.steps, &arguments.how, arguments.how.settings()?)
 }
 
 pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
     let Load { model, files, fill, sequence_by, delete_when, source, max_quarantined, allow_empty, how } = arguments;
+    let settings = how.settings()?;
     // A pipeline waits for a file that it has loaded before. Someone who names one now expects it to be there.
     for file in &files {
         if crate::input::find(Path::new(""), file)?.is_empty() {
             return Err(Problem::new(format!("no file matches {file}")).refused());
         }
     }
+    let written: Vec<_> = files.iter().map(|file| crate::secret::without_logins(file)).collect();
+    // A shell may have expanded a pattern into thousands, and the deliveries name them all.
+    let definition = serde_json::json!({"load": model, "from": written[..written.len().min(10)]});
     let step = Step {
         load: model,
         from: List(files),
@@ -36,15 +41,25 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
         source,
         max_quarantined,
         allow_empty,
+        definition,
         ..Step::default()
     };
-    execute(global, &Pipeline { name: "load".into(), steps: vec![step], ..Pipeline::default() }, Vec::new(), &how)
+    execute(
+        global,
+        &Pipeline { name: "load".into(), steps: vec![step], ..Pipeline::default() },
+        Vec::new(),
+        &how,
+        settings,
+    )
 }
 
-fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How) -> Result<Ending> {
-    let mut sluicebox = global.open(how.machine.resources())?;
+fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How, settings: Settings) -> Result<Ending> {
+    let Settings { resources, name } = settings;
+    let mut sluicebox = global.open(resources)?;
+    signals::watch()?;
     let bar = Arc::new(Bar::new());
-    let report = sluicebox.run(pipeline, &RunOptions { steps, reload: how.reload, progress: bar.clone() });
+    let report = sluicebox
+        .run(pipeline, &RunOptions { steps, reload: how.reload, dry_run: how.dry_run, name, progress: bar.clone() });
     bar.clear();
     let report = report?;
     if global.json { print_json(&report) } else { print(&summary::summary(&report, &global.lake)) }?;
@@ -55,5 +70,6 @@ fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How) 
         };
         terminal::show_problems("error", &batch.error.iter().map(in_step).collect::<Vec<_>>());
     }
+    terminal::show_problems("error", &report.error);
     Ok(if report.status == Status::Succeeded { Ending::Done } else { Ending::Failed })
 }

@@ -33,6 +33,9 @@ pub(super) fn summary(report: &RunReport, lake: &str) -> String {
         }
     }
 
+    if report.dry_run {
+        return text + "\nThis was a dry run: nothing was changed.\n";
+    }
     let shown = || report.tables.iter().filter(|table| table.rows > 0 || !table.table.starts_with("quarantine."));
     let files: Vec<_> =
         shown().map(|table| vec![format!("{}/", plain(&table.path)), counted(table.rows, "row")]).collect();
@@ -79,8 +82,9 @@ fn headline(report: &RunReport) -> String {
 
 fn batch_row(batch: &BatchReport) -> Vec<String> {
     let Rows { read, filtered, quarantined, accepted, .. } = batch.counts.rows;
-    let has_rows = batch.status == Status::Succeeded || read > 0;
+    let has_rows = batch.status == Status::Succeeded && !batch.entity.is_empty() || read > 0;
     let result = match batch.status {
+        Status::Succeeded if batch.entity.is_empty() => "passed".into(),
         Status::Succeeded => effects(&batch.counts.rows),
         Status::Failed => style("failed; no table changed").red().to_string(),
         Status::Held => style("held").yellow().to_string(),

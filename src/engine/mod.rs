@@ -3,6 +3,7 @@
 mod table;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -16,6 +17,7 @@ use futures::StreamExt;
 pub(crate) use table::LakeTable;
 
 use crate::error::{Error, Result};
+use crate::interrupt;
 use crate::storage::Store;
 
 /// Rules may nest deeply, and are walked recursively.
@@ -78,7 +80,7 @@ impl Engine {
         let context = Arc::new(TaskContext::default().with_session_config(plan_config()));
         let outcome = self.runtime.block_on(collect_partitioned(plan, context));
         while outcome.is_err() && self.runtime.metrics().num_alive_tasks() > 0 {
-            std::thread::sleep(std::time::Duration::from_millis(1));
+            std::thread::sleep(Duration::from_millis(1));
         }
         Ok(outcome?.into_iter().flatten().collect())
     }
@@ -109,7 +111,15 @@ impl Engine {
         plan: LogicalPlan,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
         let mut stream = self.wait(DataFrame::new(session.state(), plan).execute_stream())?;
-        Ok(std::iter::from_fn(move || self.wait(stream.next())).map(|batch| Ok(batch?)))
+        let mut next = async move || loop {
+            // A query may compute for long before its first row.
+            match (interrupt::check(), tokio::time::timeout(Duration::from_millis(100), stream.next()).await) {
+                (Err(error), _) => return Some(Err(error)),
+                (_, Ok(batch)) => return batch.map(|batch| Ok(batch?)),
+                _ => {}
+            }
+        };
+        Ok(std::iter::from_fn(move || self.wait(next())))
     }
 }
 

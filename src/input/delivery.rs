@@ -141,6 +141,31 @@ impl Survey {
         self.source.stamp.1
     }
 
+    /// The error for a file that is not as it was a moment ago.
+    pub(crate) fn changed(&self) -> Error {
+        self.source.changed()
+    }
+
+    /// The value of a field at the top of delimited text.
+    pub(crate) fn header_field(&self, field: &str) -> Result<Option<String>> {
+        match &self.format {
+            Ok(Format::Csv(csv)) => csv.header_field(&self.source.open()?, field).map_err(self.source.unreadable()),
+            Ok(_) => Err(self.source.refuse(Problem::new("only delimited text has header fields"))),
+            Err(error) => Err(error.problems().remove(0).refused()),
+        }
+    }
+
+    /// Takes the last line of delimited text out of its records, and returns it.
+    pub(crate) fn take_trailer(&mut self) -> Result<Option<String>> {
+        let csv = match &mut self.format {
+            Ok(Format::Csv(csv)) => Arc::get_mut(csv),
+            Ok(_) => None,
+            Err(error) => return Err(error.problems().remove(0).refused()),
+        };
+        let csv = csv.ok_or_else(|| self.source.refuse(Problem::new("only delimited text has a trailer")))?;
+        csv.take_trailer(&self.source.open()?).map_err(self.source.unreadable())
+    }
+
     /// If the file starts with an earlier delivery's bytes: whether that delivery ended with a whole record.
     pub(crate) fn extends(&self, bytes: u64, earlier: &str) -> Result<Option<bool>> {
         let Ok(format @ (Format::Csv(_) | Format::Other(_))) = &self.format else { return Ok(None) };

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Found;
 use crate::error::{Error, Problem, Result};
+use crate::secret::without_logins;
 use crate::storage::{Store, is_url};
 
 pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -65,6 +66,22 @@ fn find_objects(bucket: &Store, pattern: &str) -> Result<Vec<Found>> {
     // Consoles make an empty object to stand for a folder.
     let objects = bucket.list_objects(folder)?.into_iter().filter(|(key, object)| object.size > 0 && is_match(key));
     Ok(objects.map(|(_, object)| Found::object(bucket, object)).collect())
+}
+
+/// A path or URL in the form that [`Found::path`] has, whether or not anything is there.
+pub(crate) fn locate(folder: &Path, place: &str) -> String {
+    let place = place.strip_prefix("file://").unwrap_or(place);
+    if is_url(place) {
+        return without_logins(place).trim_end_matches('/').into();
+    }
+    let path = std::path::absolute(folder.join(place)).unwrap_or_default();
+    let resolved = if path.is_dir() { path.canonicalize() } else { super::delivery::identity(&path) };
+    resolved.unwrap_or_else(|_| tidy(&path)).display().to_string()
+}
+
+/// A path or URL as a message names it.
+pub(crate) fn shown(folder: &Path, place: &str) -> String {
+    if is_url(place) { without_logins(place).into() } else { tidy(&folder.join(place)).display().to_string() }
 }
 
 fn invalid(pattern: &str, error: &glob::PatternError) -> Error {

@@ -75,15 +75,16 @@ impl Found {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Whether it is still there, as it was found.
+    /// Whether it is still there, and has not been written to. A new link to it does not count.
     pub(crate) fn is_unchanged(&self) -> Result<bool> {
-        let now = match &self.place {
-            Whereabouts::File(path) => path.exists().then(|| Self::file(path)).transpose()?,
-            Whereabouts::Object(bucket, object) => {
-                bucket.head(object.location.as_ref())?.map(|object| Self::object(bucket, object))
+        Ok(match &self.place {
+            Whereabouts::File(path) => {
+                path.exists() && Self::file(path).map(|now| (now.bytes, now.modified))? == (self.bytes, self.modified)
             }
-        };
-        Ok(now.is_some_and(|now| now.stamp == self.stamp))
+            Whereabouts::Object(bucket, object) => {
+                bucket.head(object.location.as_ref())?.is_some_and(|now| Self::object(bucket, now).stamp == self.stamp)
+            }
+        })
     }
 
     /// Reads it once. An object is copied to a temporary file, so that it crosses the network only once.

@@ -19,7 +19,7 @@ mod wanted;
 mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
-pub(crate) use find::{WILDCARDS, find, tidy};
+pub(crate) use find::{WILDCARDS, find, locate, shown, tidy};
 pub(crate) use found::{Found, Whereabouts};
 pub(crate) use wanted::{Wanted, loosely, unnamed};
 

@@ -6,19 +6,29 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use rustix::process::{Pid, test_kill_process};
 
 use crate::error::Result;
 use crate::storage::Store;
 
 const LEASES: &str = "_store/leases";
-const RENEW_EVERY: Duration = Duration::from_secs(20);
+const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// Leaves room for slow requests, and for clocks that disagree.
-const LAPSES_AFTER: TimeDelta = TimeDelta::seconds(120);
+const LAPSES_AFTER: TimeDelta = TimeDelta::seconds(60);
+
+/// Names the processes whose ids mean the same to us: those of this boot, in this container.
+static MACHINE: LazyLock<String> = LazyLock::new(|| {
+    let place = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .and_then(|boot| Ok(format!("{boot}{}", fs::read_link("/proc/self/ns/pid")?.display())));
+    let place = place.unwrap_or_else(|_| uuid::Uuid::new_v4().to_string());
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(place.as_bytes()))
+});
 
 /// Held from before a batch begins until it has ended.
 #[derive(Debug)]
@@ -34,9 +44,18 @@ fn key(name: &str) -> String {
     format!("{LEASES}/{name}")
 }
 
+/// The process that took a lease, if that was on this machine.
+fn process(name: &str) -> Option<Pid> {
+    Pid::from_raw(name.strip_prefix(&*MACHINE)?.split('-').nth(1)?.parse().ok()?)
+}
+
 impl Lease {
+    pub(super) fn is_ours(name: &str) -> bool {
+        process(name) == Some(rustix::process::getpid())
+    }
+
     pub(super) fn take(store: &Store) -> Result<Self> {
-        let name = uuid::Uuid::new_v4().simple().to_string();
+        let name = format!("{}-{}-{}", *MACHINE, std::process::id(), uuid::Uuid::new_v4().simple());
         let (key, mut lease) = (key(&name), Self { name, store: store.clone(), _lock: None, renewal: None });
         if store.is_rehearsal() {
             return Ok(lease);
@@ -67,6 +86,9 @@ impl Lease {
     pub(super) fn is_held(store: &Store, name: &str, since: DateTime<Utc>) -> Result<bool> {
         let (key, is_fresh) = (key(name), |time| Utc::now() - time < LAPSES_AFTER);
         let Some(path) = store.local(&key) else {
+            if process(name).is_some_and(|process| test_kill_process(process) == Err(rustix::io::Errno::SRCH)) {
+                return Ok(false);
+            }
             let renewed = |bytes: bytes::Bytes| std::str::from_utf8(&bytes).ok()?.parse::<DateTime<Utc>>().ok();
             return Ok(is_fresh(since) || store.get(&key)?.and_then(renewed).is_some_and(is_fresh));
         };

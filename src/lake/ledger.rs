@@ -229,17 +229,6 @@ impl<'a> Ledger<'a> {
         self.newest_first(topic).find(|batch| batch.as_ref().map_or(true, |batch| is_wanted(batch))).transpose()
     }
 
-    /// The last ended batch of a step, which is named alone or as `<pipeline>.<step>`.
-    pub(crate) fn last_of_step(self, name: &str) -> Result<Option<&'a BatchRecord>> {
-        let counts = |batch: &BatchRecord| batch.status != BatchStatus::Overtaken;
-        match (self.last(Topic::Step(name), counts)?, name.split_once('.')) {
-            (None, Some((pipeline, step))) => {
-                self.last(Topic::Step(step), |batch| counts(batch) && batch.pipeline == pipeline)
-            }
-            (found, _) => Ok(found),
-        }
-    }
-
     pub(crate) fn batch(self, id: u64) -> Result<Option<&'a BatchRecord>> {
         let within = |volume: &Volume| (volume.batch_ids.0..=volume.batch_ids.1).contains(&id);
         let running = self.index.running.get(&id).map(Ok);

@@ -1,6 +1,7 @@
 //! What the ledger says of one batch and its deliveries.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -104,6 +105,18 @@ pub(crate) enum BatchStatus {
     RolledBack,
 }
 
+impl fmt::Display for BatchKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for BatchStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// One run of one verb.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -185,6 +198,16 @@ impl BatchRecord {
         self.entity == entity || self.changed.contains(entity)
     }
 
+    /// The entities that it reads or writes.
+    pub(super) fn entities(&self) -> impl Iterator<Item = &String> {
+        self.inputs.iter().chain(&self.changed).chain([&self.entity]).filter(|entity| !entity.is_empty())
+    }
+
+    /// Whether it reasons about the whole history, so that any other commit outdates it.
+    pub(super) fn minds_everything(&self) -> bool {
+        matches!(self.kind, BatchKind::Rollback | BatchKind::Vacuum)
+    }
+
     /// Notes that batch `by` took out this batch, or some of its deliveries.
     pub(super) fn roll_back(&mut self, by: u64, undo: &Undo) {
         let mark = RolledBack { by, redo: undo.redo };
@@ -211,6 +234,9 @@ pub(crate) struct DeliveryRecord {
     pub fingerprint: String,
     /// The number of its last record.
     pub records: u64,
+    /// What `order_by` made of it, unless that is its path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub position: Option<String>,
     /// The earlier delivery whose records it starts with, and which were not loaded again.
     #[serde(skip_serializing_if = "is_default")]
     pub extends: Option<u64>,

@@ -153,6 +153,7 @@ impl TableWriter {
         if rows.map_or(columns.first().map_or(0, |column| column.len()), <[u32]>::len) == 0 {
             return Ok(());
         }
+        crate::interrupt::check()?;
         let store = &self.staging.store;
         let (path, writer) = match &mut self.open {
             Some(open) => open,

@@ -1,23 +1,26 @@
 //! Running a verb as a batch: begun, and then wholly committed or not at all.
 //!
-//! Writers do not lock each other out. A batch commits if no entity that it reads or writes has been written since
-//! the snapshot that it was computed from, and is otherwise done again.
+//! A batch commits if no entity that it reads or writes has been written since the snapshot that it was computed
+//! from, and is otherwise done again. That alone keeps the lake right. To waste no work, a batch also waits for the
+//! running ones that it would be in conflict with.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use chrono::Utc;
 
 use super::lease::Lease;
 use super::log::{self, Entry};
-use super::{Area, BatchKind, BatchRecord, BatchStatus, Changes, Ledger, Snapshot, Staging};
+use super::{Area, BatchRecord, BatchStatus, Changes, Ledger, Snapshot, Staging};
 use crate::error::{Error, Problem, Result};
+use crate::interrupt;
 use crate::storage::Store;
 
 /// How often work is done again because other writers got in first.
 const ATTEMPTS: usize = 50;
 
 /// A lake, as of the last time that its log was read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Lake {
     store: Store,
     snapshot: Snapshot,
@@ -92,6 +95,12 @@ impl Lake {
         Ok(batch.status == BatchStatus::Running && Lease::is_held(&self.store, &batch.lease, batch.started_at)?)
     }
 
+    /// A batch's status, with a running one whose process has died as interrupted.
+    pub(crate) fn status_of(&self, batch: &BatchRecord) -> Result<BatchStatus> {
+        let is_dead = batch.status == BatchStatus::Running && !self.is_alive(batch)?;
+        Ok(if is_dead { BatchStatus::Interrupted } else { batch.status })
+    }
+
     /// Calls `attempt` on the latest snapshot until it gives a value. `None` says that its batch was overtaken.
     pub(crate) fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
         for _ in 0..ATTEMPTS {
@@ -112,6 +121,11 @@ impl Lake {
         mut batch: BatchRecord,
         work: impl FnOnce(&Self, &mut BatchRecord, &Staging) -> Result<Changes>,
     ) -> Result<Ended> {
+        batch.based_on = self.snapshot.version;
+        self.queue(&batch)?;
+        if self.is_overtaken(&batch) {
+            return Ok(Ended::Overtaken);
+        }
         let _lease = self.begin(&mut batch)?;
         let staging = Staging::new(self.store.clone(), batch.id);
         let mut committed = Ok(false);
@@ -127,6 +141,9 @@ impl Lake {
         let mut ending = BatchRecord { changed: Default::default(), pushed: Default::default(), ..batch.clone() };
         ending.counts.rows = ending.counts.rows.only_judged();
         ending.status = if committed.is_ok() { BatchStatus::Overtaken } else { BatchStatus::Failed };
+        if committed.is_err() && interrupt::is_requested() {
+            (ending.status, committed) = (BatchStatus::Interrupted, Err(interrupt::error()));
+        }
         ending.error = committed.as_ref().err().map(Error::to_string);
         // If even this cannot be written, the next writer finds the lease gone and records an interruption.
         let _ = self.abandon(ending.clone(), true);
@@ -150,9 +167,27 @@ impl Lake {
         Ok(())
     }
 
+    /// Waits until no other process runs a batch that would overtake this one, or be overtaken by it.
+    fn queue(&mut self, batch: &BatchRecord) -> Result<()> {
+        let minds = |one: &BatchRecord, other: &BatchRecord| {
+            one.minds_everything() || !other.entity.is_empty() && one.entities().any(|entity| *entity == other.entity)
+        };
+        let mut pause = Duration::from_millis(2);
+        loop {
+            interrupt::check()?;
+            let rivals = self.ledger().running().filter(|other| minds(batch, other) || minds(other, batch));
+            let rivals = rivals.filter(|other| !self.store.is_rehearsal() && !Lease::is_ours(&other.lease));
+            if !rivals.map(|other| self.is_alive(other)).collect::<Result<Vec<_>>>()?.contains(&true) {
+                return Ok(());
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 3 / 2).min(Duration::from_millis(500));
+            self.refresh()?;
+        }
+    }
+
     /// Reserves ids for a batch and its deliveries, and fills them in.
     fn begin(&mut self, batch: &mut BatchRecord) -> Result<Lease> {
-        batch.based_on = self.snapshot.version;
         if !self.is_checked {
             if self.snapshot.version == 0 {
                 self.found()?;
@@ -181,16 +216,15 @@ impl Lake {
     /// Whether another writer has committed something that the batch should have seen.
     fn is_overtaken(&self, batch: &BatchRecord) -> bool {
         let (written_at, is_later) = (&self.snapshot.written_at, |entry: &u64| *entry > batch.based_on);
-        if matches!(batch.kind, BatchKind::Rollback | BatchKind::Vacuum) {
-            // They reason about the whole history.
+        if batch.minds_everything() {
             return written_at.values().any(is_later);
         }
-        let entities = batch.inputs.iter().chain(&batch.changed).chain([&batch.entity]);
-        entities.filter(|entity| !entity.is_empty()).filter_map(|entity| written_at.get(entity)).any(is_later)
+        batch.entities().filter_map(|entity| written_at.get(entity)).any(is_later)
     }
 
     /// Makes the batch part of the lake. Returns `false` if it was overtaken.
     fn commit(&mut self, batch: &mut BatchRecord, mut changes: Changes, staging: &Staging) -> Result<bool> {
+        interrupt::check()?;
         changes.drop_transient_files();
         staging.seal(&changes.files().map(|file| file.path.clone()).collect())?;
         let snapshot = &self.snapshot;

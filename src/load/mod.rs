@@ -1,10 +1,14 @@
 //! The load verb: deliveries in, staged changes to an entity's tables out.
 
+mod arrivals;
 mod evolve;
+mod expect;
 mod guard;
+mod history;
 mod impute;
 mod in_order;
 mod keyed;
+mod order;
 mod plan;
 mod select;
 mod statistic;
@@ -12,12 +16,16 @@ mod statistic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use arrivals::{Inbox, Seen};
 pub(crate) use evolve::check_compatible;
+pub(crate) use expect::{Expectations, Trailer};
 pub(crate) use guard::check_outcome;
+pub(crate) use history::History;
 pub(crate) use in_order::in_order;
 pub(crate) use keyed::check_mode;
+pub(crate) use order::Order;
 pub(crate) use plan::plan;
-pub(crate) use select::{History, Pending, Selection};
+pub(crate) use select::{Pending, Selection};
 
 use crate::compile::Compiled;
 use crate::engine::Engine;
@@ -38,6 +46,8 @@ pub(crate) struct Request<'a> {
     pub deliveries: &'a [Arc<Delivery>],
     /// For each of them that is reloaded, the earlier deliveries whose rows it takes the place of.
     pub replaced: &'a BTreeMap<u64, Vec<u64>>,
+    /// Whether those take their turns where the earlier ones did, and not after the batch's other deliveries.
+    pub is_in_place: bool,
     pub lake: &'a Lake,
     pub snapshot: &'a Snapshot,
     pub staging: &'a Staging,
@@ -61,7 +71,7 @@ pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
 
     let (entity, counts) = (&request.model.entity, &mut tally.counts.rows);
     if !request.replaced.is_empty() {
-        journal.replaces.clone_from(request.replaced);
+        (journal.replaces, journal.is_in_place) = (request.replaced.clone(), request.is_in_place);
         return Ok((Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?, tally));
     }
     let mut tables = Tables::of(request.snapshot, entity);

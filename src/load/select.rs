@@ -1,115 +1,283 @@
-//! Which of a step's files are new. A step loads each delivery once.
+//! Which of a step's files load now. A step loads each delivery once, and in order.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::error::Result;
-use crate::input::Survey;
-use crate::lake::{BatchRecord, DeliveryRecord, Ledger, Topic};
-use crate::model::Fill;
-
-/// What a step has loaded that is still in its table.
-pub(crate) struct History<'a> {
-    /// Oldest first.
-    batches: Vec<&'a BatchRecord>,
-}
+use super::arrivals::{Arrival, Inbox, Seen};
+use super::history::{Earlier, Loaded};
+use super::order::Standing;
+use crate::error::{Place, Problem, Result};
+use crate::input::Found;
+use crate::lake::{BatchRecord, DeliveryRecord};
+use crate::model::{Batching, Fill};
 
 /// A file to load.
 pub(crate) struct Pending {
-    pub path: String,
-    pub survey: Survey,
+    pub arrival: Arrival,
     /// The delivery that it continues, and how many records that had.
     pub extends: Option<(u64, u64)>,
     /// Earlier deliveries whose rows it takes the place of.
     pub replaces: Vec<u64>,
+    /// Whether it is loaded again only so as to follow a late file.
+    pub is_repeat: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Selection {
+    /// In load order.
     pub pending: Vec<Pending>,
+    /// Whether they must be one batch, whatever the step's `batch` says.
+    pub is_indivisible: bool,
+    /// The files whose rows are in the table already, and that can be archived.
+    pub loaded: Vec<Found>,
+    /// Why the files after the pending ones wait.
+    pub held: Option<String>,
     /// What the user should know about the files left out.
     pub notes: Vec<String>,
 }
 
-impl<'a> History<'a> {
-    /// A step is known by its entity and its name, whichever pipeline or command runs it.
-    pub(crate) fn of(ledger: Ledger<'a>, entity: &str, step: &str, mode: Fill) -> Result<Self> {
-        let is = |batch: &BatchRecord, mode: Fill| batch.fill == Some(mode);
-        let all = ledger.newest_first(Topic::Entity(entity)).collect::<Result<Vec<_>>>()?;
-        let stands = |batch: &&BatchRecord| batch.has_committed() && batch.rolled_back.is_none_or(|mark| !mark.redo);
-        let succeeded = all.into_iter().filter(stands).filter(|batch| batch.entity == entity);
-        let mut batches: Vec<_> = succeeded.filter(|batch| is(batch, Fill::None) == (mode == Fill::None)).collect();
-        batches.sort_by_key(|batch| batch.ended_at);
-        let own_replace = batches.iter().rposition(|batch| is(batch, Fill::Replace) && batch.step == step);
-        let last_replace = batches.iter().rposition(|batch| is(batch, Fill::Replace));
-        // Two steps that both replace one table would otherwise take turns for ever.
-        batches.drain(..if mode == Fill::Replace { own_replace } else { last_replace }.unwrap_or(0));
-        batches.retain(|batch| batch.step == step);
-        Ok(Self { batches })
+impl Pending {
+    fn whole(arrival: Arrival) -> Self {
+        Self { arrival, extends: None, replaces: Vec::new(), is_repeat: false }
     }
 
-    pub(crate) fn last(&self) -> Option<&'a BatchRecord> {
-        self.batches.last().copied()
+    /// The file to archive once it is loaded.
+    pub(crate) fn to_archive(&self) -> Option<Found> {
+        (!self.arrival.is_recovered).then(|| self.arrival.file.clone())
     }
+}
 
-    pub(crate) fn deliveries(&self) -> impl Iterator<Item = &'a DeliveryRecord> {
-        self.batches.iter().flat_map(|batch| &batch.deliveries)
-    }
-
-    pub(crate) fn select(&self, surveys: Vec<(String, Survey)>, mode: Fill, reload: bool) -> Result<Selection> {
-        let whole = |(path, survey)| Pending { path, survey, extends: None, replaces: Vec::new() };
-        if mode == Fill::Replace {
-            let now = surveys.iter().map(|(path, survey)| (path.clone(), &survey.fingerprint));
-            let then = self.last().filter(|batch| batch.fill == Some(Fill::Replace)).map(|batch| &batch.deliveries);
-            let is_same = then.is_some_and(|then| now.eq(then.iter().map(|old| (old.path.clone(), &old.fingerprint))));
-            return Ok(Selection {
-                pending: surveys.into_iter().filter(|_| reload || !is_same).map(whole).collect(),
-                notes: Vec::new(),
-            });
+impl Inbox<'_> {
+    pub(crate) fn select(&self, reload: bool, seen: &mut Seen) -> Result<Selection> {
+        let (mut arrivals, mut selection) = (self.arrivals(seen)?, Selection::default());
+        if self.mode != Fill::Replace || arrivals.is_empty() {
+            self.add_cascaded(&mut arrivals)?;
         }
-
-        let by_id: HashMap<u64, &DeliveryRecord> = self.deliveries().map(|old| (old.id, old)).collect();
-        let latest: HashMap<&str, &DeliveryRecord> = self.deliveries().map(|old| (old.path.as_str(), old)).collect();
-        let mut known: HashMap<String, String> =
-            self.deliveries().map(|old| (old.fingerprint.clone(), old.path.clone())).collect();
-        let with_earlier_parts = |last: &'a DeliveryRecord| -> Vec<u64> {
-            std::iter::successors(Some(last), |old| by_id.get(&old.extends?).copied()).map(|old| old.id).collect()
-        };
-        let (mut selection, mut chosen) = (Selection::default(), HashSet::new());
-        for survey in surveys {
-            let path = survey.0.clone();
-            let last = latest.get(path.as_str()).copied();
-            let mut pending = whole(survey);
-            let fingerprint = pending.survey.fingerprint.clone();
-            match (last, known.get(&fingerprint)) {
-                (Some(last), _) if reload => pending.replaces = with_earlier_parts(last),
-                (Some(last), _) if last.fingerprint == fingerprint => continue,
-                (None, Some(_)) if reload && !chosen.contains(&fingerprint) => {
-                    pending.replaces = self
-                        .deliveries()
-                        .filter(|old| old.fingerprint == fingerprint)
-                        .flat_map(with_earlier_parts)
-                        .collect();
-                }
-                (_, Some(twin)) if mode == Fill::Append && *twin != path => {
-                    selection
-                        .notes
-                        .push(format!("{} is a duplicate of {twin}, and was skipped", pending.survey.name()));
-                    continue;
-                }
-                (Some(last), _) if mode == Fill::Append => {
-                    match pending.survey.extends(last.bytes, &last.fingerprint)? {
-                        Some(true) => pending.extends = Some((last.id, last.records)),
-                        // Its last record was still being written, so what was loaded of it cannot stay.
-                        Some(false) => pending.replaces = with_earlier_parts(last),
-                        None => {}
-                    }
-                }
-                _ => {}
+        let identities: Vec<_> = arrivals.iter().map(|arrival| (&*arrival.file.path, &*arrival.fingerprint)).collect();
+        let earlier = self.history.earlier(&identities)?;
+        // A touch is not a change, so it does not move a file in the order either.
+        self.sort(&mut arrivals, |arrival| {
+            let last = earlier.by_path.get(&*arrival.file.path)?.first()?;
+            last.standing.filter(|_| last.delivery.fingerprint == arrival.fingerprint)?.position
+        })?;
+        if arrivals.is_empty() {
+            selection.notes.push("no file matches".into());
+            return Ok(selection);
+        }
+        if self.step.batch == Batching::Latest {
+            arrivals.drain(..arrivals.len() - 1);
+            if let Some(newer) = self.newer_than(arrivals[0].standing())?.last().filter(|_| !reload) {
+                selection
+                    .notes
+                    .push(format!("{} is older than {}, which is loaded", arrivals[0].file.name, newer.path));
+                return Ok(selection);
             }
-            chosen.insert(fingerprint.clone());
-            known.insert(fingerprint, path);
-            selection.pending.push(pending);
+        }
+        if self.mode == Fill::Replace {
+            self.select_set(arrivals, reload, &mut selection)?;
+        } else {
+            self.select_each(arrivals, &earlier, reload, &mut selection)?;
+        }
+        if !reload {
+            self.hold_after_gap(&mut selection)?;
+            self.repeat_after_late(&mut selection)?;
         }
         Ok(selection)
     }
+
+    /// Adds the files that a rollback left to be redone, where `from` no longer finds them.
+    fn add_cascaded(&self, arrivals: &mut Vec<Arrival>) -> Result<()> {
+        let mut waiting = self.history.awaiting_redo()?;
+        if self.mode == Fill::Replace
+            && let Some(last) = waiting.last()
+            && let Some((batch, _)) = self.history.ledger.delivery(last.id)?
+        {
+            waiting = batch.deliveries.iter().collect();
+        }
+        let mut recovered = Vec::new();
+        for delivery in &waiting {
+            if arrivals.iter().all(|arrival| arrival.fingerprint != delivery.fingerprint) {
+                recovered.extend(self.recover(delivery)?);
+            }
+        }
+        if self.mode != Fill::Replace || recovered.len() == waiting.len() {
+            arrivals.splice(..0, recovered);
+        }
+        Ok(())
+    }
+
+    /// `replace` reads all the files, when they are not the ones that it read last.
+    fn select_set(&self, arrivals: Vec<Arrival>, reload: bool, selection: &mut Selection) -> Result<()> {
+        selection.is_indivisible = true;
+        let is_same = |batch: &BatchRecord| {
+            let then: HashSet<_> = batch.deliveries.iter().map(|old| (&old.path, &old.fingerprint)).collect();
+            // Some may have been archived already.
+            batch.fill == Some(Fill::Replace)
+                && (then.len() == arrivals.len() || self.step.archive.is_some())
+                && arrivals.iter().all(|now| then.contains(&(&now.file.path, &now.fingerprint)))
+        };
+        for batch in self.history.batches().take_while(|_| !reload) {
+            let batch = batch?;
+            match (is_same(batch), batch.rolled_back) {
+                (true, None) => selection.loaded.extend(arrivals.iter().map(|arrival| arrival.file.clone())),
+                (true, Some(mark)) => selection.notes.push(stays_out("this input", mark.by)),
+                (false, None) => break,
+                (false, Some(_)) => continue,
+            }
+            return Ok(());
+        }
+        selection.pending = arrivals.into_iter().map(Pending::whole).collect();
+        Ok(())
+    }
+
+    fn select_each(
+        &self,
+        arrivals: Vec<Arrival>,
+        earlier: &Earlier<'_>,
+        reload: bool,
+        selection: &mut Selection,
+    ) -> Result<()> {
+        let mut chosen = HashMap::<String, String>::new();
+        for arrival in arrivals {
+            let (path, fingerprint) = (arrival.file.path.clone(), arrival.fingerprint.clone());
+            let at_path = || earlier.by_path.get(&*path).into_iter().flatten().map(|old| old.delivery);
+            let twins = || earlier.by_fingerprint.get(&*fingerprint).into_iter().flatten().map(|old| old.delivery);
+            let (last, in_table) = (at_path().next(), at_path().find(|old| old.rolled_back.is_none()));
+            let same = [last, in_table].into_iter().flatten().find(|old| old.fingerprint == fingerprint);
+            let twin = twins().map(|twin| &twin.path).chain(chosen.get(&fingerprint)).find(|twin| **twin != path);
+            let mut pending = Pending::whole(arrival);
+            let file = &pending.arrival.file;
+            match (same.or(last), twin) {
+                (Some(last), _) if reload => pending.replaces = self.history.parts_of(last)?,
+                (Some(last), _) if same.is_some() => {
+                    match last.rolled_back {
+                        Some(mark) => selection.notes.push(stays_out(&file.name, mark.by)),
+                        None => selection.loaded.extend(pending.to_archive()),
+                    }
+                    continue;
+                }
+                (None, Some(_)) if reload && !chosen.contains_key(&fingerprint) => {
+                    for twin in twins() {
+                        pending.replaces.extend(self.history.parts_of(twin)?);
+                    }
+                }
+                (_, Some(twin)) if self.mode == Fill::Append => {
+                    selection.notes.push(format!("{} is a duplicate of {twin}, and was skipped", file.name));
+                    let is_in_table = twins().any(|twin| twin.rolled_back.is_none());
+                    selection.loaded.extend(pending.to_archive().filter(|_| is_in_table));
+                    continue;
+                }
+                _ => {
+                    if let Some(last) = in_table.filter(|_| self.mode == Fill::Append) {
+                        match pending.arrival.survey(self.wanted)?.extends(last.bytes, &last.fingerprint)? {
+                            Some(true) => pending.extends = Some((last.id, last.records)),
+                            // Its last record was still being written, so what was loaded of it cannot stay.
+                            Some(false) => pending.replaces = self.history.parts_of(last)?,
+                            None => {}
+                        }
+                    }
+                }
+            }
+            chosen.insert(fingerprint, path);
+            selection.pending.push(pending);
+        }
+        Ok(())
+    }
+
+    /// Leaves out the files that come after a delivery which is due and has not arrived.
+    fn hold_after_gap(&self, selection: &mut Selection) -> Result<()> {
+        let (expect, pending) = (&self.step.expect, &mut selection.pending);
+        let Some(every) = expect.every.filter(|_| !pending.is_empty()) else { return Ok(()) };
+        let mut delivered = None;
+        for batch in self.history.batches() {
+            let date = |Loaded { delivery, .. }| {
+                Standing { path: &delivery.path, position: delivery.position.as_deref() }.date()
+            };
+            delivered = self.history.loaded_by(batch?).map(date).fold(delivered, Option::max);
+        }
+        let date = |Pending { arrival, .. }: &Pending| {
+            let problem = Problem::new("`expect.every` needs the day that each file is for, and this one names none");
+            let hint = "put a date such as 2026-01-31 in its name, or give `order_by` a `name_pattern` and a `format`";
+            arrival.standing().date().ok_or_else(|| problem.at(Place::file(&arrival.file.name)).hint(hint).refused())
+        };
+        let dates = pending.iter().map(date).collect::<Result<Vec<_>>>()?;
+        let mut in_order = dates.clone();
+        in_order.sort();
+        for date in in_order {
+            let due = delivered.and_then(|last| every.next_due(last, &expect.holidays));
+            if let Some(due) = due.filter(|due| *due < every.start(date)) {
+                let mut before_gap = dates.iter().map(|date| *date < due);
+                // `replace` reads all its files or none.
+                pending.retain(|_| before_gap.next() == Some(true) && self.mode != Fill::Replace);
+                let waiting = dates.len() - pending.len();
+                selection.held =
+                    Some(format!("the delivery for {due} has not arrived; files that wait for it: {waiting}"));
+                break;
+            }
+            delivered = delivered.max(Some(date));
+        }
+        Ok(())
+    }
+
+    /// The deliveries in the table that hold newer data than a file, oldest first.
+    fn newer_than(&self, file: Standing<'_>) -> Result<Vec<&DeliveryRecord>> {
+        let mut newer = Vec::new();
+        for batch in self.history.batches() {
+            let in_table: Vec<_> =
+                self.history.loaded_by(batch?).filter(|old| old.delivery.rolled_back.is_none()).collect();
+            let is_newer = |old: &&Loaded<'_>| old.standing.is_some_and(|old| old.is_newer_than(file));
+            newer.extend(in_table.iter().rev().filter(is_newer).map(|old| old.delivery));
+            // Files load in order, so nothing before an older one is newer.
+            if in_table.iter().all(|old| old.standing.is_some_and(|old| file.is_newer_than(old)))
+                && !in_table.is_empty()
+            {
+                break;
+            }
+        }
+        let mut paths = HashSet::new();
+        newer.retain(|old| paths.insert((&old.path, old.position.as_ref())));
+        newer.reverse();
+        Ok(newer)
+    }
+
+    /// Where the last row of a key wins, a late file would overwrite newer changes. So the newer files follow it again.
+    fn repeat_after_late(&self, selection: &mut Selection) -> Result<()> {
+        let last_wins = matches!(self.mode, Fill::Merge | Fill::Update) && self.step.sequence_by.is_none();
+        let first = selection.pending.iter().map(|pending| &pending.arrival).find(|arrival| arrival.is_matched);
+        let Some(late) =
+            first.filter(|late| last_wins && (late.position.is_some() || late.standing().date().is_some()))
+        else {
+            return Ok(());
+        };
+        let mut repeats = Vec::new();
+        for newer in self.newer_than(late.standing())? {
+            if selection.pending.iter().any(|pending| pending.arrival.file.path == newer.path) {
+                continue;
+            }
+            let problem =
+                Problem::new(format!("it is late, and could overwrite the changes of {}, which is gone", newer.path));
+            let hint = "bring that file back, give the step a `sequence_by`, or load this one as it is with `--reload`";
+            let arrival =
+                self.recover(newer)?.ok_or_else(|| problem.at(Place::file(&late.file.name)).hint(hint).refused())?;
+            repeats.push(Pending {
+                replaces: self.history.parts_of(newer)?,
+                is_repeat: true,
+                ..Pending::whole(arrival)
+            });
+        }
+        if !repeats.is_empty() {
+            selection.notes.push(format!(
+                "{} is late; newer files loaded again after it: {}",
+                late.file.name,
+                repeats.len()
+            ));
+            selection.pending.extend(repeats);
+            selection.pending.sort_by_cached_key(|pending| pending.arrival.standing().key());
+            selection.is_indivisible = true;
+        }
+        Ok(())
+    }
+}
+
+fn stays_out(input: &str, rollback: u64) -> String {
+    format!("batch {rollback} rolled back {input}, which stays out until it changes or `--reload` is given")
 }

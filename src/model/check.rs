@@ -55,12 +55,8 @@ impl<'a> Checker<'a> {
 
     /// Checks a name that becomes a folder or a part of a table's name.
     pub(super) fn identifier(&mut self, path: &str, what: &str, name: &str) {
-        let valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && name.len() <= 128
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        if !valid {
-            let hint = "use up to 128 of the letters A to Z, digits, `_` and `-`, and start with a letter or digit";
-            self.report(path, Problem::new(format!("`{name}` cannot name {what}")).hint(hint));
+        if let Some(problem) = bad_identifier(what, name) {
+            self.report(path, problem);
         }
     }
 
@@ -174,4 +170,13 @@ impl<'a> Checker<'a> {
             self.key_attribute(&format!("{path}/keys/{child}"), child, "a parent key");
         }
     }
+}
+
+/// Why a name cannot be that of a table, and so of a folder.
+pub(super) fn bad_identifier(what: &str, name: &str) -> Option<Problem> {
+    let valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.len() <= 128
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    let hint = "use up to 128 of the letters A to Z, digits, `_` and `-`, and start with a letter or digit";
+    (!valid).then(|| Problem::new(format!("`{name}` cannot name {what}")).hint(hint))
 }

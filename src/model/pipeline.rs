@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::document::{Document, Value};
+use super::check::bad_identifier;
+use super::document::{Document, Node, Value};
 use super::variables::expand;
-use super::{List, Origin, Variables};
+use super::{Expect, List, OrderBy, Origin, Variables};
 use crate::error::{Problem, Result};
 
 /// Named steps that fill a lake.
@@ -38,11 +39,22 @@ pub struct Pipeline {
 #[serde(deny_unknown_fields)]
 pub struct Step {
     /// A model's file, or the name of an entity that the lake knows.
+    #[serde(default)]
     pub load: String,
+    /// In place of `load`: the table that `query` fills.
+    #[serde(default)]
+    pub aggregate: Option<String>,
+    /// In place of `load`: the name of a check, which fails if `query` returns a row.
+    #[serde(default)]
+    pub check: Option<String>,
+    /// The Spark SQL of an aggregate or a check.
+    #[serde(default)]
+    pub query: Option<String>,
     /// The default is the entity, or `<entity>_<source>` for a hub.
     #[serde(default)]
     pub name: Option<String>,
-    /// Paths, globs or folders.
+    /// Paths, globs, folders or object-store URLs.
+    #[serde(default)]
     pub from: List,
     /// For a hub, the system that the files come from.
     #[serde(default)]
@@ -59,7 +71,16 @@ pub struct Step {
     /// How pending files are grouped into batches.
     #[serde(default)]
     pub batch: Batching,
-    /// Steps that must succeed first.
+    /// The order in which files load.
+    #[serde(default)]
+    pub order_by: OrderBy,
+    /// What each delivery must be like, and when one is due.
+    #[serde(default)]
+    pub expect: Expect,
+    /// The folder or URL that files are moved to once they are loaded.
+    #[serde(default)]
+    pub archive: Option<String>,
+    /// Steps that must succeed first. One of another pipeline is written `<pipeline>.<step>`.
     #[serde(default)]
     pub after: List,
     /// How much of a batch may be quarantined before it fails.
@@ -74,6 +95,20 @@ pub struct Step {
     /// Where the step was read from.
     #[serde(skip)]
     pub origin: Origin,
+    /// The step as it was written, for the ledger: with no variable expanded, and no credential in a URL.
+    #[serde(skip)]
+    pub definition: serde_json::Value,
+}
+
+/// What a step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb<'a> {
+    /// Loads files with a model.
+    Load,
+    /// Fills this table from a query.
+    Aggregate(&'a str),
+    /// Runs the check of this name.
+    Check(&'a str),
 }
 
 /// What makes a step's files a change feed. With neither part, they are plain rows.
@@ -91,6 +126,32 @@ pub struct Feed {
 }
 
 impl Step {
+    /// What the step does. Fails if its keys do not go together.
+    pub fn verb(&self) -> Result<Verb<'_>> {
+        let refuse = |key: &str, problem| Err(self.origin.invalid(key, problem));
+        let (verb, word, keys) = match (&*self.load, &self.aggregate, &self.check) {
+            ("", Some(table), None) => (Verb::Aggregate(table), "aggregate", &["query", "fill"][..]),
+            ("", None, Some(name)) => (Verb::Check(name), "check", &["query"][..]),
+            (model, None, None) if !model.is_empty() => {
+                let stray = self.query.as_ref().map(|_| ("query", Problem::new("a load has no `query`")));
+                return stray.or(self.expect.mistake()).map_or(Ok(Verb::Load), |(key, problem)| refuse(key, problem));
+            }
+            _ => return refuse("", Problem::new("a step needs exactly one of `load`, `aggregate` and `check`")),
+        };
+        let mut written = self.definition.as_object().into_iter().flat_map(|step| step.keys());
+        if let Some(key) = written.find(|key| ![keys, &[word, "name", "after"]].concat().contains(&key.as_str())) {
+            return refuse(key, Problem::new(format!("`{key}` does not go with `{word}`")));
+        }
+        if self.query.is_none() {
+            return refuse("", Problem::new("`query` is missing"));
+        }
+        if !matches!(self.fill, None | Some(Fill::Replace | Fill::Append)) {
+            return refuse("fill", Problem::new("an aggregate has no key, so its `fill` is `replace` or `append`"));
+        }
+        let bad_name = self.aggregate.as_ref().and_then(|table| bad_identifier("a table", table));
+        bad_name.map_or(Ok(verb), |problem| refuse(word, problem))
+    }
+
     /// The step's `sequence_by` and `delete_when`.
     pub fn feed(&self) -> Feed {
         Feed {
@@ -134,6 +195,8 @@ pub enum Batching {
     Together,
     /// A batch for each.
     PerFile,
+    /// Only the last in order, for files that each hold a whole snapshot.
+    Latest,
 }
 
 /// What a column that the model lacks does.
@@ -224,6 +287,10 @@ impl Pipeline {
             others.try_for_each(|(_, value)| expand(&document, value, &variables))?;
         }
         let mut pipeline: Self = document.decode(&root)?;
+        for (index, step) in pipeline.steps.iter_mut().enumerate() {
+            let written = document.root.child("steps").and_then(|steps| steps.child(&index.to_string()));
+            step.definition = written.map(as_written).unwrap_or_default();
+        }
         let origin = Origin::new(document);
         if pipeline.steps.is_empty() {
             return Err(origin.invalid("steps", Problem::new("a pipeline needs at least one step")));
@@ -233,5 +300,16 @@ impl Pipeline {
         }
         pipeline.folder = path.parent().unwrap_or(Path::new("")).to_owned();
         Ok(pipeline)
+    }
+}
+
+fn as_written(node: &Node) -> serde_json::Value {
+    match &node.value {
+        Value::Null(_) => serde_json::Value::Null,
+        Value::Text(text) => crate::secret::without_logins(text).into(),
+        Value::List(items) => items.iter().map(as_written).collect(),
+        Value::Map(entries) => {
+            entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), as_written(value))).collect()
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! One batch: begin it, stage it, and commit or fail it.
+//! One batch of a load.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,107 +6,98 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::prepare::Prepared;
-use super::{BatchReport, Progress, Status};
+use super::run::StepRun;
+use super::{BatchReport, Progress};
 use crate::engine::Engine;
 use crate::error::{Place, Problem, Result, quoted_list};
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
 use crate::input::Delivery;
-use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Ended, Lake, Snapshot, Staging};
-use crate::load::{self, Pending, Request};
+use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Lake, Snapshot, Staging};
+use crate::load::{self, Pending, Request, Trailer};
 use crate::model::{ExtraColumns, Model, Step};
 
-pub(super) struct Batch<'a> {
-    pub engine: &'a Engine,
-    pub pipeline: &'a str,
-    pub step: &'a Prepared<'a>,
-    pub progress: &'a Arc<dyn Progress>,
-}
-
-pub(super) enum Outcome {
-    Ended(Box<BatchReport>),
-    /// Another writer changed what the batch had read. Its files must be chosen again.
-    Overtaken,
-}
-
-impl Batch<'_> {
-    pub(super) fn run(&self, lake: &mut Lake, files: Vec<Pending>) -> Result<Outcome> {
-        let step = self.step;
-        let names = files.iter().map(|file| file.survey.name().to_owned()).collect();
-        let delivery = |Pending { path, survey, extends, replaces }: &Pending| DeliveryRecord {
-            path: path.clone(),
-            bytes: survey.bytes(),
-            fingerprint: survey.fingerprint.clone(),
+impl StepRun<'_> {
+    /// Loads some files. `None` if another writer changed what the batch had read, so they must be chosen again.
+    pub(super) fn load_batch(
+        &self,
+        lake: &mut Lake,
+        load: &Prepared<'_>,
+        files: Vec<Pending>,
+    ) -> Result<Option<BatchReport>> {
+        let names = files.iter().map(|file| file.arrival.file.name.clone()).collect();
+        let delivery = |Pending { arrival, extends, replaces, .. }: &Pending| DeliveryRecord {
+            path: arrival.file.path.clone(),
+            bytes: arrival.file.bytes,
+            fingerprint: arrival.fingerprint.clone(),
+            position: arrival.position.clone(),
             extends: extends.map(|(id, _)| id),
             records: extends.map_or(0, |(_, records)| records),
             replaces: replaces.clone(),
             ..DeliveryRecord::default()
         };
         let record = BatchRecord {
-            pipeline: self.pipeline.into(),
-            step: step.name.clone(),
-            inputs: step.model.joined_entities().cloned().collect(),
-            fill: step.model.hub.is_none().then_some(step.mode),
-            source: step.step.source.clone(),
+            inputs: load.model.joined_entities().cloned().collect(),
+            fill: load.model.hub.is_none().then_some(load.mode),
+            source: load.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
-            ..BatchRecord::new(BatchKind::Load, &step.model.entity)
+            ..self.record(BatchKind::Load)
         };
-        let (record, error) =
-            match lake.transact(record, |lake, record, staging| self.stage(lake, staging, files, record))? {
-                Ended::Committed(record) => (record, None),
-                Ended::Failed(record, error) => (record, Some(error)),
-                Ended::Overtaken => return Ok(Outcome::Overtaken),
-            };
-        let extra_columns: indexmap::IndexSet<_> =
-            record.deliveries.iter().flat_map(|delivery| delivery.extra_columns.clone()).collect();
-        let report = BatchReport {
-            batch_id: Some(record.id),
-            status: if error.is_some() { Status::Failed } else { Status::Succeeded },
-            error: error.map(|error| error.problems()).unwrap_or_default(),
-            counts: record.counts.clone(),
-            files: names,
-            extra_columns: extra_columns.into_iter().collect(),
-            ..step.report()
-        };
-        Ok(Outcome::Ended(report.into()))
+        let ended = lake.transact(record, |lake, record, staging| {
+            load.stage(lake, self.engine, &self.options.progress, staging, files, record)
+        })?;
+        Ok(self.report(ended).map(|report| BatchReport { files: names, ..report }))
     }
+}
 
-    /// Does the batch's work, and fills in `record` as far as it gets.
+impl Prepared<'_> {
+    /// Does a batch's work, and fills in `record` as far as it gets.
     pub(super) fn stage(
         &self,
         lake: &Lake,
+        engine: &Engine,
+        progress: &Arc<dyn Progress>,
         staging: &Staging,
         files: Vec<Pending>,
         record: &mut BatchRecord,
     ) -> Result<Changes> {
-        let Prepared { step, model, mode, .. } = self.step;
+        let Prepared { step, model, mode, expectations, .. } = self;
         let snapshot = lake.snapshot();
-        let compiled = self.step.compile(snapshot)?;
+        let compiled = self.compile(snapshot)?;
         add_ancestors(model, snapshot, &mut record.models)?;
         let (mut deliveries, mut replaced) = (Vec::new(), BTreeMap::new());
-        for (file, recorded) in files.into_iter().zip(&mut record.deliveries) {
-            let delivery = file.survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
+        let (mut trailers, is_in_place) = (Vec::new(), files.iter().all(|file| !file.is_repeat));
+        for (mut file, recorded) in files.into_iter().zip(&mut record.deliveries) {
+            let mut survey = file.arrival.take_survey(&compiled.wanted)?;
+            recorded.bytes = survey.bytes();
+            let trailer = expectations.take_trailer(&mut survey)?;
+            if matches!(trailer, Trailer::Missing) {
+                expectations.judge(survey.name(), recorded, &trailer, &mut record.checks)?;
+            }
+            trailers.push(trailer);
+            let delivery = survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
             note_extra_columns(&delivery, step, recorded)?;
             step.source.iter().try_for_each(|source| delivery.check_source(source))?;
             deliveries.push(delivery);
             replaced.extend((!file.replaces.is_empty()).then_some((recorded.id, file.replaces)));
         }
 
-        let progress = self.progress.clone();
+        let watcher = progress.clone();
         let request = Request {
             model,
             compiled: &compiled,
             mode: *mode,
             deliveries: &deliveries,
             replaced: &replaced,
+            is_in_place,
             lake,
             snapshot,
             staging,
-            engine: self.engine,
-            on_records: Arc::new(move |records| progress.advance(records)),
+            engine,
+            on_records: Arc::new(move |records| watcher.advance(records)),
         };
         let known = |records: std::ops::Range<u64>| (records.end < u64::MAX).then_some(records.end - records.start);
-        self.progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
+        progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
         let (mut changes, tally) = match &step.source {
             Some(source) => incorporate(&request, source)?,
             None => load::load(&request)?,
@@ -118,6 +109,9 @@ impl Batch<'_> {
             delivery.records = tally.last_records.get(&delivery.id).copied().unwrap_or(delivery.records);
         }
         record.counts = tally.counts.clone();
+        for ((delivery, recorded), trailer) in deliveries.iter().zip(&record.deliveries).zip(&trailers) {
+            expectations.judge(delivery.name(), recorded, trailer, &mut record.checks)?;
+        }
         load::check_outcome(&request, step, &tally)?;
         changes.push_model(model)?;
         Ok(changes)

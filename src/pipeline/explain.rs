@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::physical_plan::displayable;
 use serde::Serialize;
 
-use super::prepare::prepare;
-use crate::compile::{StageDescription, describe};
+use super::order::{self, Planned, Rehearsed, Work};
+use super::prepare::Prepared;
+use crate::compile::{Compiled, StageDescription, describe};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::exec::Nest;
@@ -14,7 +15,7 @@ use crate::exec::keys::Slice;
 use crate::input::find;
 use crate::lake::{Lake, Staging};
 use crate::load::plan;
-use crate::model::Pipeline;
+use crate::model::{Fill, Pipeline};
 
 /// What one step would do.
 #[derive(Clone, Debug, Serialize)]
@@ -33,39 +34,64 @@ pub struct StepExplanation {
 
 /// The steps, in the order in which they would run.
 pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Result<Vec<StepExplanation>> {
-    let (steps, store) = (prepare(pipeline, lake)?, lake.store());
-    let explanations = steps.iter().map(|(step, compiled)| {
-        let first = step.step.from.iter().filter_map(|pattern| find(&pipeline.folder, pattern).ok()).flatten().next();
-        let sample =
-            first.and_then(|file| file.survey(&compiled.wanted).ok()?.into_delivery(0, 0, &compiled.wanted).ok());
-        let parts = sample.map(|delivery| delivery.parts(u64::MAX)).unwrap_or_default();
-        let nests = compiled
-            .nestings
-            .iter()
-            .map(|nesting| Nest::new(nesting.clone(), store.clone(), Vec::new(), None, Slice::WHOLE));
-        let staging = Staging::new(store.clone(), 0);
-        let written = plan(compiled, parts, nests.collect(), &staging, engine.resources.threads, Arc::new(drop));
-
-        let (mut stages, entity) = (describe(compiled), &step.model.entity);
-        let (plan, last) = match &step.step.source {
-            // The hub takes the judged rows in place of a writer.
-            Some(source) => (
-                written.children()[0].clone(),
-                ("hub", format!("match entities from {source} into golden/{entity} and links/{entity}")),
-            ),
-            None if step.model.key.is_empty() => (written, ("fill", format!("{} to data/{entity}", step.mode))),
-            None => (written, ("fill", format!("{} to data/{entity} by {}", step.mode, step.model.key.join(", ")))),
+    let steps = order::plan(pipeline, lake, engine)?;
+    let explanations = steps.iter().map(|(step, rehearsed)| {
+        let (stages, plan) = match (&step.work, rehearsed) {
+            (Work::Load(load), Rehearsed::Load(compiled)) => explain_load(load, compiled, pipeline, lake, engine),
+            (_, Rehearsed::Query(Some(plan))) => (query_stages(step), format!("{}\n", plan.display_indent())),
+            _ => (query_stages(step), "It is planned once the tables that it reads exist.\n".into()),
         };
-        stages.push(StageDescription { stage: last.0, actions: vec![last.1] });
         let after =
-            steps.iter().filter(|(other, _)| step.needs.contains(&other.place)).map(|(other, _)| other.name.as_str());
+            steps.iter().filter(|(other, _)| step.needs.contains(&other.place)).map(|(other, _)| other.name.clone());
+        let elsewhere = step.needs_elsewhere.iter().map(|(pipeline, step)| format!("{pipeline}.{step}"));
         StepExplanation {
             step: step.name.clone(),
-            entity: entity.clone(),
-            after: after.chain(step.needs_elsewhere.iter().copied()).map(String::from).collect(),
+            entity: step.entity.clone(),
+            after: after.chain(elsewhere).collect(),
             stages,
-            plan: displayable(plan.as_ref()).indent(false).to_string(),
+            plan,
         }
     });
     Ok(explanations.collect())
+}
+
+fn query_stages(planned: &Planned<'_>) -> Vec<StageDescription> {
+    let last = match &*planned.entity {
+        "" => ("check", "fail if there is any row".into()),
+        table => ("fill", format!("{} to data/{table}", planned.step.fill.unwrap_or(Fill::Replace))),
+    };
+    let query = ("query", planned.step.query.as_deref().unwrap_or_default().trim().to_owned());
+    [query, last].map(|(stage, action)| StageDescription { stage, actions: vec![action] }).into()
+}
+
+fn explain_load(
+    step: &Prepared<'_>,
+    compiled: &Compiled,
+    pipeline: &Pipeline,
+    lake: &Lake,
+    engine: &Engine,
+) -> (Vec<StageDescription>, String) {
+    let store = lake.store();
+    let first = step.step.from.iter().filter_map(|pattern| find(&pipeline.folder, pattern).ok()).flatten().next();
+    let sample = first.and_then(|file| file.survey(&compiled.wanted).ok()?.into_delivery(0, 0, &compiled.wanted).ok());
+    let parts = sample.map(|delivery| delivery.parts(u64::MAX)).unwrap_or_default();
+    let nests = compiled
+        .nestings
+        .iter()
+        .map(|nesting| Nest::new(nesting.clone(), store.clone(), Vec::new(), None, Slice::WHOLE));
+    let staging = Staging::new(store.clone(), 0);
+    let written = plan(compiled, parts, nests.collect(), &staging, engine.resources.threads, Arc::new(drop));
+
+    let (mut stages, entity) = (describe(compiled), &step.model.entity);
+    let (plan, last) = match &step.step.source {
+        // The hub takes the judged rows in place of a writer.
+        Some(source) => (
+            written.children()[0].clone(),
+            ("hub", format!("match entities from {source} into golden/{entity} and links/{entity}")),
+        ),
+        None if step.model.key.is_empty() => (written, ("fill", format!("{} to data/{entity}", step.mode))),
+        None => (written, ("fill", format!("{} to data/{entity} by {}", step.mode, step.model.key.join(", ")))),
+    };
+    stages.push(StageDescription { stage: last.0, actions: vec![last.1] });
+    (stages, displayable(plan.as_ref()).indent(false).to_string())
 }

@@ -1,9 +1,13 @@
 //! Ordering a pipeline's steps, running them, and committing what they stage. No lower layer commits.
 
+mod archive;
 mod batch;
 mod explain;
+mod loading;
+mod order;
 mod prepare;
 mod push;
+mod queries;
 mod report;
 mod run;
 

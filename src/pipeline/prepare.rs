@@ -1,4 +1,4 @@
-//! Everything that can be known about a pipeline before it touches a row: its models, their rules, and its order.
+//! Everything that can be known about a load before it touches a row: its model, and the rules in it.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use crate::compile::{Compiled, Known, compile};
 use crate::error::{Problem, Result, quoted_list};
-use crate::lake::{Area, Lake, Ledger, Snapshot};
-use crate::load::check_compatible;
-use crate::model::{Fill, Model, Pipeline, Step, to_yaml};
+use crate::lake::{Area, Snapshot};
+use crate::load::{Expectations, Order, check_compatible};
+use crate::model::{Fill, Model, Step, to_yaml};
 
 /// A step with its model read and its defaults filled in.
 pub(super) struct Prepared<'a> {
@@ -19,33 +19,25 @@ pub(super) struct Prepared<'a> {
     /// As this step's source writes it.
     pub reading: Model,
     pub mode: Fill,
-    /// The steps of this pipeline that must succeed first, by their place in its file.
-    pub needs: Vec<usize>,
-    /// Those of other pipelines, by name.
-    pub needs_elsewhere: Vec<&'a str>,
-    pub place: usize,
+    pub expectations: Expectations<'a>,
 }
 
-/// The steps in the order in which they run, each with its model compiled against the tables that it will find.
-pub(super) fn prepare<'a>(pipeline: &'a Pipeline, lake: &Lake) -> Result<Vec<(Prepared<'a>, Compiled)>> {
-    let snapshot = lake.snapshot();
-    let resolve = |(place, step)| resolve(place, step, &pipeline.folder, snapshot);
-    let mut steps = pipeline.steps.iter().enumerate().map(resolve).collect::<Result<Vec<_>>>()?;
-    for place in 0..steps.len() {
-        (steps[place].needs, steps[place].needs_elsewhere) = dependencies(&steps[place], &steps, lake.ledger())?;
-    }
-    let mut tables = HashMap::<String, Known>::new();
-    let compile = |step: Prepared<'a>| {
+/// The tables that earlier steps of a pipeline will leave.
+#[derive(Default)]
+pub(super) struct Tables(HashMap<String, Known>);
+
+impl Tables {
+    /// Compiles the next step's model against the tables that it will find.
+    pub(super) fn compile(&mut self, step: &Prepared<'_>, snapshot: &Snapshot) -> Result<Compiled> {
         let compiled =
-            compile(&step.reading, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))?;
+            compile(&step.reading, &|entity| self.0.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))?;
         // A later step on the same table meets what an earlier one leaves, and is checked when it runs.
         let known = Known { model: Arc::new(step.model.clone()), table: compiled.table.clone() };
-        if tables.insert(step.model.entity.clone(), known).is_none() {
+        if self.0.insert(step.model.entity.clone(), known).is_none() {
             check_compatible(&step.model, &compiled, step.mode, snapshot)?;
         }
-        Ok((step, compiled))
-    };
-    in_dependency_order(steps)?.into_iter().map(compile).collect()
+        Ok(compiled)
+    }
 }
 
 fn stored_table(snapshot: &Snapshot, entity: &str) -> Option<Known> {
@@ -57,7 +49,7 @@ impl<'a> Prepared<'a> {
     /// A step that is in no pipeline, and reads no file.
     pub(super) fn alone(step: &'a Step, model: &Model, mode: Fill) -> Self {
         let (name, reading, model) = (model.entity.clone(), model.clone(), model.clone());
-        Self { step, name, model, reading, mode, needs: Vec::new(), needs_elsewhere: Vec::new(), place: 0 }
+        Self { step, name, model, reading, mode, expectations: Expectations::default() }
     }
 
     /// Compiles the model against the lake as it is now.
@@ -125,7 +117,7 @@ pub(crate) fn read_model(name: &str, folder: &Path, snapshot: &Snapshot) -> Resu
     }))
 }
 
-fn resolve<'a>(place: usize, step: &'a Step, folder: &Path, snapshot: &Snapshot) -> Result<Prepared<'a>> {
+pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) -> Result<Prepared<'a>> {
     let invalid = |key, problem| step.origin.invalid(key, problem);
     let model = read_model(&step.load, folder, snapshot)?.map_err(|problem| invalid("load", problem))?;
     let entity = &model.entity;
@@ -159,63 +151,7 @@ fn resolve<'a>(place: usize, step: &'a Step, folder: &Path, snapshot: &Snapshot)
         step.fill.unwrap_or(if model.key.is_empty() && model.hub.is_none() { Fill::Append } else { Fill::Merge });
     let reading = Model { feed: step.feed(), ..reading };
     crate::load::check_mode(&reading, mode)?;
-    Ok(Prepared {
-        step,
-        name: step.name.clone().unwrap_or(name),
-        model,
-        reading,
-        mode,
-        needs: Vec::new(),
-        needs_elsewhere: Vec::new(),
-        place,
-    })
-}
-
-fn dependencies<'a>(
-    step: &Prepared<'a>,
-    all: &[Prepared<'a>],
-    ledger: Ledger<'_>,
-) -> Result<(Vec<usize>, Vec<&'a str>)> {
-    let Prepared { step: written, name, model, place, .. } = step;
-    if all[..*place].iter().any(|other| other.name == *name && other.model.entity != model.entity) {
-        return Err(written.origin.invalid("name", Problem::new(format!("two steps are named `{name}`"))));
-    }
-    let is_needed = |other: &&Prepared<'_>| {
-        model.joined_entities().any(|entity| *entity == other.model.entity)
-            || other.model.entity == model.entity && other.place < *place
-            || written.after.contains(&other.name)
-    };
-    let mut elsewhere = Vec::new();
-    for (index, after) in
-        written.after.iter().enumerate().filter(|(_, after)| all.iter().all(|other| other.name != **after))
-    {
-        if ledger.last_of_step(after)?.is_none() {
-            let problem = Problem::new(format!("there is no step `{after}` in this pipeline or in the lake's ledger"));
-            return Err(written
-                .origin
-                .invalid(&format!("after/{index}"), problem.suggest(after, all.iter().map(|other| &other.name))));
-        }
-        elsewhere.push(after.as_str());
-    }
-    Ok((all.iter().filter(is_needed).map(|other| other.place).collect(), elsewhere))
-}
-
-/// Of the steps that could run next, the first in the file does.
-fn in_dependency_order(mut waiting: Vec<Prepared<'_>>) -> Result<Vec<Prepared<'_>>> {
-    let (mut done, mut ordered) = (vec![false; waiting.len()], Vec::new());
-    while let Some(first) = waiting.first() {
-        let Some(ready) = waiting.iter().position(|step| step.needs.iter().all(|place| done[*place])) else {
-            let problem = Problem::new(format!(
-                "the steps {} wait for each other in a cycle",
-                quoted_list(waiting.iter().map(|step| &step.name))
-            ));
-            return Err(first
-                .step
-                .origin
-                .invalid("", problem.hint("look at their `after`, and at their models' parents")));
-        };
-        done[waiting[ready].place] = true;
-        ordered.push(waiting.remove(ready));
-    }
-    Ok(ordered)
+    Order::of(step)?;
+    let expectations = Expectations::of(step)?;
+    Ok(Prepared { step, name: step.name.clone().unwrap_or(name), model, reading, mode, expectations })
 }

@@ -1,15 +1,11 @@
 //! Making a model current without loading anything.
 
-use super::batch::Batch;
 use super::prepare::Prepared;
 use super::report::silent;
 use crate::engine::Engine;
-use crate::error::{Problem, Result};
-use crate::lake::{Area, BatchKind, BatchRecord, Ended, Lake};
+use crate::error::Result;
+use crate::lake::{Area, BatchKind, BatchRecord, Lake};
 use crate::model::{Change, Fill, Model, Step, diff};
-
-/// How often a push is done again because another writer got in first.
-const ATTEMPTS: usize = 20;
 
 /// What a push did.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -29,8 +25,7 @@ pub(crate) fn push(lake: &mut Lake, engine: &Engine, model: &Model) -> Result<Pu
     let entity = &model.entity;
     let source = model.hub.as_ref().and_then(|hub| hub.sources.keys().next().cloned());
     let step = Step { source, ..Step::default() };
-    for _ in 0..ATTEMPTS {
-        lake.refresh()?;
+    lake.retrying(|lake| {
         let snapshot = lake.snapshot();
         let changes = snapshot.model(entity)?.map(|old| diff(&old, model)).unwrap_or_default();
         let mut batch_id = None;
@@ -43,20 +38,18 @@ pub(crate) fn push(lake: &mut Lake, engine: &Engine, model: &Model) -> Result<Pu
             let inputs = model.joined_entities().cloned().collect();
             let record =
                 BatchRecord { step: "model push".into(), inputs, ..BatchRecord::new(BatchKind::ModelPush, entity) };
-            let batch = Batch { engine, pipeline: "", step: &step, progress: &silent() };
-            match lake.transact(record, |lake, record, staging| batch.stage(lake, staging, Vec::new(), record))? {
-                Ended::Committed(record) => batch_id = Some(record.id),
-                Ended::Failed(_, error) => return Err(error),
-                Ended::Overtaken => continue,
-            }
+            let ended = lake.transact(record, |lake, record, staging| {
+                step.stage(lake, engine, &silent(), staging, Vec::new(), record)
+            })?;
+            let Some(record) = ended.committed()? else { return Ok(None) };
+            batch_id = Some(record.id);
         }
         lake.publish()?;
-        return Ok(Pushed {
+        Ok(Some(Pushed {
             entity: entity.clone(),
             version: lake.snapshot().model_versions(entity).len(),
             batch_id,
             changes,
-        });
-    }
-    Err(Problem::new(format!("other writers kept changing `{entity}`")).hint("run again").refused())
+        }))
+    })
 }

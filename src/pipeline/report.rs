@@ -18,6 +18,12 @@ pub struct RunReport {
     pub batches: Vec<BatchReport>,
     /// The published tables of the steps' entities, as they are now.
     pub tables: Vec<TableReport>,
+    /// Whether it was only a dry run, which changed nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    /// What went wrong after its batches, in publishing or archiving. The next run finishes that.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_text")]
+    pub error: Vec<Problem>,
     /// How long the run took.
     pub seconds: f64,
 }
@@ -33,7 +39,7 @@ pub enum Status {
     /// It had nothing new to load.
     #[default]
     Skipped,
-    /// It waits for a step that failed.
+    /// It waits for a step that failed, or for a delivery that is due.
     Held,
 }
 

@@ -4,21 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rayon::prelude::*;
-
-use super::batch::{Batch, Outcome};
-use super::prepare::{Prepared, prepare};
+use super::archive::archive;
+use super::order::{Planned, Work, plan};
 use super::report::silent;
 use super::{BatchReport, Progress, RunReport, Status, TableReport};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
-use crate::input::{Found, WILDCARDS, Wanted, find, tidy};
-use crate::lake::{Area, BatchStatus, Lake};
-use crate::load::{History, Selection};
-use crate::model::{Batching, Fill, Pipeline};
-
-/// How often a step is done again because another writer got in first.
-const ATTEMPTS: usize = 20;
+use crate::input::{Found, find};
+use crate::interrupt;
+use crate::lake::{Area, BatchKind, BatchRecord, Ended, Lake, Memo, Outcome};
+use crate::model::Pipeline;
 
 /// How to run a pipeline.
 #[derive(Clone)]
@@ -27,42 +22,39 @@ pub struct RunOptions {
     pub steps: Vec<String>,
     /// Whether to load deliveries again, in place of their earlier rows.
     pub reload: bool,
+    /// Whether to do all the work and then throw it away, for its counts.
+    pub dry_run: bool,
+    /// A name for this run, which its batches carry in the ledger.
+    pub name: Option<String>,
     /// Told how the work goes.
     pub progress: Arc<dyn Progress>,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { steps: Vec::new(), reload: false, progress: silent() }
+        Self { steps: Vec::new(), reload: false, dry_run: false, name: None, progress: silent() }
     }
 }
 
 pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options: &RunOptions) -> Result<RunReport> {
     let started = Instant::now();
     lake.refresh()?;
-    let steps: Vec<_> = prepare(pipeline, lake)?.into_iter().map(|(step, _)| step).collect();
+    let mut rehearsal = options.dry_run.then(|| lake.rehearsal()).transpose()?;
+    let lake = rehearsal.as_mut().unwrap_or(lake);
+    let steps: Vec<_> = plan(pipeline, lake, engine)?.into_iter().map(|(step, _)| step).collect();
     let chosen = chosen(&steps, &options.steps)?;
-    let (mut batches, mut stopped) = (Vec::new(), Vec::<&Prepared<'_>>::new());
-    for step in steps.iter().filter(|step| chosen.contains(&step.place)) {
-        let has_failed = |name: &&str| {
-            lake.ledger().last_of_step(name).ok().flatten().is_none_or(|batch| batch.status != BatchStatus::Succeeded)
-        };
-        let blocker = stopped.iter().find(|other| step.needs.contains(&other.place)).map(|other| other.name.as_str());
-        let reports = match blocker.or_else(|| step.needs_elsewhere.iter().copied().find(has_failed)) {
-            Some(blocker) => vec![BatchReport {
-                status: Status::Held,
-                notes: vec![format!("waits for `{blocker}`")],
-                ..step.report()
-            }],
-            None => StepRun { lake, engine, pipeline, step, options }.run()?,
-        };
-        if reports.iter().any(|report| matches!(report.status, Status::Failed | Status::Held)) {
-            stopped.push(step);
-        }
-        batches.extend(reports);
+    let mut taken = Vec::<(&Planned<'_>, StepDone)>::new();
+    for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {
+        let stopped = taken.iter().find(|(other, done)| planned.needs.contains(&other.place) && done.has_stopped());
+        let blocker = stopped.map(|(other, _)| other.name.as_str());
+        taken.push((planned, StepRun { engine, pipeline, planned, options }.run(lake, blocker)));
     }
-    lake.publish()?;
+    let archived = || if options.dry_run { Ok(()) } else { archive_loaded(pipeline, &steps, &taken) };
+    let failures = [lake.publish(), archived()].into_iter().filter_map(Result::err);
+    let error: Vec<_> = failures.flat_map(|error| error.problems()).collect();
+    let has_failed = !error.is_empty() || taken.iter().any(|(_, done)| done.has_stopped());
 
+    let batches: Vec<_> = taken.into_iter().flat_map(|(_, done)| done.reports).collect();
     let entities: indexmap::IndexSet<_> = batches.iter().map(|batch| &batch.entity).collect();
     let ids = entities.into_iter().flat_map(|entity| Area::PUBLISHED.map(|area| area.table(entity)));
     let tables = ids.filter_map(|id| {
@@ -74,16 +66,18 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
         })
     });
     Ok(RunReport {
-        status: if stopped.is_empty() { Status::Succeeded } else { Status::Failed },
+        status: if has_failed { Status::Failed } else { Status::Succeeded },
         pipeline: pipeline.name.clone(),
         tables: tables.collect(),
         batches,
+        dry_run: options.dry_run,
+        error,
         seconds: started.elapsed().as_secs_f64(),
     })
 }
 
 /// The places of the steps that `names` asks for. `steps` are in dependency order.
-fn chosen(steps: &[Prepared<'_>], names: &[String]) -> Result<HashSet<usize>> {
+fn chosen(steps: &[Planned<'_>], names: &[String]) -> Result<HashSet<usize>> {
     let mut chosen: HashSet<usize> = steps.iter().map(|step| step.place).filter(|_| names.is_empty()).collect();
     for name in names {
         let (name, with_dependents) = name.strip_suffix('+').map_or((name.as_str(), false), |name| (name, true));
@@ -103,121 +97,143 @@ fn chosen(steps: &[Prepared<'_>], names: &[String]) -> Result<HashSet<usize>> {
     Ok(chosen)
 }
 
-impl Prepared<'_> {
-    pub(super) fn report(&self) -> BatchReport {
-        BatchReport { step: self.name.clone(), entity: self.model.entity.clone(), ..BatchReport::default() }
+/// Moves the loaded files of each step that has an `archive`, but not those that another step has yet to load.
+fn archive_loaded(pipeline: &Pipeline, steps: &[Planned<'_>], taken: &[(&Planned<'_>, StepDone)]) -> Result<()> {
+    for (planned, done) in taken.iter().filter(|(_, done)| !done.loaded.is_empty()) {
+        let Some(target) = &planned.step.archive else { continue };
+        let has_finished =
+            |step: &Planned<'_>| taken.iter().any(|(own, done)| own.place == step.place && !done.has_stopped());
+        let waiting = steps.iter().filter(|other| other.place != planned.place && !has_finished(other));
+        let awaited = waiting.flat_map(|other| other.step.from.iter()).map(|pattern| find(&pipeline.folder, pattern));
+        let awaited: HashSet<_> = awaited.flatten().flatten().map(|file| file.path).collect();
+        let mut free = done.loaded.iter().filter(|file| !awaited.contains(&file.path));
+        free.try_for_each(|file| archive(file, &pipeline.folder, target))?;
     }
+    Ok(())
 }
 
-struct StepRun<'a> {
-    lake: &'a mut Lake,
-    engine: &'a Engine,
-    pipeline: &'a Pipeline,
-    step: &'a Prepared<'a>,
-    options: &'a RunOptions,
+/// One step of a run.
+pub(super) struct StepRun<'a> {
+    pub engine: &'a Engine,
+    pub pipeline: &'a Pipeline,
+    pub planned: &'a Planned<'a>,
+    pub options: &'a RunOptions,
+}
+
+/// What a step has done so far.
+pub(super) struct StepDone {
+    /// One for each batch, and one for whatever ended the step without a batch.
+    pub reports: Vec<BatchReport>,
+    /// The files whose rows are in its table.
+    pub loaded: Vec<Found>,
+    since: Instant,
+}
+
+impl StepDone {
+    pub(super) fn add(&mut self, report: BatchReport) {
+        let seconds = std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64();
+        self.reports.push(BatchReport { seconds, ..report });
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.reports.iter().any(|report| matches!(report.status, Status::Failed | Status::Held))
+    }
 }
 
 impl StepRun<'_> {
-    /// A report for each batch. Only a lake that cannot be used at all is an error.
-    fn run(&mut self) -> Result<Vec<BatchReport>> {
-        let (step, mut reports, mut done) = (self.step, Vec::new(), HashSet::new());
-        let failed = |error| BatchReport { status: Status::Failed, error, ..step.report() };
-        'attempt: for _ in 0..ATTEMPTS {
-            self.options.progress.surveying(&step.name);
-            let mut started = Instant::now();
-            let Selection { mut pending, mut notes } = match self.select() {
-                Ok(selection) => selection,
-                Err(error) => return Ok([reports, vec![failed(error.problems())]].concat()),
-            };
-            pending.retain(|pending| !done.contains(&pending.path));
-            if pending.is_empty() && reports.is_empty() {
-                notes.extend(self.model_has_changed()?.then(|| {
-                    "the model has changed since these files were loaded: `--reload` applies it to them".into()
-                }));
-                return Ok(vec![BatchReport { notes, ..step.report() }]);
+    /// `blocker` is a step of this run that it needs, and that did not succeed.
+    fn run(&self, lake: &mut Lake, blocker: Option<&str>) -> StepDone {
+        let mut done = StepDone { reports: Vec::new(), loaded: Vec::new(), since: Instant::now() };
+        let stored = lake.memo(&self.pipeline.name, &self.planned.name);
+        let mut memo = stored.clone();
+        let outcome = lake.retrying(|lake| {
+            if let Some(note) = self.reason_to_wait(lake, blocker)? {
+                done.add(BatchReport { status: Status::Held, notes: vec![note], ..self.planned.report() });
+                return Ok(Some(()));
             }
-            let per_file = step.step.batch == Batching::PerFile && step.mode != Fill::Replace;
-            while !pending.is_empty() {
-                let files: Vec<_> = pending.drain(..if per_file { 1 } else { pending.len() }).collect();
-                let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-                let batch = Batch {
-                    engine: self.engine,
-                    pipeline: &self.pipeline.name,
-                    step,
-                    progress: &self.options.progress,
-                };
-                let Outcome::Ended(mut report) = batch.run(self.lake, files)? else { continue 'attempt };
-                report.notes.append(&mut notes);
-                report.seconds = std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
-                if report.status == Status::Failed && !pending.is_empty() {
-                    report.notes.push(format!(
-                        "{} later files are held until this one loads",
-                        std::mem::take(&mut pending).len()
-                    ));
-                }
-                reports.push(*report);
-                done.extend(paths);
+            self.options.progress.surveying(&self.planned.name);
+            match &self.planned.work {
+                Work::Load(load) => self.load(lake, load, &mut memo.seen, &mut done),
+                Work::Query(query) => Ok(self.query(lake, query)?.map(|report| done.add(report))),
             }
-            return Ok(reports);
+        });
+        if let Err(error) = outcome {
+            let error = interrupt::check().err().unwrap_or(error).problems();
+            done.add(BatchReport { status: Status::Failed, error, ..self.planned.report() });
         }
-        reports.push(failed(vec![
-            Problem::new(format!("other writers kept changing `{}`", step.model.entity)).hint("run again"),
-        ]));
-        Ok(reports)
+        // The memo only saves time and explains a wait, so the step stands whatever becomes of it.
+        if let Some(last) = done.reports.last()
+            && note_outcome(lake, &mut memo, last).is_ok()
+            && memo != stored
+        {
+            let _ = lake.save_memo(&memo);
+        }
+        if self.options.dry_run {
+            done.reports.iter_mut().for_each(|report| report.batch_id = None);
+        }
+        done
     }
 
-    fn history(&self) -> Result<History<'_>> {
-        History::of(self.lake.ledger(), &self.step.model.entity, &self.step.name, self.step.mode)
+    fn reason_to_wait(&self, lake: &Lake, blocker: Option<&str>) -> Result<Option<String>> {
+        if let Some(blocker) = blocker {
+            return Ok(Some(format!("waits for `{blocker}`")));
+        }
+        if interrupt::is_requested() {
+            return Ok(Some("the run was interrupted before it".into()));
+        }
+        for (pipeline, step) in &self.planned.needs_elsewhere {
+            match lake.outcome_of(&lake.memo(pipeline, step))? {
+                Some(outcome) if outcome.is_done() => {}
+                Some(Outcome { status, .. }) => return Ok(Some(format!("waits for `{pipeline}.{step}` ({status})"))),
+                None => return Ok(Some(format!("waits for `{pipeline}.{step}`, which has never run"))),
+            }
+        }
+        Ok(None)
     }
 
-    fn select(&mut self) -> Result<Selection> {
-        self.lake.refresh()?;
-        let wanted = Wanted::new(&self.step.reading);
-        let surveys = self
-            .files()?
-            .par_iter()
-            .map(|file| Ok((file.path.clone(), file.survey(&wanted)?)))
-            .collect::<Result<Vec<_>>>()?;
-        let mut paths = HashSet::new();
-        let surveys: Vec<_> = surveys.into_iter().filter(|(path, _)| paths.insert(path.clone())).collect();
-        if surveys.is_empty() {
-            return Ok(Selection { pending: Vec::new(), notes: vec!["no file matches".into()] });
-        }
-        self.history()?.select(surveys, self.step.mode, self.options.reload)
-    }
-
-    /// In load order: as listed, and by name within each pattern.
-    fn files(&self) -> Result<Vec<Found>> {
-        let (step, folder, history) = (self.step.step, &self.pipeline.folder, self.history()?);
-        let (mut files, mut missing) = (Vec::new(), None);
-        for (index, pattern) in step.from.iter().enumerate() {
-            let path = folder.join(pattern);
-            let found = find(folder, pattern)?;
-            // A file that was named, and has never been loaded, is missed even if others are there.
-            let was_loaded =
-                || history.deliveries().any(|old| std::path::Path::new(&old.path).file_name() == path.file_name());
-            let is_named = !pattern.contains(WILDCARDS) && !path.is_dir();
-            if found.is_empty() && missing.as_ref().is_none_or(|(_, _, is_needed)| !is_needed) {
-                missing = Some((index, path.clone(), is_named && !was_loaded()));
-            }
-            files.extend(found);
-        }
-        let is_partial_replace = self.step.mode == Fill::Replace && !files.is_empty();
-        match missing {
-            Some((index, path, is_needed))
-                if is_needed || is_partial_replace || files.is_empty() && history.last().is_none() =>
-            {
-                let problem = Problem::new(format!("no file matches {}", tidy(&path).display()));
-                Err(step.origin.locate(&format!("from/{index}"), problem).refused())
-            }
-            _ => Ok(files),
+    /// The record that each of its batches begins with.
+    pub(super) fn record(&self, kind: BatchKind) -> BatchRecord {
+        BatchRecord {
+            pipeline: self.pipeline.name.clone(),
+            step: self.planned.name.clone(),
+            run_name: self.options.name.clone(),
+            definition: self.planned.step.definition.clone(),
+            ..BatchRecord::new(kind, &self.planned.entity)
         }
     }
 
-    fn model_has_changed(&self) -> Result<bool> {
-        let (entity, snapshot) = (&self.step.model.entity, self.lake.snapshot());
-        let version = self.history()?.last().and_then(|batch| batch.models.get(entity).copied());
-        let used = version.and_then(|version| snapshot.model_versions(entity).get(version - 1));
-        Ok(used.is_some_and(|used| serde_json::to_value(&self.step.model).is_ok_and(|now| now != *used)))
+    /// `None` for a batch that was overtaken.
+    pub(super) fn report(&self, ended: Ended) -> Option<BatchReport> {
+        let (batch, status, error) = match ended {
+            Ended::Committed(batch) => (batch, Status::Succeeded, Vec::new()),
+            Ended::Failed(batch, error) => (batch, Status::Failed, error.problems()),
+            Ended::Overtaken => return None,
+        };
+        let extra_columns: indexmap::IndexSet<_> =
+            batch.deliveries.into_iter().flat_map(|delivery| delivery.extra_columns).collect();
+        Some(BatchReport {
+            batch_id: Some(batch.id),
+            status,
+            error,
+            counts: batch.counts,
+            extra_columns: extra_columns.into_iter().collect(),
+            ..self.planned.report()
+        })
     }
+}
+
+/// Keeps how a step ended in its memo, unless its last batch says as much.
+fn note_outcome(lake: &Lake, memo: &mut Memo, last: &BatchReport) -> Result<()> {
+    memo.outcome = None;
+    let status = match last.status {
+        _ if last.batch_id.is_some() => return Ok(()),
+        Status::Held => "held",
+        Status::Failed => "failed",
+        _ if lake.outcome_of(memo)?.is_some_and(|outcome| outcome.is_done()) => return Ok(()),
+        _ => "skipped",
+    };
+    let note = last.error.first().map(Problem::to_string).or_else(|| last.notes.first().cloned());
+    memo.outcome =
+        Some(Outcome { status: status.into(), note, after_batch: lake.last_batch_of(memo)?.map(|batch| batch.id) });
+    Ok(())
 }

@@ -4,6 +4,11 @@ use std::fmt::Write;
 
 use super::RuleError;
 
+/// A Java regular expression, ready to match.
+pub(crate) fn compile_regex(pattern: &str) -> Result<regex::Regex, RuleError> {
+    regex::Regex::new(&java_regex(pattern)?).map_err(|error| RuleError::new(error.to_string()))
+}
+
 /// Translates a Java regular expression, and checks that the result parses.
 ///
 /// Classes such as `\d`, `\w` and `\p{Alpha}` stay ASCII, as in Java. What cannot be matched in linear time

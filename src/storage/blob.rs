@@ -55,6 +55,7 @@ impl Blob {
     }
 
     fn fill(&self, start: u64, buffer: &mut [u8]) -> io::Result<()> {
+        crate::interrupt::check().map_err(io::Error::other)?;
         match &self.place {
             Place::File(file) => file.read_exact_at(buffer, start),
             Place::Object(blocks) => blocks.fill(start, buffer),

@@ -148,6 +148,7 @@ impl Store {
         let failed = || self.failed::<std::io::Error>("download", object.location.as_ref());
         let (file, path) = tempfile::NamedTempFile::with_prefix("sluicebox-").map_err(failed())?.into_parts();
         let copy = async |start: u64| {
+            crate::interrupt::check().map_err(std::io::Error::other)?;
             let range = Some((start..object.size.min(start + DOWNLOAD_BYTES)).into());
             let options = GetOptions { range, if_match: object.e_tag.clone(), ..GetOptions::default() };
             match async { self.objects.get_opts(&object.location, options).await?.bytes().await }.await {

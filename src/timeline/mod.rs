@@ -127,7 +127,7 @@ impl<'a> Timeline<'a> {
     ) -> Result<Changes> {
         let batch = staging.batch_id();
         // Appended rows that have no key are the same in any order, and so are the newest deliveries in any place.
-        journal.is_in_place = journal.is_key || journal.mode != Fill::Append;
+        journal.is_in_place &= journal.is_key || journal.mode != Fill::Append;
         journal.is_in_place &=
             self.order_with(batch, &journal).iter().skip_while(|t| t.batch != batch).any(|t| t.batch != batch);
         let mut wanted = self.order_with(batch, &journal);

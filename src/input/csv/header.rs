@@ -8,7 +8,7 @@ use crate::error::Problem;
 use crate::input::Wanted;
 use crate::input::wanted::{HEADER_LINES, Mapping, Mismatch, likely_header};
 
-const SEPARATORS: &[u8] = b",;\t|";
+pub(super) const SEPARATORS: &[u8] = b",;\t|";
 
 pub(super) struct Header {
     pub mapping: Mapping,
@@ -114,7 +114,7 @@ fn check_encoding(text: &[u8]) -> Result<(), NoHeader> {
 }
 
 /// The first record's fields and its length, if it ends within the text.
-fn first_record(text: &[u8], separator: u8, is_whole: bool) -> Option<(Vec<String>, usize)> {
+pub(super) fn first_record(text: &[u8], separator: u8, is_whole: bool) -> Option<(Vec<String>, usize)> {
     let (mut ends, mut is_ended) = (Vec::new(), false);
     let inside = scan(text, separator, false, |base, marks| {
         is_ended = marks.record_ends != 0;

@@ -4,6 +4,7 @@
 //! field only at the start of a field, spaces aside; anywhere else it is text. Records with nothing in any field are
 //! skipped and not numbered.
 
+mod ends;
 mod header;
 mod index;
 mod scan;
@@ -40,6 +41,8 @@ pub(super) struct Csv {
     encoding: &'static Encoding,
     /// Where the records start, in the decoded text.
     start: u64,
+    /// Where a trailer starts, if one has been taken out.
+    end: u64,
     /// Where plain UTF-8 can be cut. Anything else is one stream.
     pub chunks: Option<Vec<Chunk>>,
 }
@@ -58,7 +61,15 @@ impl Csv {
         let mut head = Vec::new();
         packing.unpack(blob).and_then(|bytes| bytes.take(3).read_to_end(&mut head)).map_err(source.unreadable())?;
         let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((stated, 0));
-        let mut csv = Self { mapping: Mapping::default(), separator: b',', packing, encoding, start: 0, chunks: None };
+        let mut csv = Self {
+            mapping: Mapping::default(),
+            separator: b',',
+            packing,
+            encoding,
+            start: 0,
+            end: u64::MAX,
+            chunks: None,
+        };
         // Nearly every header is found in the first try.
         for most in [16 << 10, 4 << 20] {
             let mut text = Vec::new();
@@ -113,7 +124,7 @@ impl Csv {
         source: &Source,
         blob: Blob,
     ) -> Result<impl Iterator<Item = Result<Run>> + Send + use<>> {
-        let mut text = self.text(&blob).map_err(source.unreadable())?;
+        let mut text = self.text(&blob).map_err(source.unreadable())?.take(self.end);
         std::io::copy(&mut text.by_ref().take(self.start), &mut std::io::sink()).map_err(source.unreadable())?;
         let (csv, source) = (self.clone(), source.clone());
         let cutter = stream::Cutter::new(text, self.separator, self.start, RUN_RECORDS, RUN_BYTES);

@@ -13,8 +13,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SQLOptions;
 use datafusion::sql::parser::Statement as Planned;
+use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{Expr, Statement, visit_expressions};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::time::Zone;
 use super::{RuleError, functions, syntax};
@@ -36,8 +37,7 @@ pub fn session(builder: SessionStateBuilder) -> SessionStateBuilder {
 
 /// Plans one read-only Spark SQL query, for a state that was built with [`session`].
 pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan, RuleError> {
-    let mut tokens = syntax::tokenize(sql)?;
-    while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
+    let mut tokens = tokenize(sql)?;
     names::respell(state, &mut tokens).await?;
     let mut statement = syntax::parse_tokens(tokens, |parser| parser.parse_statement())?;
     check(state, &statement)?;
@@ -45,6 +45,25 @@ pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan, 
     let plan = state.statement_to_plan(Planned::Statement(Box::new(statement))).await?;
     SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&plan)?;
     Ok(compile::compile(plan, state.config_options())?)
+}
+
+/// The tables that a query names, in lower case, each with its schema if it gives one.
+pub fn tables_read(sql: &str) -> Result<Vec<(Option<String>, String)>, RuleError> {
+    let mut tokens = tokenize(sql)?;
+    for token in &mut tokens {
+        if let Token::Word(word) = &mut token.token {
+            word.value = word.value.to_lowercase();
+        }
+    }
+    let statement = syntax::parse_tokens(tokens, |parser| parser.parse_statement())?;
+    let (tables, _) = resolve_table_references(&Planned::Statement(Box::new(statement)), false)?;
+    Ok(tables.iter().map(|table| (table.schema().map(String::from), table.table().to_owned())).collect())
+}
+
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, RuleError> {
+    let mut tokens = syntax::tokenize(sql)?;
+    while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
+    Ok(tokens)
 }
 
 /// Refuses what would write, and what DataFusion would compute by rules other than Spark's.

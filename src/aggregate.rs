@@ -1,0 +1,121 @@
+//! The query verbs: a query's rows become a table, or fail a check.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::error::{Problem, Result};
+use crate::lake::{Area, BatchRecord, Changes, CheckRecord, Snapshot, Staging, lineage_fields};
+use crate::model::{Fill, Type};
+
+/// How many of a failed check's rows are shown, and how much of each value.
+const EXAMPLES: usize = 3;
+const EXAMPLE_CHARACTERS: usize = 40;
+
+/// The columns of the table that a query fills: its own in the lake's types, and then the aggregate's lineage.
+pub(crate) fn table_schema(query: &Schema) -> Result<SchemaRef, Problem> {
+    let lineage = lineage_fields();
+    let column = |field: &Arc<Field>| {
+        let name = field.name();
+        let is_lineage = lineage.iter().any(|own| own.name() == name);
+        Field::new(
+            if is_lineage { format!("_input{name}") } else { name.clone() },
+            stored_type(field.data_type()),
+            true,
+        )
+    };
+    let fields: Vec<_> = query.fields().iter().map(column).chain(lineage.clone()).collect();
+    let mut names = HashSet::new();
+    match fields.iter().find(|field| !names.insert(field.name().to_lowercase())) {
+        Some(twin) => {
+            Err(Problem::new(format!("the query has two columns named `{}`", twin.name())).hint("rename one with `AS`"))
+        }
+        None => Ok(Schema::new(fields).into()),
+    }
+}
+
+fn stored_type(found: &DataType) -> DataType {
+    match found {
+        DataType::Null | DataType::Utf8 | DataType::LargeUtf8 => Type::Character.data_type(),
+        DataType::Dictionary(_, values) => stored_type(values),
+        DataType::Timestamp(..) => Type::Timestamp.data_type(),
+        DataType::List(item) => DataType::new_list(stored_type(item.data_type()), true),
+        other if other.is_integer() => Type::Integer.data_type(),
+        other if other.is_floating() => Type::Numeric.data_type(),
+        other => other.clone(),
+    }
+}
+
+/// Writes a query's rows into the table of `batch`, whose one delivery they are.
+pub(crate) fn aggregate(
+    rows: impl Iterator<Item = Result<RecordBatch>>,
+    schema: &SchemaRef,
+    batch: &mut BatchRecord,
+    snapshot: &Snapshot,
+    staging: &Staging,
+) -> Result<Changes> {
+    let (id, mode) = (Area::Data.table(&batch.entity), batch.fill.unwrap_or(Fill::Replace));
+    if mode == Fill::Append && snapshot.table(&id).is_some_and(|table| table.schema != *schema) {
+        let problem = Problem::new(format!("the query's columns are no longer those of `{}`", batch.entity));
+        return Err(problem.hint("run it once with `fill: replace`, or give the aggregate a new name").refused());
+    }
+    let (mut writer, mut count) = (staging.writer(schema.clone()), 0);
+    for rows in rows {
+        let (rows, strictly) = (rows?, CastOptions { safe: false, ..CastOptions::default() });
+        let cast = |(column, field): (&ArrayRef, &Arc<Field>)| cast_with_options(column, field.data_type(), &strictly);
+        let mut columns = rows.columns().iter().zip(schema.fields()).map(cast).collect::<Result<Vec<_>, _>>()?;
+        let (len, ids) = (rows.num_rows(), [batch.id, batch.deliveries[0].id]);
+        columns.extend(ids.map(|id| Arc::new(Int64Array::from_value(id as i64, len)) as ArrayRef));
+        columns.push(Arc::new(Int64Array::from_iter_values(count + 1..=count + len as i64)));
+        writer.write(&columns, None)?;
+        count += len as i64;
+    }
+    let (totals, count) = (&mut batch.counts.rows, count as u64);
+    (totals.read, totals.accepted, totals.inserted, batch.deliveries[0].records) = (count, count, count, count);
+    let mut changes = Changes::default();
+    let replaced = if mode == Fill::Replace { snapshot.files(&id) } else { &[] };
+    changes.table(id, schema).remove(replaced).add(writer.finish()?);
+    Ok(changes)
+}
+
+/// Records how many rows a check's query returns, and fails if there are any.
+pub(crate) fn check(rows: impl Iterator<Item = Result<RecordBatch>>, batch: &mut BatchRecord) -> Result<()> {
+    let (mut count, mut examples) = (0, Vec::new());
+    for rows in rows {
+        let rows = rows?;
+        count += rows.num_rows() as u64;
+        for row in 0..rows.num_rows().min(EXAMPLES - examples.len()) {
+            examples.push(describe(&rows, row)?);
+        }
+    }
+    let detail = match count {
+        0 => "the query returned no row".into(),
+        1 => format!("the query returned a row: {}", examples.concat()),
+        _ => format!("the query returned {count} rows, such as {}", examples.join(", ")),
+    };
+    let failure = (count > 0).then(|| Problem::new(&detail).refused());
+    batch.checks.push(CheckRecord {
+        name: batch.step.clone(),
+        delivery: None,
+        passed: count == 0,
+        rows: count,
+        detail,
+    });
+    failure.map_or(Ok(()), Err)
+}
+
+/// A row's first few values, and its lineage.
+fn describe(rows: &RecordBatch, row: usize) -> Result<String> {
+    let (options, lineage, mut values) = (FormatOptions::new().with_null("NULL"), lineage_fields(), Vec::new());
+    for (place, (field, column)) in rows.schema_ref().fields().iter().zip(rows.columns()).enumerate() {
+        if place < 6 || lineage.iter().any(|own| own.name() == field.name()) {
+            let value = ArrayFormatter::try_new(column, &options)?.value(row).try_to_string()?;
+            values.push(format!("{}: {}", field.name(), value.chars().take(EXAMPLE_CHARACTERS).collect::<String>()));
+        }
+    }
+    Ok(format!("({})", values.join(", ")))
+}

@@ -1,0 +1,155 @@
+//! Where a file stands among a step's others.
+
+use std::sync::LazyLock;
+
+use chrono::{NaiveDate, TimeDelta};
+use regex::Regex;
+
+use crate::error::{Place, Problem, Result};
+use crate::input::{Found, Survey};
+use crate::model::{OrderBy, Step};
+use crate::rules::{DatePattern, compile_regex};
+
+/// Such as 2026-01-31, 20260131 or 2026_01, with the year first so that it has one meaning.
+static DATE: LazyLock<Regex> = LazyLock::new(|| {
+    let date = "((?:19|20)[0-9]{2})[-_./]?(0[1-9]|1[0-2])(?:[-_./]?([0-3][0-9])(?:[0-9]{2}){0,3})?";
+    // It ends a word, so that a run of hexadecimal digits does not pass for one.
+    Regex::new(&format!("(?:^|[^0-9]){date}(?:[^0-9a-f]|$)")).expect("the pattern is valid")
+});
+
+/// A step's `order_by`, ready for use.
+pub(crate) struct Order<'a> {
+    by: &'a OrderBy,
+    pattern: Option<Regex>,
+    format: Option<(&'a str, DatePattern)>,
+}
+
+impl<'a> Order<'a> {
+    pub(crate) fn of(step: &'a Step) -> Result<Self> {
+        let (pattern, format) = match &step.order_by {
+            OrderBy::NamePattern { pattern, format } => (Some(pattern), format.as_deref()),
+            OrderBy::HeaderField { format, .. } => (None, format.as_deref()),
+            OrderBy::Name | OrderBy::Modified => (None, None),
+        };
+        let invalid = |key| move |error| step.origin.invalid(key, Problem::from(error));
+        let format = format.map(|text| DatePattern::new(text).map(|format| (text, format)));
+        Ok(Self {
+            by: &step.order_by,
+            pattern: pattern
+                .map(|pattern| compile_regex(pattern))
+                .transpose()
+                .map_err(invalid("order_by/name_pattern"))?,
+            format: format.transpose().map_err(invalid("order_by/format"))?,
+        })
+    }
+
+    /// The text that a file is ordered by, or `None` where that is its path. A date is in ISO 8601.
+    pub(super) fn position<'s>(
+        &self,
+        file: &Found,
+        survey: impl FnOnce() -> Result<&'s Survey>,
+    ) -> Result<Option<String>> {
+        let refuse = |message: String| Problem::new(message).at(Place::file(&file.name)).refused();
+        let text = match self.by {
+            OrderBy::Name => return Ok(None),
+            OrderBy::Modified => return Ok(Some(file.modified.format("%FT%T%.9f").to_string())),
+            OrderBy::NamePattern { pattern, .. } => {
+                let found = self.pattern.as_ref().and_then(|pattern| pattern.captures(file.file_name()));
+                let part = found.and_then(|groups| groups.get(1).or(groups.get(0)));
+                let missing =
+                    || refuse(format!("its name does not match `{pattern}`, so it has no place in the order"));
+                part.ok_or_else(missing)?.as_str().to_owned()
+            }
+            OrderBy::HeaderField { field, .. } => {
+                let value = survey()?.header_field(field)?.filter(|value| !value.is_empty());
+                value.ok_or_else(|| refuse(format!("it has no header field `{field}` to be ordered by")))?
+            }
+        };
+        let Some((written, format)) = &self.format else { return Ok(Some(text)) };
+        let parsed =
+            format.parse(&text).ok_or_else(|| refuse(format!("`{text}` is not a date of the form `{written}`")))?;
+        let local = parsed.date.unwrap_or_default().and_time(parsed.time.unwrap_or_default());
+        let offset = TimeDelta::seconds(parsed.offset_seconds.unwrap_or(0).into());
+        Ok(Some(local.checked_sub_signed(offset).unwrap_or(local).format("%FT%T%.6f").to_string()))
+    }
+}
+
+/// A file's place in the order.
+#[derive(Clone, Copy)]
+pub(super) struct Standing<'a> {
+    pub path: &'a str,
+    pub position: Option<&'a str>,
+}
+
+impl Standing<'_> {
+    /// The day that it is for: the one in its position, or else the last one in its path.
+    pub(super) fn date(self) -> Option<NaiveDate> {
+        let within = |text: &str| {
+            let found = DATE.captures_iter(text).last()?;
+            let number = |group| found.get(group).map_or(Some(1), |digits| digits.as_str().parse::<u32>().ok());
+            NaiveDate::from_ymd_opt(number(1)? as i32, number(2)?, number(3)?)
+        };
+        let name = self.path.rsplit('/').next();
+        self.position.and_then(within).or_else(|| name.and_then(within)).or_else(|| within(self.path))
+    }
+
+    pub(super) fn key(self) -> (Option<Vec<u8>>, Vec<u8>) {
+        (self.position.map(sort_key), sort_key(self.path))
+    }
+
+    /// Whether it is known to hold newer data than `other`. Names say so only if they differ in their dates.
+    pub(super) fn is_newer_than(self, other: Self) -> bool {
+        let series = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
+        match (self.position, other.position) {
+            (Some(own), Some(others)) => sort_key(own) > sort_key(others),
+            (None, None) => {
+                series(self.path) == series(other.path)
+                    && sort_key(self.path) > sort_key(other.path)
+                    && other.date().is_some_and(|date| self.date() > Some(date))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Bytes that sort as the text does, but with each run of digits as a number: `part_2` comes before `part_10`.
+pub(super) fn sort_key(text: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(text.len() + 8);
+    for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
+            key.extend([b'0', digits.len().min(255) as u8]);
+            key.extend(digits);
+        } else {
+            key.extend(run);
+        }
+    }
+    key
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_are_found_in_paths() {
+        for (path, date) in [
+            ("/in/orders_2026-01-31.csv", Some("2026-01-31")),
+            ("/in/2020-01-01/orders20260131235959.csv", Some("2026-01-31")),
+            ("/in/orders_2026-02.csv", Some("2026-02-01")),
+            ("/in/2026/03/04/orders.csv", Some("2026-03-04")),
+            ("/in/orders_2026.csv", None),
+            ("/in/orders_31-01-2026.csv", None),
+            ("/in/9f202601ab.csv", None),
+        ] {
+            let found = Standing { path, position: None }.date().map(|date| date.to_string());
+            assert_eq!(found.as_deref(), date, "{path}");
+        }
+    }
+
+    #[test]
+    fn digits_sort_as_numbers() {
+        let names = ["a", "a2", "a2b", "a010", "a11", "ab", "b1"];
+        assert!(names.map(sort_key).is_sorted());
+    }
+}

@@ -1,0 +1,66 @@
+//! A `load` step: its pending files, batch by batch.
+
+use std::collections::HashSet;
+
+use super::prepare::Prepared;
+use super::run::{StepDone, StepRun};
+use super::{BatchReport, Status};
+use crate::error::Result;
+use crate::input::Wanted;
+use crate::lake::Lake;
+use crate::load::{History, Inbox, Pending, Seen, Selection};
+use crate::model::Batching;
+
+impl StepRun<'_> {
+    /// One attempt at the files that are still pending. `None` if one of its batches was overtaken.
+    pub(super) fn load(
+        &self,
+        lake: &mut Lake,
+        load: &Prepared<'_>,
+        seen: &mut Seen,
+        done: &mut StepDone,
+    ) -> Result<Option<()>> {
+        let (step, wanted) = (load.step, Wanted::new(&load.reading));
+        let history = History::of(lake.ledger(), &load.model.entity, &load.name, step, load.mode)?;
+        let inbox = Inbox { step, folder: &self.pipeline.folder, mode: load.mode, wanted: &wanted, history: &history };
+        let Selection { mut pending, is_indivisible, loaded, held, mut notes } =
+            inbox.select(self.options.reload, seen)?;
+        // With `--reload`, what an earlier attempt has loaded is pending again.
+        let finished: HashSet<_> = done.reports.iter().flat_map(|report| &report.files).collect();
+        pending.retain(|pending| !self.options.reload || !finished.contains(&pending.arrival.file.name));
+        if pending.is_empty() && held.is_none() && model_has_changed(lake, load, &history)? {
+            notes.push("the model has changed since these files were loaded: `--reload` applies it to them".into());
+        }
+        done.loaded.extend(loaded);
+
+        let per_file = step.batch == Batching::PerFile && !is_indivisible;
+        let mut pending = pending.into_iter();
+        while pending.len() > 0 {
+            let files: Vec<_> = pending.by_ref().take(if per_file { 1 } else { usize::MAX }).collect();
+            let to_archive: Vec<_> = files.iter().filter_map(Pending::to_archive).collect();
+            let Some(mut report) = self.load_batch(lake, load, files)? else { return Ok(None) };
+            report.notes.append(&mut notes);
+            let has_failed = report.status == Status::Failed;
+            if has_failed && pending.len() > 0 {
+                report.notes.push(format!("{} later files are held until this one loads", pending.len()));
+            }
+            done.add(report);
+            if has_failed {
+                return Ok(Some(()));
+            }
+            done.loaded.extend(to_archive);
+        }
+        if held.is_some() || done.reports.is_empty() {
+            let status = if held.is_some() { Status::Held } else { Status::Skipped };
+            done.add(BatchReport { status, notes: held.into_iter().chain(notes).collect(), ..self.planned.report() });
+        }
+        Ok(Some(()))
+    }
+}
+
+fn model_has_changed(lake: &Lake, load: &Prepared<'_>, history: &History<'_>) -> Result<bool> {
+    let entity = &load.model.entity;
+    let version = history.batches().next().transpose()?.and_then(|batch| batch.models.get(entity).copied());
+    let used = version.and_then(|version| lake.snapshot().model_versions(entity).get(version - 1));
+    Ok(used.is_some_and(|used| serde_json::to_value(&load.model).is_ok_and(|now| now != *used)))
+}
