@@ -46,19 +46,18 @@ fn track_path(batch: &BatchRecord) -> String {
 impl Lake {
     /// Writes the model files of the batches that ended after a snapshot version.
     pub(super) fn publish_models(&self, since: u64) -> Result<()> {
-        let snapshot = self.snapshot();
-        let put = |key: String, model: Option<&Value>| {
-            model.map_or(Ok(()), |model| self.store().put(&key, format!("{model:#}\n")))
-        };
+        let (snapshot, mut files) = (self.snapshot(), std::collections::BTreeMap::new());
+        let mut put =
+            |key: String, model: Option<&Value>| files.extend(model.map(|model| (key, format!("{model:#}\n"))));
         for batch in self.ledger().ended_after(since)?.into_iter().filter(|batch| batch.has_committed()) {
             for entity in &batch.pushed {
                 let earlier = batch.models.get(entity).map_or(0, |number| number - 1);
-                put(archive_path(entity, earlier), snapshot.model_version(entity, earlier))?;
-                put(format!("meta/current/{entity}.json"), snapshot.model_versions(entity).last())?;
+                put(archive_path(entity, earlier), snapshot.model_version(entity, earlier));
+                put(format!("meta/current/{entity}.json"), snapshot.model_versions(entity).last());
             }
-            put(track_path(batch), snapshot.tracked_model(batch, &batch.entity).as_ref())?;
+            put(track_path(batch), snapshot.tracked_model(batch, &batch.entity).as_ref());
         }
-        Ok(())
+        self.store().put_all(files)
     }
 
     /// Writes every archived and tracked model to one file, and removes their own. Returns how many models that file

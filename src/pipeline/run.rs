@@ -9,7 +9,7 @@ use super::order::{Planned, Work, plan};
 use super::report::silent;
 use super::{BatchReport, Progress, RunReport, Status, TableReport};
 use crate::engine::Engine;
-use crate::error::{Problem, Result};
+use crate::error::{Error, Problem, Result};
 use crate::input::{Found, find};
 use crate::interrupt;
 use crate::lake::{Area, BatchKind, BatchRecord, Ended, Lake, Memo, Outcome};
@@ -47,7 +47,8 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
     for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {
         let stopped = taken.iter().find(|(other, done)| planned.needs.contains(&other.place) && done.has_stopped());
         let blocker = stopped.map(|(other, _)| other.name.as_str());
-        taken.push((planned, StepRun { engine, pipeline, planned, options }.run(lake, blocker)));
+        let is_first = taken.iter().flat_map(|(_, done)| &done.reports).all(|report| report.status == Status::Skipped);
+        taken.push((planned, StepRun { engine, pipeline, planned, options }.run(lake, blocker, is_first)?));
     }
     let archived = || if options.dry_run { Ok(()) } else { archive_loaded(pipeline, &steps, &taken) };
     let failures = [lake.publish(), archived()].into_iter().filter_map(Result::err);
@@ -141,8 +142,9 @@ impl StepDone {
 }
 
 impl StepRun<'_> {
-    /// `blocker` is a step of this run that it needs, and that did not succeed.
-    fn run(&self, lake: &mut Lake, blocker: Option<&str>) -> StepDone {
+    /// `blocker` is a step of this run that it needs, and that did not succeed. A wrong call is an error only if the
+    /// step `is_first` to do anything. Later it is the step's failure, so that the others' work is still reported.
+    fn run(&self, lake: &mut Lake, blocker: Option<&str>, is_first: bool) -> Result<StepDone> {
         let mut done = StepDone { reports: Vec::new(), loaded: Vec::new(), since: Instant::now() };
         let stored = lake.memo(&self.pipeline.name, &self.planned.name);
         let mut memo = stored.clone();
@@ -158,6 +160,9 @@ impl StepRun<'_> {
             }
         });
         if let Err(error) = outcome {
+            if is_first && done.reports.is_empty() && matches!(error, Error::Invalid(_)) {
+                return Err(error);
+            }
             let error = interrupt::check().err().unwrap_or(error).problems();
             done.add(BatchReport { status: Status::Failed, error, ..self.planned.report() });
         }
@@ -171,7 +176,7 @@ impl StepRun<'_> {
         if self.options.dry_run {
             done.reports.iter_mut().for_each(|report| report.batch_id = None);
         }
-        done
+        Ok(done)
     }
 
     fn reason_to_wait(&self, lake: &Lake, blocker: Option<&str>) -> Result<Option<String>> {
