@@ -15,6 +15,7 @@ use crate::inspect::{self, FileCheck};
 use crate::lake::Lake;
 use crate::model::Pipeline;
 use crate::pipeline::{self, RunOptions, RunReport, StepExplanation};
+use crate::profile::Outputs;
 use crate::storage::Store;
 use crate::{catalog, input, rules};
 
@@ -49,7 +50,8 @@ pub struct ModelCheck {
 impl Sluicebox {
     /// Opens the lake in a folder. Nothing is created until a batch begins.
     pub fn open(lake: &str, resources: Resources) -> Result<Self> {
-        Ok(Self { lake: Lake::open(Store::open(lake)?)?, engine: Engine::start(resources)? })
+        let (lake, engine) = (Lake::open(Store::open(lake)?)?, Engine::start(resources)?);
+        Ok(Self { lake: lake.followed_by(Outputs { memory: engine.working_memory() }), engine })
     }
 
     /// Runs a pipeline's steps in dependency order, and publishes what they commit.

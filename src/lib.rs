@@ -58,6 +58,7 @@ mod engine;
 
 mod catalog;
 mod fill;
+mod profile;
 mod quarantine;
 mod timeline;
 

@@ -129,6 +129,15 @@ pub(crate) fn intern(column: &StringViewArray, most: usize) -> Option<(UInt32Arr
     Some((UInt32Array::new(keys.into(), column.nulls().cloned()), distinct))
 }
 
+/// Any column as [`Text`] in which equal values have equal keys, unless it is [`Text`] already.
+pub(crate) fn interned(column: &ArrayRef) -> Result<Text, ArrowError> {
+    if *column.data_type() == data_type() {
+        return dictionary(column);
+    }
+    let views = views(column)?;
+    Ok(intern(&views, usize::MAX).map_or_else(|| identity(views), |(keys, values)| from_parts(keys, Arc::new(values))))
+}
+
 /// A text column that is null but for the given rows, which are in range.
 pub(crate) fn sparse<S: AsRef<str>>(rows: usize, texts: impl IntoIterator<Item = (usize, S)>) -> Text {
     let mut keys = vec![0; rows];

@@ -107,6 +107,7 @@ impl Compiler<'_> {
             qualities: self.conditions("quality", &attribute.quality),
             imputation: attribute.imputation().and_then(|_| self.keep("default", imputation(model, attribute))),
             mask: attribute.masking(),
+            is_measured: attribute.iqm,
         }
     }
 

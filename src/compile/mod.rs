@@ -1,6 +1,7 @@
 //! From a model to the stages of a plan. This is a pure function: it reads no file and no lake.
 
 mod attribute;
+mod bi;
 mod calendar;
 mod explain;
 mod feed;
@@ -14,6 +15,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use attribute::date_format;
 pub(crate) use attribute::imputation;
+pub(crate) use bi::{BiColumn, bi_columns};
 pub use explain::StageDescription;
 pub(crate) use explain::describe;
 
@@ -80,6 +82,10 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
             model.origin.locate(if field.name().starts_with("calendar_") { "calendar" } else { "parents" }, problem),
         );
     }
+    let table = Arc::new(Schema::new(fields));
+    if problems.is_empty() {
+        bi_columns(model, &table, &mut problems);
+    }
     if !problems.is_empty() {
         return Err(Error::Invalid(problems));
     }
@@ -95,7 +101,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
             mask_key: model.has_masks().then(MaskKey::from_environment).flatten(),
         }),
         nestings,
-        table: Arc::new(Schema::new(fields)),
+        table,
         quarantine: entries::schema(model),
         entry_keys: entries::key_schema(model),
         feed: model.feed.clone(),

@@ -23,6 +23,7 @@ pub(super) const FINDINGS: &str = "_findings";
 /// Prefixes of columns that exist once per attribute or source column.
 pub(super) const SOURCE: &str = "_source.";
 pub(super) const IMPUTED: &str = "_imputed.";
+pub(super) const MEASURED: &str = "_measured.";
 pub(super) const PRESENT: &str = "_present.";
 
 /// Where the judge's columns are. The attributes in use come first, in the model's order.
@@ -33,6 +34,7 @@ pub(crate) struct Layout {
     pub(super) findings: usize,
     pub(super) warnings: Option<usize>,
     pub(super) imputed: Vec<(String, usize)>,
+    pub(super) measured: Vec<(String, usize)>,
     delivery_id: usize,
     row: usize,
     source: std::collections::HashMap<String, usize>,
@@ -51,6 +53,7 @@ impl Layout {
             findings: schema.index_of(FINDINGS)?,
             warnings: schema.index_of(WARNINGS).ok(),
             imputed: prefixed(IMPUTED).collect(),
+            measured: prefixed(MEASURED).collect(),
             delivery_id: schema.index_of(DELIVERY_ID)?,
             row: schema.index_of(ROW)?,
             source: prefixed(SOURCE).collect(),

@@ -9,6 +9,7 @@ mod scan;
 pub(crate) mod sealed;
 mod stage;
 mod tally;
+pub(crate) mod totals;
 mod verdict;
 mod write;
 

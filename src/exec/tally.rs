@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{Array, AsArray};
+use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use super::judged::WARNING_SEPARATOR;
+use super::totals::Totals;
 use super::{Cause, Judged, Verdict};
 use crate::convert::Spellings;
+use crate::error::Result;
 use crate::lake::{Counts, Rows};
 use crate::text::{self, Text};
 
@@ -17,6 +20,7 @@ pub(super) struct Findings {
     pub delivery_id: u64,
     pub filters: Vec<(String, u64)>,
     pub spellings: Vec<(String, Spellings)>,
+    pub totals: Totals,
 }
 
 /// The counts of a batch, or of a part of one.
@@ -29,6 +33,9 @@ pub(crate) struct Tally {
     pub last_records: BTreeMap<u64, u64>,
     /// How each delivery spells each attribute.
     pub spellings: BTreeMap<u64, BTreeMap<String, Spellings>>,
+    /// The `iqm` attributes in the rows that the judge accepted, and in those of them that then lacked a parent.
+    pub before_nesting: Totals,
+    pub orphans: Totals,
     /// The delivery and record of each cause's example.
     example_places: BTreeMap<String, (i64, i64)>,
 }
@@ -46,6 +53,7 @@ impl Tally {
         }
         for findings in judged.findings().filter_map(|json| serde_json::from_str::<Findings>(json).ok()) {
             add_all(&mut counts.filters, findings.filters);
+            self.before_nesting.add(&findings.totals, 1);
             add_spellings(self.spellings.entry(findings.delivery_id).or_default(), findings.spellings);
         }
         for (attribute, column) in &judged.layout.imputed {
@@ -60,6 +68,18 @@ impl Tally {
                 add_all(&mut counts.warnings, labels.split(WARNING_SEPARATOR).map(|label| (label.to_owned(), uses)));
             }
         }
+    }
+
+    /// Takes the totals of the rows that lack a parent.
+    pub(super) fn count_orphans(&mut self, judged: &Judged) -> Result<()> {
+        let verdicts = judged.verdict_codes();
+        if judged.layout.measured.is_empty() || !verdicts.contains(&(Verdict::Orphan as u8)) {
+            return Ok(());
+        }
+        let orphans = BooleanBuffer::collect_bool(judged.len(), |row| verdicts[row] == Verdict::Orphan as u8);
+        judged.layout.measured.iter().try_for_each(|(attribute, column)| {
+            self.orphans.count(attribute, judged.batch.column(*column), judged.delivery_ids(), &orphans)
+        })
     }
 
     /// Counts one quarantined row, at `place`: its delivery and its record number.
@@ -88,6 +108,8 @@ impl Tally {
         add_all(&mut self.counts.warnings, warnings);
         add_all(&mut self.counts.imputed, imputed);
         self.awaiting_steward += other.awaiting_steward;
+        self.before_nesting.add(&other.before_nesting, 1);
+        self.orphans.add(&other.orphans, 1);
         for ((cause, reason), place) in examples.iter().zip(other.example_places.into_values()) {
             self.offer_example(cause, place, reason);
         }

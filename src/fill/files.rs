@@ -32,6 +32,11 @@ pub(crate) struct RowGroup<'a> {
 }
 
 impl RowGroup<'_> {
+    /// Its file's place in the list.
+    pub(crate) fn file(&self) -> usize {
+        self.first.file as usize
+    }
+
     pub(super) fn position(&self, row: usize) -> Position {
         Position { row: self.first.row + row as u32, ..self.first }
     }

@@ -144,4 +144,7 @@ pub(crate) struct Revision {
     pub entity: String,
     pub kept: usize,
     pub turns: Vec<Applied>,
+    /// How the commit then rearranged the files that the last turn left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rearranged: Vec<TableChange>,
 }

@@ -13,6 +13,7 @@ mod log;
 mod memo;
 mod models;
 pub(crate) mod parquet;
+mod partition;
 mod past;
 mod publish;
 mod read;
@@ -28,12 +29,15 @@ pub(crate) use journal::{Applied, Closing, Journal, Resolution, Revision, Turn};
 pub(crate) use ledger::{Ledger, Topic};
 pub(crate) use memo::{Memo, Outcome};
 pub(crate) use models::CONSOLIDATED;
+pub(crate) use partition::NO_DAY;
 pub(crate) use read::{FileReader, batch_rows};
 pub(crate) use record::{BatchKind, BatchRecord, BatchStatus, CheckRecord, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};
+pub(crate) use snapshot::MASK_KEY_COUNTER;
 pub(crate) use snapshot::{HORIZON, Snapshot};
 pub(crate) use staging::{Staging, TableWriter};
 pub(crate) use table::{
     Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
 };
+pub(crate) use transaction::Follower;
 pub(crate) use transaction::{Ended, Lake};

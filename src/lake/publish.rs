@@ -3,10 +3,12 @@
 //! This is idempotent: a marker names the last log entry that was published in full, and whoever comes next does
 //! the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
 
 use super::parquet::{ParquetWriter, WriterOptions};
 use super::{Area, Lake, Table, TableId};
@@ -44,11 +46,13 @@ fn published_version(store: &Store) -> Result<u64> {
 }
 
 fn publish_table(store: &Store, id: &TableId, table: &Table) -> Result<()> {
-    let mut paths: Vec<String> = table.files.iter().map(|file| file.path.clone()).collect();
-    if paths.is_empty() {
-        paths.push(empty_file(store, table)?);
+    let mut files: Vec<_> =
+        table.files.iter().map(|file| (file.published_name(&table.schema), file.path.clone())).collect();
+    if files.is_empty() {
+        let path = empty_file(store, table)?;
+        files.push((path.rsplit('/').next().unwrap_or(&path).into(), path));
     }
-    let wanted = paths.iter().map(|path| (path.rsplit('/').next().unwrap_or(path), path.as_str())).collect();
+    let wanted = files.iter().map(|(name, path)| (name.as_str(), path.as_str())).collect();
     let folder = id.to_string();
     match store.local("") {
         Some(root) => swap_folder(&root, &folder, &wanted).map_err(store.failed("publish", &folder)),
@@ -73,13 +77,11 @@ fn swap_folder(root: &Path, folder: &str, wanted: &BTreeMap<&str, &str>) -> io::
     let mut missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
     if !present.is_empty() && present.len() + missing.clone().count() == wanted.len() && missing.clone().count() <= 1 {
         // One more link is atomic by itself, and costs the same however many files the table has.
-        missing.try_for_each(|(name, path)| fs::hard_link(root.join(path), target.join(name)))?;
-        return sync_path(&target);
+        return link_all(root, &target, missing);
     }
     let draft = root.join(DRAFTS).join(uuid::Uuid::new_v4().simple().to_string());
     fs::create_dir_all(&draft)?;
-    wanted.iter().try_for_each(|(name, path)| fs::hard_link(root.join(path), draft.join(name)))?;
-    sync_path(&draft)?;
+    link_all(root, &draft, wanted.iter())?;
     if !target.exists() {
         fs::rename(&draft, &target)?;
         return sync_path(area);
@@ -93,18 +95,44 @@ fn swap_folder(root: &Path, folder: &str, wanted: &BTreeMap<&str, &str>) -> io::
             && link.is_ok_and(|file| file.permissions().readonly() || wanted.contains_key(name.as_str()))
     };
     present.iter().filter(is_ours).try_for_each(|name| fs::remove_file(draft.join(name)))?;
-    let _ = fs::remove_dir(&draft);
+    folders_of(&draft, present.iter().map(String::as_str)).iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
     Ok(())
 }
 
-/// The sorted names in a folder that may not exist.
+/// Durably gives some of the lake's files their names in a folder. A name may start with partitions' folders.
+fn link_all<'a>(
+    root: &Path,
+    folder: &Path,
+    mut files: impl Iterator<Item = (&'a &'a str, &'a &'a str)> + Clone,
+) -> io::Result<()> {
+    let folders = folders_of(folder, files.clone().map(|(name, _)| *name));
+    folders.iter().try_for_each(fs::create_dir_all)?;
+    files.try_for_each(|(name, path)| fs::hard_link(root.join(path), folder.join(name)))?;
+    folders.par_iter().try_for_each(|folder| sync_path(folder))
+}
+
+/// A folder, and those in it that hold the named files. Each comes before what it holds.
+fn folders_of<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> BTreeSet<PathBuf> {
+    let inner = names.flat_map(|name| name.match_indices('/').map(|(end, _)| &name[..end]));
+    inner.map(|inner| folder.join(inner)).chain([folder.to_owned()]).collect()
+}
+
+/// The sorted names in a folder that may not exist. A partition's folder stands for the names in it.
 fn file_names(folder: &Path) -> io::Result<Vec<String>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,
     };
-    let mut names =
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<io::Result<Vec<_>>>()?;
+    let mut names = Vec::new();
+    for entry in entries {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.contains('=') && entry.file_type()?.is_dir() {
+            names.extend(file_names(&entry.path())?.into_iter().map(|inner| format!("{name}/{inner}")));
+        } else {
+            names.push(name);
+        }
+    }
     names.sort();
     Ok(names)
 }

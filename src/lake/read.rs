@@ -33,7 +33,7 @@ pub(crate) struct FileReader {
     footer: ArrowReaderMetadata,
     row_groups: Option<Vec<usize>>,
     rows: Option<RowSelection>,
-    whole: bool,
+    batch_rows: Option<usize>,
 }
 
 impl FileReader {
@@ -41,7 +41,7 @@ impl FileReader {
         let blob = store.blob(&file.path, file.bytes)?;
         let footer =
             ArrowReaderMetadata::load(&blob, ArrowReaderOptions::new()).map_err(store.failed("read", &file.path))?;
-        Ok(Self { name: store.display(&file.path), blob, footer, row_groups: None, rows: None, whole: false })
+        Ok(Self { name: store.display(&file.path), blob, footer, row_groups: None, rows: None, batch_rows: None })
     }
 
     pub(crate) fn metadata(&self) -> &ParquetMetaData {
@@ -60,12 +60,17 @@ impl FileReader {
 
     /// Reads every row in one batch.
     pub(crate) fn whole(self) -> Self {
-        Self { whole: true, ..self }
+        self.in_runs_of(usize::MAX)
+    }
+
+    /// Reads this many rows at a time.
+    pub(crate) fn in_runs_of(self, rows: usize) -> Self {
+        Self { batch_rows: Some(rows), ..self }
     }
 
     /// The columns of `wanted`, by name and in its types. A column that the file lacks is null.
     pub(crate) fn read(self, wanted: &SchemaRef) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let Self { name, blob, footer, row_groups, rows, whole } = self;
+        let Self { name, blob, footer, row_groups, rows, batch_rows: run } = self;
         let failed = move |error: Box<dyn std::error::Error + Send + Sync>| Error::io(format!("read {name}"), error);
         let stored = footer.schema().fields();
         let as_views = |field: &Arc<Field>| match field.data_type() {
@@ -80,7 +85,7 @@ impl FileReader {
         projected.sort_unstable();
         projected.dedup();
 
-        let batch_rows = if whole { usize::MAX } else { batch_rows(footer.metadata()) };
+        let batch_rows = run.unwrap_or_else(|| batch_rows(footer.metadata()));
         let footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), views).map_err(|e| failed(e.into()))?;
         let mask = ProjectionMask::roots(footer.parquet_schema(), projected.iter().copied());
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(blob, footer)

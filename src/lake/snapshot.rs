@@ -13,6 +13,8 @@ use crate::model::Model;
 
 /// The counter behind [`Snapshot::horizon`]. It belongs to no entity.
 pub(crate) const HORIZON: &str = "/horizon";
+/// The fingerprint of the key that the lake's masks were made with.
+pub(crate) const MASK_KEY_COUNTER: &str = "/mask_key";
 
 /// One consistent view of all tables, models and batches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -30,6 +30,11 @@ pub(crate) enum Area {
     Golden,
     Links,
     Quarantine,
+    Bi,
+    Eda,
+    Iqm,
+    /// What each load measured, from which `iqm` is made. It is neither published nor served.
+    Measured,
     /// Closed quarantine entries: served by `sql`, but not published.
     Resolved,
     /// A verb's own state, in any file format.
@@ -37,7 +42,13 @@ pub(crate) enum Area {
 }
 
 impl Area {
-    pub(crate) const PUBLISHED: [Self; 4] = [Self::Data, Self::Golden, Self::Links, Self::Quarantine];
+    pub(crate) const PUBLISHED: [Self; 7] =
+        [Self::Data, Self::Golden, Self::Links, Self::Quarantine, Self::Bi, Self::Eda, Self::Iqm];
+
+    /// Whether its files are made from other tables at each commit, so that no verb may change them itself.
+    pub(crate) fn is_derived(self) -> bool {
+        matches!(self, Self::Bi | Self::Eda | Self::Iqm | Self::Measured)
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -45,6 +56,10 @@ impl Area {
             Self::Golden => "golden",
             Self::Links => "links",
             Self::Quarantine => "quarantine",
+            Self::Bi => "bi",
+            Self::Eda => "eda",
+            Self::Iqm => "iqm",
+            Self::Measured => "measured",
             Self::Resolved => "resolved",
             Self::Private => "private",
         }

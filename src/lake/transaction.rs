@@ -5,13 +5,14 @@
 //! running ones that it would be in conflict with.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
 
 use super::lease::Lease;
 use super::log::{self, Entry};
-use super::{Area, BatchRecord, BatchStatus, Changes, Ledger, Snapshot, Staging};
+use super::{Area, BatchRecord, BatchStatus, Changes, Ledger, MASK_KEY_COUNTER, Snapshot, Staging};
 use crate::error::{Error, Problem, Result};
 use crate::interrupt;
 use crate::storage::Store;
@@ -26,6 +27,12 @@ pub(crate) struct Lake {
     snapshot: Snapshot,
     /// Whether the store has been found fit to write to.
     is_checked: bool,
+    follower: Option<Arc<dyn Follower>>,
+}
+
+/// Adds to each batch's changes whatever must be committed with them.
+pub(crate) trait Follower: std::fmt::Debug + Send + Sync {
+    fn follow(&self, lake: &Lake, batch: &BatchRecord, staging: &Staging, changes: &mut Changes) -> Result<()>;
 }
 
 /// How a batch ended.
@@ -52,14 +59,24 @@ impl Ended {
 impl Lake {
     /// Reads the log. A lake that does not exist is empty, and nothing is created.
     pub(crate) fn open(store: Store) -> Result<Self> {
-        let mut lake = Self { snapshot: log::checkpoint(&store)?, store, is_checked: false };
+        let mut lake = Self { snapshot: log::checkpoint(&store)?, store, is_checked: false, follower: None };
         lake.refresh()?;
         Ok(lake)
     }
 
+    /// Has `follower` complete the changes of every batch, whatever its verb.
+    pub(crate) fn followed_by(self, follower: impl Follower + 'static) -> Self {
+        Self { follower: Some(Arc::new(follower)), ..self }
+    }
+
     /// A copy for a dry run. Its batches do all their work and see each other's, in memory and a temporary folder.
     pub(crate) fn rehearsal(&self) -> Result<Self> {
-        Ok(Self { store: self.store.rehearsal()?, snapshot: self.snapshot.clone(), is_checked: true })
+        Ok(Self {
+            store: self.store.rehearsal()?,
+            snapshot: self.snapshot.clone(),
+            is_checked: true,
+            follower: self.follower.clone(),
+        })
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -130,7 +147,11 @@ impl Lake {
         let staging = Staging::new(self.store.clone(), batch.id);
         let mut committed = Ok(false);
         if !self.is_overtaken(&batch) {
-            let staged = catch_unwind(AssertUnwindSafe(|| work(self, &mut batch, &staging)));
+            let staged = catch_unwind(AssertUnwindSafe(|| {
+                let mut changes = work(self, &mut batch, &staging)?;
+                self.follower.iter().try_for_each(|follower| follower.follow(self, &batch, &staging, &mut changes))?;
+                Ok(changes)
+            }));
             let staged = staged.unwrap_or_else(|panic| Err(Error::bug(&*panic)));
             committed = staged.and_then(|changes| self.commit(&mut batch, changes, &staging));
         }
@@ -246,7 +267,15 @@ impl Lake {
             batch.changed.extend(undone.filter(|entity| !entity.is_empty()));
         }
         (batch.status, batch.finished_at) = (BatchStatus::Succeeded, Some(Utc::now()));
-        while self.snapshot.ledger.running.contains_key(&batch.id) && !self.is_overtaken(batch) {
+        // Of two writers that each bring a lake's first mask key, the second must see the other's.
+        let brings_a_rival_key = |lake: &Self| {
+            let theirs = lake.snapshot.counter(MASK_KEY_COUNTER);
+            changes.counters.get(MASK_KEY_COUNTER).is_some_and(|ours| theirs != 0 && theirs != *ours)
+        };
+        while self.snapshot.ledger.running.contains_key(&batch.id)
+            && !self.is_overtaken(batch)
+            && !brings_a_rival_key(self)
+        {
             batch.ended_at = self.snapshot.version + 1;
             if self.append(Entry { changes: changes.clone(), ..Entry::new(batch.clone()) })? {
                 return Ok(true);

@@ -33,8 +33,9 @@ use crate::error::Result;
 use crate::exec::{OnRecords, Tally, Written};
 use crate::fill::as_deletes;
 use crate::input::Delivery;
-use crate::lake::{Changes, Journal, Lake, Snapshot, Staging, Turn};
+use crate::lake::{Area, Changes, Journal, Lake, Snapshot, Staging, Turn};
 use crate::model::{Fill, Model};
+use crate::profile::{Audit, partitioned};
 use crate::timeline::{Tables, Taking, Timeline};
 
 /// One batch of one step.
@@ -62,30 +63,41 @@ pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     for plan in request.plans()? {
         written.add(&engine.run(plan?)?)?;
     }
+    let mut audit = Audit::of(request.model, &request.compiled.table, staging, &written)?;
     let turn = Turn::of(staging.batch_id());
     if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {
         let target = Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.target()?;
         journal.is_distinct = request.quarantine_repeats(&target, &mut written)?;
+        audit.deduplicated(&written)?;
     }
-    let mut tally = request.complete(&mut journal, written)?;
+    let (mut tally, mut changes) = request.complete(&mut journal, written, audit)?;
 
     let (entity, counts) = (&request.model.entity, &mut tally.counts.rows);
     if !request.replaced.is_empty() {
         (journal.replaces, journal.is_in_place) = (request.replaced.clone(), request.is_in_place);
-        return Ok((Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?, tally));
+        changes.extend(Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?);
+        return Ok((changes, tally));
     }
     let mut tables = Tables::of(request.snapshot, entity);
     Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.take(&mut tables, counts)?;
-    Ok((Changes { journals: vec![journal], ..tables.take_changes() }, tally))
+    changes.extend(Changes { journals: vec![journal], ..tables.take_changes() });
+    Ok((changes, tally))
 }
 
 impl Request<'_> {
-    /// Imputes the pending rows, and puts everything that was written in the journal.
-    fn complete(&self, journal: &mut Journal, written: Written) -> Result<Tally> {
+    /// Imputes the pending rows, and puts everything that was written in the journal. Returns the audit's changes.
+    fn complete(&self, journal: &mut Journal, written: Written, audit: Audit<'_>) -> Result<(Tally, Changes)> {
         let Written { mut accepted, pending, deletes, quarantined, entry_keys, tally } = written;
         accepted.extend(self.impute(&accepted, &pending)?);
+        let measured = audit.record(&accepted)?;
+        // Rows that will all be kept are partitioned now, so that the journal's files are the table's own.
+        let is_first = self.snapshot.files(&Area::Data.table(&self.model.entity)).is_empty();
+        if is_first || matches!(self.mode, Fill::Append | Fill::Replace) {
+            let memory = self.engine.working_memory();
+            accepted = partitioned(self.model, &self.compiled.table, self.staging, memory, accepted)?;
+        }
         accepted.extend(deletes.into_iter().map(as_deletes));
         (journal.rows, journal.entries, journal.entry_keys) = (accepted, quarantined, entry_keys);
-        Ok(tally)
+        Ok((tally, measured))
     }
 }

@@ -43,6 +43,11 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
     let lake = rehearsal.as_mut().unwrap_or(lake);
     let steps: Vec<_> = plan(pipeline, lake, engine)?.into_iter().map(|(step, _)| step).collect();
     let chosen = chosen(&steps, &options.steps)?;
+    for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {
+        if let Work::Load(load) = &planned.work {
+            crate::profile::check_key(&load.model, lake.snapshot())?;
+        }
+    }
     let mut taken = Vec::<(&Planned<'_>, StepDone)>::new();
     for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {
         let stopped = taken.iter().find(|(other, done)| planned.needs.contains(&other.place) && done.has_stopped());

@@ -86,7 +86,15 @@ impl<'a> Timeline<'a> {
             self.batches.insert(record.id, Original { version: record.ended_at, journals, is_upkeep });
         }
         match revisions.into_iter().find(|revision| revision.entity == self.entity) {
-            Some(Revision { kept, turns, .. }) => drop(self.turns.splice(kept.min(self.turns.len()).., turns)),
+            Some(Revision { kept, turns, rearranged, .. }) => {
+                self.turns.splice(kept.min(self.turns.len()).., turns);
+                if let Some(last) = self.turns.last_mut().filter(|_| !rearranged.is_empty()) {
+                    let mut whole = Changes { tables: std::mem::take(&mut last.tables), ..Changes::default() };
+                    whole.extend(Changes { tables: rearranged, ..Changes::default() });
+                    whole.drop_transient_files();
+                    last.tables = whole.tables;
+                }
+            }
             None if self.batches.contains_key(&record.id) => {
                 self.turns.push(Applied { turn: Turn::of(record.id), tables })
             }
@@ -185,7 +193,7 @@ impl<'a> Timeline<'a> {
             }
             turns.push(Applied { turn: turn.clone(), tables: tables.take_changes().tables });
         }
-        let revisions = vec![Revision { entity: self.entity.into(), kept, turns }];
+        let revisions = vec![Revision { entity: self.entity.into(), kept, turns, rearranged: Vec::new() }];
         Ok(Changes { revisions, ..tables.changes_from(&Tables::of(self.lake.snapshot(), self.entity)) })
     }
 

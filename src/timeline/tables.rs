@@ -31,8 +31,7 @@ impl Tables {
 
     /// The entity that a table is one of, unless it is only derived from them.
     pub(crate) fn entity_of(id: &TableId) -> Option<&str> {
-        let is_own = [Area::Data, Area::Golden, Area::Links, Area::Quarantine, Area::Resolved, Area::Private];
-        id.name.split('/').next().filter(|_| is_own.contains(&id.area))
+        Some(id.entity()).filter(|_| !id.area.is_derived())
     }
 
     pub(crate) fn id(&self, area: Area) -> TableId {

@@ -315,9 +315,17 @@ impl<'a> Hearing<'a> {
                 columns[index] = crate::mask::apply(mask, self.judge.mask_key.as_ref(), &columns[index])?;
             }
         }
+        let mut measured = Vec::new();
+        for (index, attribute) in self.attributes().filter(|(_, attribute)| attribute.is_measured) {
+            let accepted = BooleanBuffer::collect_bool(self.rows, |row| self.verdicts[row] == Verdict::Accepted as u8);
+            let deliveries = self.records[DELIVERY_ID].as_primitive::<Int64Type>().values();
+            self.findings.totals.count(&attribute.name, &columns[index], deliveries, &accepted)?;
+            measured.push(columns[index].clone());
+        }
         if let Some(calendar) = &self.judge.calendar {
             columns.extend(calendar.columns(&columns[calendar.attribute].clone()));
         }
+        columns.extend(measured);
         columns.extend(imputed);
         columns.extend(self.present.drain(..).map(flags));
         if self.judge.warns {

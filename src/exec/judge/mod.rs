@@ -24,7 +24,7 @@ pub(crate) use impute::fill_nulls;
 pub(crate) use pattern::Pattern;
 pub(crate) use program::{Condition, Conversion, Deletion, Imputation, Judge, JudgedAttribute};
 
-use super::judged::{FINDINGS, IMPUTED, PRESENT, REASON, SOURCE, VERDICT, WARNINGS};
+use super::judged::{FINDINGS, IMPUTED, MEASURED, PRESENT, REASON, SOURCE, VERDICT, WARNINGS};
 use super::stage::{Batches, Stage};
 use crate::error::Result;
 use crate::input::FAULT;
@@ -59,6 +59,8 @@ impl Stage for Judge {
             attributes().map(|a| (a.name.clone(), text::in_flight(&a.kind.data_type()))).collect();
         fields
             .extend(self.calendar.iter().flat_map(Calendar::fields).map(|f| (f.name().clone(), f.data_type().clone())));
+        let measured = attributes().filter(|a| a.is_measured);
+        fields.extend(measured.map(|a| (format!("{MEASURED}{}", a.name), text::in_flight(&a.kind.data_type()))));
         fields.extend(
             attributes()
                 .filter(|a| a.imputation.is_some())

@@ -53,6 +53,8 @@ pub(crate) struct JudgedAttribute {
     pub qualities: Vec<Condition>,
     pub imputation: Option<Imputation>,
     pub mask: Option<Mask>,
+    /// Whether its totals are taken, for IQM.
+    pub is_measured: bool,
 }
 
 /// What a source value that is not of the type does.
