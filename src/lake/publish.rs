@@ -74,7 +74,7 @@ fn swap_folder(root: &Path, folder: &str, wanted: &BTreeMap<&str, &str>) -> io::
     let area = target.parent().unwrap_or(root);
     fs::create_dir_all(area)?;
     let present = file_names(&target)?;
-    let mut missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
+    let missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
     if !present.is_empty() && present.len() + missing.clone().count() == wanted.len() && missing.clone().count() <= 1 {
         // One more link is atomic by itself, and costs the same however many files the table has.
         return link_all(root, &target, missing);

@@ -1,11 +1,14 @@
 //! The one integration-test binary.
 
+mod calendars;
 mod fill;
 mod formats;
 mod hub;
 mod life_cycle;
+mod masks;
 mod mistakes;
 mod once;
+mod outputs;
 mod project;
 mod reading;
 mod retail;

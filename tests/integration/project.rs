@@ -9,6 +9,8 @@ use serde_json::Value;
 
 pub(crate) struct Project {
     folder: tempfile::TempDir,
+    /// What commands find in `$SLUICEBOX_MASK_KEY`. Empty is none.
+    pub mask_key: &'static str,
 }
 
 #[derive(Debug)]
@@ -20,7 +22,7 @@ pub(crate) struct Output {
 
 impl Project {
     pub(crate) fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap() }
+        Self { folder: tempfile::tempdir().unwrap(), mask_key: "" }
     }
 
     /// A project with these files.
@@ -43,6 +45,7 @@ impl Project {
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sluicebox"));
         command.current_dir(self.path("")).env_remove("SLUICEBOX_LAKE").env("SLUICEBOX_BACKTRACE", "1").args(arguments);
+        command.env("SLUICEBOX_MASK_KEY", self.mask_key);
         command
     }
 
