@@ -145,8 +145,13 @@ impl Call {
     }
 
     /// Has the kernel run on rows with null arguments too.
-    pub(super) fn seeing_nulls(mut self) -> Self {
-        self.traits.sees_nulls = true;
+    pub(super) fn seeing_nulls(self) -> Self {
+        self.seeing_nulls_from(0)
+    }
+
+    /// Has the kernel run on rows with null arguments too, but for those before `first`.
+    pub(super) fn seeing_nulls_from(mut self, first: usize) -> Self {
+        self.traits.sees_nulls_from = Some(first);
         self
     }
 

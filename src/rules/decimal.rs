@@ -48,6 +48,15 @@ impl Shape {
         Some(Self { precision, scale })
     }
 
+    /// The shape to which Spark casts a value for a function that takes only decimals.
+    pub(super) fn nearest(data_type: &DataType) -> Self {
+        Self::of(data_type).unwrap_or(match data_type {
+            DataType::Float32 => Self { precision: 14, scale: 7 },
+            DataType::Float64 => Self { precision: 30, scale: 15 },
+            _ => Self { precision: MAX_PRECISION, scale: 18 },
+        })
+    }
+
     /// The nearest shape within the limit: it gives up fraction digits, but not the last six.
     pub(super) fn adjusted(precision: i32, scale: i32) -> Self {
         if precision <= MAX_PRECISION {

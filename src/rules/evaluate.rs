@@ -111,7 +111,7 @@ impl<'a> Evaluator<'a> {
         for argument in node.arguments() {
             // As in Spark, a null argument spares the later ones from being evaluated.
             let values = self.plain(argument, &live)?;
-            if !kernel.traits.sees_nulls {
+            if kernel.traits.sees_nulls_from.is_none_or(|first| arguments.len() < first) {
                 live = NullBuffer::union(live.as_ref(), self.nulls(&values).as_ref());
             }
             arguments.push(values);

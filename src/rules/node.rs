@@ -49,8 +49,8 @@ pub(super) struct Kernel {
 /// How a kernel departs from the usual: null in, null out, and a fault is an error.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Traits {
-    /// It also runs on rows where an argument is null.
-    pub(super) sees_nulls: bool,
+    /// The first argument from which on a null is for the kernel to handle.
+    pub(super) sees_nulls_from: Option<usize>,
     /// Its own faults give null, as in the `try_` functions. Those of its arguments are still errors.
     pub(super) lenient: bool,
     /// It gives a new value for every row, so it is neither folded nor run per dictionary value.

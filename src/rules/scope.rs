@@ -39,6 +39,10 @@ impl Scope {
         self.columns.len() - 1
     }
 
+    pub(super) fn in_zone(zone: Zone) -> Self {
+        Self { columns: Vec::new(), zone }
+    }
+
     pub(super) fn zone(&self) -> Zone {
         self.zone
     }

@@ -11,6 +11,7 @@ use arrow::datatypes::DataType;
 
 pub(super) use from_text::trim_blanks;
 pub(super) use number::OVERFLOW;
+pub(super) use to_text::{write_double, write_value};
 
 use super::RuleError;
 use super::batch::{Batch, Computed, Fault};

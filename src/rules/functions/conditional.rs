@@ -31,6 +31,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("nanvl", "double, double", |call| {
         call.apply("if", [call.apply("isnan", [call.argument(0)])?, call.argument(1), call.argument(0)])
     }),
+    function("elt", "int, string|binary, string|binary...", elt),
     function("raise_error", "string", |call| {
         call.seeing_nulls().returns(DataType::Null, |batch| {
             batch.for_each(|row| Err(batch.text(0).get(row).unwrap_or("null").to_owned().into()));
@@ -64,6 +65,16 @@ pub(super) fn searched_case(call: &Call, equality: &str, arguments: &[Node]) -> 
         branch[0] = call.apply(equality, [arguments[0].clone(), branch[0].clone()])?;
     }
     call.apply("case", branches)
+}
+
+/// The argument at a position, counted from 1.
+fn elt(call: Call) -> Bound {
+    let numbered = call.arguments[1..].iter().zip(1..).flat_map(|(value, position)| [Node::int(position), value.clone()]);
+    let missing = call.argument(0).map(DataType::Null, |batch| {
+        batch.for_each(|_| Err("there is no argument at that position".into()));
+        Ok(arrow::array::new_null_array(batch.output, batch.rows))
+    });
+    searched_case(&call, "=", &[call.argument(0)].into_iter().chain(numbered).chain([missing]).collect::<Vec<_>>())
 }
 
 fn coalesce(call: Call) -> Bound {

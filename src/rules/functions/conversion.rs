@@ -86,8 +86,7 @@ fn interval(call: Call) -> Bound {
 }
 
 fn bytes(call: Call) -> Bound {
-    let digits = call.constant_text(0)?;
-    let padded = format!("{}{digits}", "0".repeat(digits.len() % 2));
-    let bytes = hex::decode(padded).map_err(|_| RuleError::new(format!("`{digits}` is not hexadecimal")))?;
+    let (digits, mut bytes) = (call.constant_text(0)?, Vec::new());
+    super::encoding::from_hex(digits, &mut bytes).map_err(|_| RuleError::new(format!("`{digits}` is not hexadecimal")))?;
     Ok(Node::constant(Arc::new(BinaryViewArray::from_iter_values([bytes]))))
 }

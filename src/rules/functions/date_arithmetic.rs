@@ -144,7 +144,7 @@ pub(super) fn subtract(mut call: Call) -> Bound {
 }
 
 /// An interval as its number of months or microseconds.
-fn count(interval: Node) -> Node {
+pub(super) fn count(interval: Node) -> Node {
     interval.map(DataType::Int64, |batch| match batch.arguments[0].data_type() {
         &YEAR_MONTH => batch.map(|months: i32| Ok(i64::from(months))),
         _ => batch.map(|micros: i64| Ok(micros)),

@@ -1,14 +1,27 @@
 //! The published functions and operators. Each family is a table of signatures and binders.
 
 mod arithmetic;
+mod array;
+mod array_set;
+mod bits;
 mod compare;
 mod conditional;
 mod conversion;
 mod date;
 mod date_arithmetic;
+mod date_build;
 mod date_text;
+mod encoding;
+mod hash;
+mod json;
+mod lambda;
+mod library;
+mod math;
+mod number_text;
 mod pattern;
+mod printf;
 mod round;
+mod search;
 mod signature;
 mod text;
 
@@ -35,11 +48,14 @@ const fn function(names: &'static str, parameters: &'static str, bind: fn(Call) 
 
 const FAMILIES: &[(&str, &[&[Function]])] = &[
     ("Conditions", &[compare::FUNCTIONS, conditional::FUNCTIONS]),
-    ("Conversion", &[conversion::FUNCTIONS]),
-    ("Numbers", &[arithmetic::FUNCTIONS, round::FUNCTIONS]),
-    ("Strings", &[text::FUNCTIONS]),
+    ("Conversion", &[conversion::FUNCTIONS, number_text::FUNCTIONS, printf::FUNCTIONS]),
+    ("Numbers", &[arithmetic::FUNCTIONS, round::FUNCTIONS, math::FUNCTIONS, bits::FUNCTIONS]),
+    ("Strings", &[text::FUNCTIONS, search::FUNCTIONS, encoding::FUNCTIONS]),
     ("Patterns", &[pattern::FUNCTIONS]),
-    ("Dates and times", &[date::FUNCTIONS, date_arithmetic::FUNCTIONS, date_text::FUNCTIONS]),
+    ("Dates and times", &[date::FUNCTIONS, date_arithmetic::FUNCTIONS, date_build::FUNCTIONS, date_text::FUNCTIONS]),
+    ("Arrays and structs", &[array::FUNCTIONS, array_set::FUNCTIONS, lambda::FUNCTIONS]),
+    ("JSON", &[json::FUNCTIONS]),
+    ("Hashes and random values", &[hash::FUNCTIONS]),
 ];
 
 /// Functions such as `nullif` evaluate an argument twice, so nesting them multiplies the work.

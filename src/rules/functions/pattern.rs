@@ -159,7 +159,7 @@ fn group<'a>(groups: &CaptureLocations, index: impl TryInto<usize>, text: &'a st
     Ok(groups.get(index).map_or("", |(start, end)| &text[start..end]))
 }
 
-pub(super) fn text_elements(elements: Vec<&str>) -> Computed {
+pub(super) fn text_elements(elements: Vec<impl AsRef<str>>) -> Computed {
     Ok(Arc::new(StringViewArray::from_iter_values(elements)) as ArrayRef)
 }
 

@@ -61,9 +61,7 @@ fn round_double(value: f64, places: i32, rounding: Rounding) -> f64 {
 fn directed(call: Call, rounding: Rounding, of_double: fn(f64) -> f64) -> Bound {
     let given = call.type_of(0).clone();
     if call.count() == 2 {
-        let from_float = if given == DataType::Float32 { (14, 7) } else { (30, 15) };
-        let shape = Shape::of(&given).unwrap_or(Shape { precision: from_float.0, scale: from_float.1 });
-        return round(call.coerce(0, &shape.into())?, rounding);
+        return round(call.coerce(0, &Shape::nearest(&given).into())?, rounding);
     }
     match Shape::of(&given) {
         Some(shape) if given.is_decimal() && shape.scale == 0 => Ok(call.argument(0)),

@@ -14,7 +14,7 @@ pub(super) fn apply(signature: &str, mut call: Call) -> Result<Call, RuleError> 
     let parameters: Vec<_> = signature.split(", ").filter(|parameter| !parameter.is_empty()).collect();
     let required = parameters.iter().filter(|parameter| !parameter.contains(['=', '?', '.'])).count();
     let given = call.count();
-    if given < required || (given > parameters.len() && !signature.ends_with("...")) {
+    if given < required || (given > parameters.len() && !signature.ends_with("...") && !signature.ends_with("lambda")) {
         let problem = call.error(format_args!("cannot take {given} argument{}", if given == 1 { "" } else { "s" }));
         return Err(problem.with_hint(format!("it is called as {}({signature})", call.name)));
     }
@@ -31,7 +31,7 @@ fn coerce(call: Call, index: usize, kind: &str) -> Result<Call, RuleError> {
     let found = call.type_of(index);
     let untyped = matches!(found, DataType::Null | DataType::Utf8View);
     let wanted = match kind {
-        "any" => return Ok(call),
+        "any" | "lambda" => return Ok(call),
         "string" => TEXT,
         "bytes" if *found == TEXT => return Ok(call),
         "bytes" => BINARY,

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+use arrow::array::{Array, AsArray, MAX_INLINE_VIEW_LEN, StringViewArray};
 use arrow::datatypes::DataType;
 
 use super::{Function, function};
-use crate::rules::batch::{Batch, Computed, Fault, check_length};
+use crate::rules::batch::{Batch, Computed, check_length};
 use crate::rules::call::Call;
 use crate::rules::node::{Bound, Node};
 use crate::rules::types::{BINARY, TEXT, array_of};
@@ -185,6 +185,9 @@ fn overlay(call: Call) -> Bound {
 }
 
 fn concat(call: Call) -> Bound {
+    if call.arguments.iter().any(|argument| matches!(argument.data_type(), DataType::List(_))) {
+        return super::array::concat(call);
+    }
     if call.count() > 0 && call.arguments.iter().all(|argument| *argument.data_type() == BINARY) {
         return call.returns(BINARY, |batch| {
             batch.write_bytes(|row, out| {
@@ -208,10 +211,10 @@ fn concat_ws(mut call: Call) -> Bound {
         let wanted = if call.type_of(index).is_nested() { array_of(TEXT) } else { TEXT };
         call.arguments[index] = crate::rules::cast::cast(call.argument(index), &wanted, call.zone)?;
     }
-    call.seeing_nulls().returns(TEXT, |batch| {
+    call.seeing_nulls_from(1).returns(TEXT, |batch| {
         let separator = batch.text(0);
         batch.write(|row, out| {
-            let (separator, mut before) = (separator.get(row).ok_or(Fault::Null)?, "");
+            let (separator, mut before) = (separator.at(row), "");
             let mut push = |part: &str| out.extend([std::mem::replace(&mut before, separator), part]);
             for index in 1..batch.arguments.len() {
                 if batch.arguments[index].as_string_view_opt().is_some() {
@@ -219,7 +222,7 @@ fn concat_ws(mut call: Call) -> Bound {
                 } else if !batch.is_null(index, row) {
                     let list = batch.list(index);
                     let (elements, range) = (list.elements().as_string_view(), list.at(row));
-                    elements.iter().skip(range.start).take(range.len()).flatten().for_each(&mut push);
+                    range.filter(|at| elements.is_valid(*at)).for_each(|at| push(elements.value(at)));
                 }
             }
             Ok(())

@@ -5,6 +5,7 @@
 //! known, so rules and queries share one grammar and one binder.
 
 mod dialect;
+mod lambda;
 mod lexer;
 mod limits;
 mod operand;
@@ -23,6 +24,9 @@ use super::RuleError;
 
 /// The operator that marks a call.
 pub(super) const CALL: BinaryOperator = BinaryOperator::Custom(String::new());
+
+/// Ends the qualifier in the name of a column that a lambda captures. Unlike a dot, it is in no name.
+pub(super) const QUALIFIER_END: &str = "\0";
 
 /// The call that gives a numeric literal its Spark type.
 pub(super) const NUMBER: &str = "number literal";
@@ -65,6 +69,11 @@ pub(super) fn parse_rule(sql: &str) -> Result<(Expr, Option<String>), RuleError>
         let alias = parser.parse_keyword(Keyword::AS).then(|| parser.parse_identifier()).transpose()?;
         Ok((expression, alias.map(|alias| alias.value)))
     })
+}
+
+/// Reads the parameters and the body of a lambda.
+pub(super) fn parse_lambda(sql: &str) -> Result<(Vec<String>, Expr), RuleError> {
+    parse_tokens(tokenize(sql)?, |parser| Ok((lambda::parameters(parser)?, parser.parse_expr()?)))
 }
 
 /// Reads a type such as `decimal(10,2)` or `array<string>`, or a schema such as `a int, b string`.
@@ -126,6 +135,9 @@ fn display_call(name: &str, arguments: &[Expr]) -> String {
     match (name, shown.as_slice()) {
         (NUMBER, _) => last_text.to_owned(),
         ("cast" | "try_cast", [value, _]) => format!("{name}({value} AS {last_text})"),
+        ("transform" | "filter" | "exists" | "forall", [array, _, ..]) => {
+            format!("{name}({array}, {})", as_text(&arguments[1]).unwrap_or_default())
+        }
         ("[]", [container, key]) => format!("{container}[{key}]"),
         (_, [_]) if let Some(kind) = name.strip_suffix(" literal") => format!("{} '{last_text}'", kind.to_uppercase()),
         _ => display_operation(name, &shown),

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
-use super::{NUMBER, call, operator, text, type_syntax, typed_number};
+use super::{NUMBER, call, lambda, operator, text, type_syntax, typed_number};
 use crate::rules::functions;
 use crate::rules::time::interval_unit;
 use crate::rules::types::type_name;
@@ -193,6 +193,11 @@ fn function(parser: &mut Parser, name: &str) -> Parsed {
             let field = parser.parse_identifier()?.value;
             parser.expect_keyword_is(Keyword::FROM)?;
             Ok(call(name, [text(field), parser.parse_expr()?]))
+        }
+        ("transform" | "filter" | "exists" | "forall", _) => {
+            let array = parser.parse_expr()?;
+            parser.expect_token(&Token::Comma)?;
+            Ok(call(name, [array].into_iter().chain(lambda::arguments(parser)?)))
         }
         ("trim", _) => trim(parser),
         ("struct", _) => {
