@@ -9,7 +9,7 @@ use super::batch::{Batch, Computed, Outcome};
 use super::cast::cast;
 use super::node::{Bound, Kernel, Node, Operation, Traits};
 use super::time::Zone;
-use super::types::{casts_implicitly, common_type, type_name};
+use super::types::{DAY_TIME, DAYS, casts_implicitly, common_type, type_name};
 use super::{RuleError, functions};
 
 /// A function or operator applied to typed arguments.
@@ -120,6 +120,14 @@ impl Call {
     pub(super) fn unify_all(self) -> Result<Self, RuleError> {
         let count = self.count();
         self.unify(0..count)
+    }
+
+    /// Turns each `INTERVAL DAY` into the `INTERVAL DAY TO SECOND` in which intervals are computed.
+    pub(super) fn days_as_time(mut self) -> Result<Self, RuleError> {
+        for argument in self.arguments.iter_mut().filter(|argument| *argument.data_type() == DAYS) {
+            *argument = cast(argument.clone(), &DAY_TIME, self.zone)?;
+        }
+        Ok(self)
     }
 
     pub(super) fn constant_text(&self, index: usize) -> Result<&str, RuleError> {

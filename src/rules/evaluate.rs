@@ -107,14 +107,21 @@ impl<'a> Evaluator<'a> {
 
     fn kernel(&mut self, node: &Node, kernel: &Kernel, selection: &Selection) -> Computed {
         let mut live = selection.clone();
-        let mut arguments = Vec::with_capacity(node.arguments().len());
-        for argument in node.arguments() {
+        let mut order: Vec<_> = node.arguments().iter().enumerate().collect();
+        if kernel.traits.right_to_left {
+            order.reverse();
+        }
+        let mut arguments = Vec::with_capacity(order.len());
+        for (index, argument) in order {
             // As in Spark, a null argument spares the later ones from being evaluated.
             let values = self.plain(argument, &live)?;
-            if kernel.traits.sees_nulls_from.is_none_or(|first| arguments.len() < first) {
+            if kernel.traits.sees_nulls_from.is_none_or(|first| index < first) {
                 live = NullBuffer::union(live.as_ref(), self.nulls(&values).as_ref());
             }
             arguments.push(values);
+        }
+        if kernel.traits.right_to_left {
+            arguments.reverse();
         }
         if live.as_ref().is_some_and(|live| live.null_count() == self.rows) {
             return Ok(new_null_array(node.data_type(), self.rows));

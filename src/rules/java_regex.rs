@@ -14,8 +14,20 @@ pub(crate) fn compile_regex(pattern: &str) -> Result<regex::Regex, RuleError> {
 /// Classes such as `\d`, `\w` and `\p{Alpha}` stay ASCII, as in Java. What cannot be matched in linear time
 /// (look-around, back references, possessive quantifiers) is an error.
 pub fn java_regex(pattern: &str) -> Result<String, RuleError> {
+    translate(pattern, r"\z")
+}
+
+/// The translation for a test of whether a text holds a match.
+///
+/// Java's `$` also matches before a final line break. Without look-ahead that takes consuming the break, which is
+/// harmless only here, where the extent of the match does not matter.
+pub(super) fn java_regex_for_test(pattern: &str) -> Result<String, RuleError> {
+    translate(pattern, r"(?:(?:\r\n|[\n\r\x{85}\x{2028}\x{2029}])?\z)")
+}
+
+fn translate(pattern: &str, end: &str) -> Result<String, RuleError> {
     let refuse = |problem: &str| RuleError::new(format!("the regular expression `{pattern}` {problem}"));
-    let mut translator = Translator { rest: pattern, out: String::new(), classes: 0, dot_all: false, unicode: false };
+    let mut translator = Translator { rest: pattern, out: String::new(), end, classes: 0, flags: String::new() };
     translator.translate().map_err(|feature| refuse(&format!("uses {feature}, which is not supported")))?;
     match regex_syntax::parse(&translator.out) {
         Ok(_) => Ok(translator.out),
@@ -40,8 +52,10 @@ struct Translator<'a> {
     out: String,
     /// How many character classes are open.
     classes: usize,
-    dot_all: bool,
-    unicode: bool,
+    /// The inline flags that are set.
+    flags: String,
+    /// What `$` becomes.
+    end: &'a str,
 }
 
 impl<'a> Translator<'a> {
@@ -85,9 +99,14 @@ impl<'a> Translator<'a> {
                 // These are operators in a class of the `regex` crate's, and a dash after a class is not a range.
                 ('~' | ':', true) => self.literal(character),
                 ('-', true) if self.out.ends_with([']', '-']) || self.rest.starts_with(['-', '[']) => self.literal('-'),
-                ('.', false) if !self.dot_all => self.out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
+                ('.', false) if !self.flags.contains('s') => self.out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
                 ('(', false) if self.skip("?") => self.group()?,
                 ('*' | '+' | '?' | '}', false) if self.rest.starts_with('+') => return Err("a possessive quantifier"),
+                ('$', false) if !self.flags.contains('m') => self.out.push_str(self.end),
+                // Without `u`, Java ignores the case of ASCII letters only.
+                (_, false) if !character.is_ascii() && self.flags.contains('i') && !self.flags.contains(['u', 'U']) => {
+                    let _ = write!(self.out, "(?-i:{character})");
+                }
                 _ => self.out.push(character),
             }
         }
@@ -106,8 +125,8 @@ impl<'a> Translator<'a> {
         let (flags, rest) = self.rest.split_at(length);
         let set = flags.split('-').next().unwrap_or_default();
         self.rest = rest;
-        self.dot_all |= set.contains('s');
-        self.unicode |= set.contains('U');
+        self.flags.retain(|flag| !flags.contains(flag));
+        self.flags.push_str(set);
         let kept = flags.replace(['d', 'u', 'U'], "");
         let kept = kept.trim_end_matches('-');
         if !(kept.is_empty() && self.skip(")")) {
@@ -124,7 +143,7 @@ impl<'a> Translator<'a> {
         let letter = self.next().ok_or("a backslash at its end")?;
         let negated = letter.is_ascii_uppercase();
         match letter {
-            'd' | 'D' | 'w' | 'W' | 's' | 'S' if self.unicode => self.out.extend(['\\', letter]),
+            'd' | 'D' | 'w' | 'W' | 's' | 'S' if self.flags.contains('U') => self.out.extend(['\\', letter]),
             'd' | 'D' => self.class("0-9", negated),
             'w' | 'W' => self.class("0-9A-Za-z_", negated),
             's' | 'S' => self.class(r"\x20\t-\r", negated),
@@ -133,7 +152,7 @@ impl<'a> Translator<'a> {
             'R' => self.out.extend([r"(?:\r\n|[", VERTICAL_SPACE, "])"]),
             'p' | 'P' => self.property(negated),
             'Q' => self.until(r"\E").chars().for_each(|character| self.literal(character)),
-            'Z' => self.out.push_str(r"\z"),
+            'Z' => self.out.push_str(self.end),
             'e' => self.literal('\u{1b}'),
             'c' => {
                 let control = self.next().filter(char::is_ascii).ok_or(r"an incomplete \c")?;

@@ -53,6 +53,8 @@ pub(super) struct Traits {
     pub(super) sees_nulls_from: Option<usize>,
     /// Its own faults give null, as in the `try_` functions. Those of its arguments are still errors.
     pub(super) lenient: bool,
+    /// Its last argument is evaluated first.
+    pub(super) right_to_left: bool,
     /// It gives a new value for every row, so it is neither folded nor run per dictionary value.
     pub(super) volatile: bool,
 }

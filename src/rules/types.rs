@@ -15,6 +15,8 @@ pub(super) const LOCAL_TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Micro
 pub(super) const YEAR_MONTH: DataType = DataType::Interval(IntervalUnit::YearMonth);
 /// `INTERVAL DAY TO SECOND`, in microseconds.
 pub(super) const DAY_TIME: DataType = DataType::Duration(TimeUnit::Microsecond);
+/// `INTERVAL DAY`: the difference of two dates. Unlike a shorter unit, adding it leaves a date a date.
+pub(super) const DAYS: DataType = DataType::Interval(IntervalUnit::DayTime);
 /// The interval of `make_interval`: months, days and time together.
 pub(super) const CALENDAR_INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
@@ -77,6 +79,7 @@ pub(super) fn type_name(data_type: &DataType) -> String {
         Timestamp(_, Some(_)) => "timestamp",
         Timestamp(_, None) => "timestamp_ntz",
         Interval(IntervalUnit::YearMonth) => "interval year to month",
+        &DAYS => "interval day",
         Interval(_) => "interval",
         Duration(_) => "interval day to second",
         Decimal128(precision, scale) => return format!("decimal({precision},{scale})"),
@@ -123,6 +126,7 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
             (Some(left), Some(right)) => left.wider(right).into(),
             _ => Float64,
         },
+        (&DAYS, &DAY_TIME) | (&DAY_TIME, &DAYS) => DAY_TIME,
         (Date32, Timestamp(_, None)) | (Timestamp(_, None), Date32) => LOCAL_TIMESTAMP,
         _ if is_datetime(left) && is_datetime(right) => timestamp(),
         (List(left), List(right)) => array_of(common_type(left.data_type(), right.data_type())?),

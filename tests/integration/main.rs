@@ -12,4 +12,7 @@ mod outputs;
 mod project;
 mod reading;
 mod retail;
+mod rules;
+mod rules_examples;
+mod rules_spark;
 mod stages;

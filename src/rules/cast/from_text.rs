@@ -7,7 +7,7 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use crate::rules::batch::{Batch, Computed, Fault};
 use crate::rules::decimal::{self, Rounding, Shape};
 use crate::rules::node::Node;
-use crate::rules::time::{Interval, Zone, parse_date, parse_time, parse_timestamp};
+use crate::rules::time::{Interval, Zone, day_of, parse_clock, parse_date, parse_time, parse_timestamp, start_of};
 use crate::rules::types::{DAY_TIME, YEAR_MONTH, type_name};
 
 /// The cast of a text to `to`, if there is one.
@@ -23,10 +23,14 @@ pub(super) fn cast(text: Node, to: &DataType, zone: Zone) -> Option<Node> {
         Date32 => parsing(text, to, parse_date),
         Time64(_) => parsing(text, to, parse_time),
         Timestamp(_, None) => parsing(text, to, |text| Some(parse_timestamp(text)?.0)),
-        Timestamp(_, Some(_)) => parsing(text, to, move |text| {
-            let (local, own_zone) = parse_timestamp(text)?;
-            own_zone.unwrap_or(zone).instant(local).ok()
-        }),
+        Timestamp(_, Some(_)) => {
+            // A time alone is that time today.
+            let today = start_of(day_of(zone.local(chrono::Utc::now().timestamp_micros()).ok()?)).ok()?;
+            parsing(text, to, move |text| {
+                let (local, own_zone) = parse_timestamp(text).or_else(|| Some((today + parse_clock(text)?, None)))?;
+                own_zone.unwrap_or(zone).instant(local).ok()
+            })
+        }
         &YEAR_MONTH => parsing(text, to, |text| match interval(text, "YEAR TO MONTH")? {
             self::Interval::Months(months) => Some(months),
             self::Interval::Micros(_) => None,

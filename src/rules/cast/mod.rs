@@ -7,7 +7,7 @@ mod to_text;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, IntervalDayTime};
 
 pub(super) use from_text::trim_blanks;
 pub(super) use number::OVERFLOW;
@@ -19,7 +19,7 @@ use super::decimal::{self, Rounding, Shape};
 use super::evaluate::evaluate;
 use super::node::{Bound, Node};
 use super::time::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone, day_of, start_of};
-use super::types::{BINARY, LOCAL_TIMESTAMP, TEXT, is_datetime, type_name};
+use super::types::{BINARY, DAY_TIME, DAYS, LOCAL_TIMESTAMP, TEXT, is_datetime, type_name};
 
 /// What a cast to an integer does with a fraction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +67,14 @@ pub(super) fn cast_with(node: Node, to: &DataType, zone: Zone, fractions: Fracti
             then(node.map(Decimal128(19, 6), |batch| batch.map(|micros: i64| Ok(i128::from(micros)))))
         }
         (_, Timestamp(_, Some(_))) if from.is_numeric() => seconds_to_timestamp(node, target, zone),
+
+        (&DAYS, &DAY_TIME) => Ok(node.map(target, |batch| batch.map(|span: IntervalDayTime| start_of(span.days)))),
+        (&DAYS, _) if to.is_integer() => {
+            then(node.map(Int32, |batch| batch.map(|span: IntervalDayTime| Ok(span.days))))
+        }
+        (_, &DAYS) if from.is_integer() => {
+            Ok(cast(node, &Int32, zone)?.map(DAYS, |batch| batch.map(|days| Ok(IntervalDayTime::new(days, 0)))))
+        }
 
         (List(element), List(wanted)) => {
             let each = cast_with(Node::column(0, element.data_type().clone()), wanted.data_type(), zone, fractions)?;
@@ -128,6 +136,6 @@ fn cast_elements(batch: &Batch, each: &Node) -> Computed {
             batch.report(row, error.message.into());
         }
     }
-    let element = Arc::new(arrow::datatypes::Field::new_list_field(each.data_type().clone(), true));
+    let element = Arc::new(Field::new_list_field(each.data_type().clone(), true));
     Ok(Arc::new(ListArray::try_new(element, offsets, evaluated.values, batch.live.clone())?))
 }

@@ -47,6 +47,9 @@ pub(in crate::rules) fn write_value(array: &dyn Array, at: usize, zone: Zone, ou
         }
         Duration(_) => time::write_day_time(value::<DurationMicrosecondType>(array, at), out)?,
         Interval(IntervalUnit::YearMonth) => time::write_year_month(value::<IntervalYearMonthType>(array, at), out)?,
+        Interval(IntervalUnit::DayTime) => {
+            write!(out, "INTERVAL '{}' DAY", value::<IntervalDayTimeType>(array, at).days)?
+        }
         Interval(IntervalUnit::MonthDayNano) => {
             let interval = value::<IntervalMonthDayNanoType>(array, at);
             time::write_calendar(interval.months, interval.days, interval.nanoseconds / 1000, out)?;

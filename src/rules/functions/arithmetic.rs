@@ -12,7 +12,7 @@ use crate::rules::call::Call;
 use crate::rules::cast::{OVERFLOW, cast};
 use crate::rules::decimal::{self, MAX_PRECISION, Rounding, Shape};
 use crate::rules::node::Bound;
-use crate::rules::types::{DAY_TIME, TEXT, YEAR_MONTH, is_interval};
+use crate::rules::types::{DAY_TIME, DAYS, TEXT, YEAR_MONTH, is_interval};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("+", "any, any", add),
@@ -109,11 +109,17 @@ fn multiply(call: Call) -> Bound {
     numeric(call, |a, b| checked(a.checked_mul(b)), |a, b| Ok(a * b), decimal_product)
 }
 
+/// Spark evaluates a divisor first, so a null one spares the dividend.
+fn divisor_first(mut call: Call) -> Call {
+    call.traits.right_to_left = true;
+    call
+}
+
 fn divide(call: Call) -> Bound {
     if is_temporal(&call) {
         return date_arithmetic::divide(call);
     }
-    let call = numeric_operands(call)?;
+    let call = numeric_operands(divisor_first(call))?;
     match (Shape::of(call.type_of(0)), Shape::of(call.type_of(1))) {
         (Some(left), Some(right)) if call.type_of(0).is_decimal() => decimal_quotient(call, left, right),
         _ => call.coerce_all(&DataType::Float64)?.returns_same(|batch| batch.zip(|a: f64, b: f64| Ok(a / divisor(b)?))),
@@ -121,6 +127,7 @@ fn divide(call: Call) -> Bound {
 }
 
 fn integer_divide(call: Call) -> Bound {
+    let call = divisor_first(call);
     let call = if is_interval(call.type_of(0)) { date_arithmetic::counts(call)? } else { numeric_operands(call)? };
     let (Some(left), Some(right)) = (Shape::of(call.type_of(0)), Shape::of(call.type_of(1))) else {
         return Err(call.mismatch());
@@ -147,7 +154,7 @@ fn remainder(call: Call, positive: bool) -> Bound {
         rest if positive && rest < 0.0 => Ok((rest + b) % b),
         rest => Ok(rest),
     };
-    numeric(call, integers, doubles, |call, left, right| {
+    numeric(divisor_first(call), integers, doubles, |call, left, right| {
         let scale = left.scale.max(right.scale);
         let result = Shape::adjusted(left.whole_digits().min(right.whole_digits()) + scale, scale);
         call.returns(result.into(), move |batch| {
@@ -232,6 +239,7 @@ fn unary(
     let (result, zone) = (call.type_of(0).clone(), call.zone);
     let wide = match result {
         DataType::Decimal128(..) => return call.returns_same(move |batch| batch.map(|value| Ok(decimal(value)))),
+        DAYS => return cast(call.apply(call.name, [cast(call.argument(0), &DataType::Int32, zone)?])?, &DAYS, zone),
         DAY_TIME => return call.returns_same(move |batch| batch.map(|micros| checked(integer(micros)))),
         YEAR_MONTH => {
             let months =

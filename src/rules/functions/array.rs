@@ -28,8 +28,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("[]", "any, any", subscript),
     function("get", "array, int", |call| call.leniently(|call| element(call, from_zero))),
-    function("element_at", "array, int", |call| element(call, |index, length| from_one(index, length)?.ok_or(NO_ELEMENT.into()))),
-    function("try_element_at", "array, int", |call| element(call, |index, length| from_one(index, length)?.ok_or(Fault::Null))),
+    function("element_at", "array, int", |call| {
+        element(call, |index, length| from_one(index, length)?.ok_or(NO_ELEMENT.into()))
+    }),
+    function("try_element_at", "array, int", |call| {
+        element(call, |index, length| from_one(index, length)?.ok_or(Fault::Null))
+    }),
     function("slice", "array, int, int", slice),
     function("reverse", "any", reverse),
     function("flatten", "array", flatten),
@@ -42,7 +46,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("array_join", "array, string, string?", join),
     function("named_struct", "string, any, any...", named_struct),
     function("struct", "any, any...", |call| {
-        let fields = call.arguments.iter().zip(1..).flat_map(|(value, at)| [Node::text(&format!("col{at}")), value.clone()]);
+        let fields =
+            call.arguments.iter().zip(1..).flat_map(|(value, at)| [Node::text(&format!("col{at}")), value.clone()]);
         call.apply("named_struct", fields.collect::<Vec<_>>())
     }),
 ];
@@ -89,7 +94,11 @@ fn array(call: Call) -> Bound {
 }
 
 fn check_count(count: i64) -> Outcome<usize> {
-    if count > MAX_ELEMENTS { Err("the array would have over 100,000 elements".into()) } else { Ok(count.max(0) as usize) }
+    if count > MAX_ELEMENTS {
+        Err("the array would have over 100,000 elements".into())
+    } else {
+        Ok(count.max(0) as usize)
+    }
 }
 
 fn repeat(call: Call) -> Bound {
@@ -263,7 +272,8 @@ fn named_struct(mut call: Call) -> Bound {
     if !call.count().is_multiple_of(2) {
         return Err(call.error("takes names and values in turn"));
     }
-    let fields = (0..call.count()).step_by(2).map(|name| Ok((call.constant_text(name)?, call.type_of(name + 1).clone())));
+    let fields =
+        (0..call.count()).step_by(2).map(|name| Ok((call.constant_text(name)?, call.type_of(name + 1).clone())));
     let result = struct_of(fields.collect::<Result<Vec<_>, RuleError>>()?);
     call.arguments = call.arguments.into_iter().skip(1).step_by(2).collect();
     call.seeing_nulls().returns(result, |batch| {

@@ -24,7 +24,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         call.arguments.push(Node::null(&DataType::Null));
         with_singleton(call)?.unify_all()?.returns_same(|batch| sift(batch, false, false))
     }),
-    function("array_distinct", "array", |call| call.apply("array_except", [call.argument(0), call.apply("array", [])?])),
+    function("array_distinct", "array", |call| {
+        call.apply("array_except", [call.argument(0), call.apply("array", [])?])
+    }),
     function("array_union", "array, array", |call| call.apply("array_distinct", [concat(call.clone())?])),
     function("array_intersect", "array, array", |call| call.unify_all()?.returns_same(|batch| sift(batch, true, true))),
     function("array_except", "array, array", |call| call.unify_all()?.returns_same(|batch| sift(batch, false, true))),
@@ -45,7 +47,8 @@ struct Keys<'a> {
 impl<'a> Keys<'a> {
     fn new(batch: &'a Batch, argument: usize) -> Result<Self, ArrowError> {
         let elements = normalized(batch.list(argument).elements());
-        let (converter, nulls) = (RowConverter::new(vec![SortField::new(elements.data_type().clone())])?, elements.logical_nulls());
+        let (converter, nulls) =
+            (RowConverter::new(vec![SortField::new(elements.data_type().clone())])?, elements.logical_nulls());
         Ok(Self { batch, argument, rows: converter.convert_columns(&[elements])?, nulls })
     }
 
@@ -80,7 +83,11 @@ fn overlap(batch: &Batch) -> Computed {
         others.extend(right.of(row).filter(|at| !right.is_null(*at)).map(|at| right.key(at)));
         let found = left.of(row).any(|at| others.contains(&left.key(at)));
         let has_null = [&left, &right].iter().any(|side| side.of(row).any(|at| side.is_null(at)));
-        if !found && has_null && !left.of(row).is_empty() && !right.of(row).is_empty() { Err(Fault::Null) } else { Ok(found) }
+        if !found && has_null && !left.of(row).is_empty() && !right.of(row).is_empty() {
+            Err(Fault::Null)
+        } else {
+            Ok(found)
+        }
     })
 }
 

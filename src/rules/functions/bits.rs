@@ -22,18 +22,24 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("shiftleft", "numeric, int", |call| shift(call, i32::wrapping_shl, i64::wrapping_shl)),
     function("shiftright", "numeric, int", |call| shift(call, i32::wrapping_shr, i64::wrapping_shr)),
     function("shiftrightunsigned", "numeric, int", |call| {
-        shift(call, |value, by| (value as u32).wrapping_shr(by) as i32, |value, by| (value as u64).wrapping_shr(by) as i64)
+        shift(
+            call,
+            |value, by| (value as u32).wrapping_shr(by) as i32,
+            |value, by| (value as u64).wrapping_shr(by) as i64,
+        )
     }),
-    function("bit_count", "integral", |call| {
-        let unused = 64 - width(&call);
-        let count = move |value: i64| Ok((value << unused).count_ones() as i32);
-        call.coerce(0, &DataType::Int64)?.returns(DataType::Int32, move |batch| batch.map(count))
+    function("bit_count", "bigint", |call| {
+        call.returns(DataType::Int32, |batch| batch.map(|value: i64| Ok(value.count_ones() as i32)))
     }),
     function("bit_get,getbit", "integral, int", |call| {
         let positions = 0..width(&call);
         call.coerce(0, &DataType::Int64)?.returns(DataType::Int8, move |batch| {
             batch.zip(|value: i64, at: i32| {
-                if positions.contains(&at) { Ok((value >> at) as i8 & 1) } else { Err("the type has no such bit".into()) }
+                if positions.contains(&at) {
+                    Ok((value >> at) as i8 & 1)
+                } else {
+                    Err("the type has no such bit".into())
+                }
             })
         })
     }),
@@ -67,7 +73,8 @@ fn shift(call: Call, of_int: fn(i32, u32) -> i32, of_bigint: fn(i64, u32) -> i64
     if *call.type_of(0) == DataType::Int64 {
         return call.returns_same(move |batch| batch.zip(|value, by: i32| Ok(of_bigint(value, by as u32))));
     }
-    call.coerce(0, &DataType::Int32)?.returns_same(move |batch| batch.zip(|value, by: i32| Ok(of_int(value, by as u32))))
+    call.coerce(0, &DataType::Int32)?
+        .returns_same(move |batch| batch.zip(|value, by: i32| Ok(of_int(value, by as u32))))
 }
 
 /// `conv` reads digits up to the first that is not one. Its result is unsigned, unless the new base is negative.

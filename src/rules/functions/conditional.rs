@@ -28,7 +28,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("nullifzero", "any", |call| call.apply("nullif", [call.argument(0), Node::int(0)])),
     function("zeroifnull", "any", |call| call.apply("coalesce", [call.argument(0), Node::int(0)])),
-    function("nanvl", "double, double", |call| {
+    function("nanvl", "numeric, numeric", |call| {
+        let call = if call.type_of(0) == call.type_of(1) && call.type_of(0).is_floating() {
+            call
+        } else {
+            call.coerce_all(&DataType::Float64)?
+        };
         call.apply("if", [call.apply("isnan", [call.argument(0)])?, call.argument(1), call.argument(0)])
     }),
     function("elt", "int, string|binary, string|binary...", elt),
@@ -69,7 +74,8 @@ pub(super) fn searched_case(call: &Call, equality: &str, arguments: &[Node]) -> 
 
 /// The argument at a position, counted from 1.
 fn elt(call: Call) -> Bound {
-    let numbered = call.arguments[1..].iter().zip(1..).flat_map(|(value, position)| [Node::int(position), value.clone()]);
+    let numbered =
+        call.arguments[1..].iter().zip(1..).flat_map(|(value, position)| [Node::int(position), value.clone()]);
     let missing = call.argument(0).map(DataType::Null, |batch| {
         batch.for_each(|_| Err("there is no argument at that position".into()));
         Ok(arrow::array::new_null_array(batch.output, batch.rows))

@@ -10,8 +10,8 @@ use crate::rules::call::Call;
 use crate::rules::cast::{cast, trim_blanks};
 use crate::rules::decimal::{MAX_PRECISION, Shape};
 use crate::rules::node::{Bound, Node};
-use crate::rules::time::Interval;
-use crate::rules::types::type_name;
+use crate::rules::time::{Interval, MICROS_PER_DAY, interval_unit};
+use crate::rules::types::{DAYS, type_name};
 use crate::rules::{RuleError, syntax};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -77,8 +77,13 @@ fn decimal_shape(literal: &str) -> Option<Shape> {
 
 fn interval(call: Call) -> Bound {
     let text = call.constant_text(0)?;
+    let mut units = text.split_whitespace().filter_map(interval_unit);
+    let in_days = units.all(|unit| matches!(unit, Interval::Micros(MICROS_PER_DAY..)));
     match Interval::parse(trim_blanks(text)) {
         Some(Interval::Months(months)) => Ok(Node::constant(Arc::new(IntervalYearMonthArray::from(vec![months])))),
+        Some(Interval::Micros(micros)) if in_days => {
+            cast(Node::int((micros / MICROS_PER_DAY) as i32), &DAYS, call.zone)
+        }
         Some(Interval::Micros(micros)) => Ok(Node::constant(Arc::new(DurationMicrosecondArray::from(vec![micros])))),
         None => Err(RuleError::new(format!("`{text}` is not a valid interval"))
             .with_hint("write INTERVAL 3 DAYS or INTERVAL '1-6' YEAR TO MONTH; months and days do not mix")),
@@ -87,6 +92,7 @@ fn interval(call: Call) -> Bound {
 
 fn bytes(call: Call) -> Bound {
     let (digits, mut bytes) = (call.constant_text(0)?, Vec::new());
-    super::encoding::from_hex(digits, &mut bytes).map_err(|_| RuleError::new(format!("`{digits}` is not hexadecimal")))?;
+    super::encoding::from_hex(digits, &mut bytes)
+        .map_err(|_| RuleError::new(format!("`{digits}` is not hexadecimal")))?;
     Ok(Node::constant(Arc::new(BinaryViewArray::from_iter_values([bytes]))))
 }

@@ -74,8 +74,9 @@ fn field_function(name: &str) -> Option<&'static str> {
     })
 }
 
-fn extract(mut call: Call) -> Bound {
+fn extract(call: Call) -> Bound {
     const SECONDS: DataType = DataType::Decimal128(8, 6);
+    let mut call = call.days_as_time()?;
     let name = call.constant_text(0)?.to_owned();
     call.arguments.remove(0);
     let unknown = call.error(format_args!("cannot take `{name}` from this type"));

@@ -49,11 +49,15 @@ fn zone_of(call: &Call, index: usize) -> Zone {
 
 /// Adds months and days by the calendar, and then `micros` by the clock, as Spark does.
 fn shift(instant: i64, months: i32, days: i64, micros: i64, zone: Zone) -> Outcome<i64> {
-    let moved = zone.adjust(instant, |local| {
-        let day = day_of(local);
-        let days = if months == 0 { days } else { days.saturating_add((add_months(day, months)? - day).into()) };
-        checked(days.checked_mul(MICROS_PER_DAY).and_then(|micros| local.checked_add(micros)))
-    })?;
+    let add_days =
+        |local: i64, days: i64| checked(days.checked_mul(MICROS_PER_DAY).and_then(|by| local.checked_add(by)));
+    let moved = match months {
+        0 => instant,
+        _ => {
+            zone.adjust(instant, |local| add_days(local, (add_months(day_of(local), months)? - day_of(local)).into()))?
+        }
+    };
+    let moved = zone.adjust(moved, |local| add_days(local, days))?;
     checked(moved.checked_add(micros))
 }
 
@@ -78,10 +82,12 @@ pub(super) fn add(mut call: Call) -> Bound {
         (known, Null) => Ok(Node::null(known)),
         (Date32, days) if days.is_integer() => move_days(call, 1),
         (Date32, &YEAR_MONTH) => call.returns_same(|batch| batch.zip(add_months)),
-        (Date32, &DAY_TIME) if is_whole_days(&call.arguments[1]) => {
-            let days = call.apply("extract", [Node::text("day"), call.argument(1)])?;
-            call.apply("date_add", [call.argument(0), days])
+        (Date32, &DAYS) => call.apply("date_add", [call.argument(0), cast(call.argument(1), &DataType::Int32, zone)?]),
+        (&DAYS, &DAYS) => {
+            let days = |index| cast(call.argument(index), &DataType::Int32, zone);
+            cast(call.apply("+", [days(0)?, days(1)?])?, &DAYS, zone)
         }
+        (&DAYS, _) | (_, &DAYS) => add(call.days_as_time()?),
         (Date32, &DAY_TIME) => add(call.coerce(0, &timestamp())?),
         (Date32, &CALENDAR_INTERVAL) => call.returns_same(|batch| {
             batch.zip(|date: i32, interval: IntervalMonthDayNano| match interval.nanoseconds {
@@ -112,12 +118,6 @@ pub(super) fn add(mut call: Call) -> Bound {
     }
 }
 
-/// Whether an interval is one that Spark types `INTERVAL DAY`, which leaves a date a date.
-fn is_whole_days(interval: &Node) -> bool {
-    let micros = interval.value().map(crate::rules::batch::native_values::<i64>);
-    micros.is_some_and(|micros| micros[0] % MICROS_PER_DAY == 0)
-}
-
 /// `-` where an operand is a date, time or interval.
 pub(super) fn subtract(mut call: Call) -> Bound {
     match call.type_of(1) {
@@ -135,7 +135,7 @@ pub(super) fn subtract(mut call: Call) -> Bound {
     let call = call.unify_all()?;
     let zone = if *call.type_of(0) == timestamp() { call.zone } else { Zone::UTC };
     match call.type_of(0) {
-        DataType::Date32 => call.returns(DAY_TIME, |batch| batch.zip(|a: i32, b| start_of(checked(a.checked_sub(b))?))),
+        DataType::Date32 => cast(call.apply("datediff", call.arguments.clone())?, &DAYS, zone),
         DataType::Timestamp(..) | DataType::Time64(_) => {
             call.returns(DAY_TIME, move |batch| batch.zip(|a, b| checked(zone.local(a)?.checked_sub(zone.local(b)?))))
         }
@@ -152,7 +152,8 @@ pub(super) fn count(interval: Node) -> Node {
 }
 
 /// Two intervals of one kind as their counts.
-pub(super) fn counts(mut call: Call) -> Result<Call, RuleError> {
+pub(super) fn counts(call: Call) -> Result<Call, RuleError> {
+    let mut call = call.days_as_time()?;
     if call.type_of(0) != call.type_of(1) || *call.type_of(0) == CALENDAR_INTERVAL {
         return Err(call.mismatch());
     }
@@ -183,10 +184,11 @@ pub(super) fn divide(call: Call) -> Bound {
 
 /// Scales an interval and rounds half up. `exact` gives a fraction from the count and a decimal's digits and unit.
 fn scale(
-    mut call: Call,
+    call: Call,
     exact: fn(i128, i128, i128) -> Outcome<(i128, i128)>,
     approximate: fn(f64, f64) -> Outcome<f64>,
 ) -> Bound {
+    let mut call = call.days_as_time()?;
     let (interval, shape) = (call.type_of(0).clone(), Shape::of(call.type_of(1)));
     if !matches!(interval, YEAR_MONTH | DAY_TIME) {
         return Err(call.mismatch());
@@ -250,7 +252,12 @@ fn timestamp_add(call: Call) -> Bound {
     let (unit, zone, result) = (calendar_unit(&call)?, zone_of(&call, 2), call.type_of(2).clone());
     call.returns(result, move |batch| {
         let (amounts, instants) = (batch.values::<i64>(1), batch.values::<i64>(2));
-        batch.fill(|row| plus(instants.at(row), checked(unit.times(amounts.at(row)))?, zone))
+        batch.fill(|row| match (unit, checked(unit.times(amounts.at(row)))?) {
+            (Unit::Micros(..MICROS_PER_DAY), Interval::Micros(elapsed)) => {
+                checked(instants.at(row).checked_add(elapsed))
+            }
+            (_, interval) => plus(instants.at(row), interval, zone),
+        })
     })
 }
 

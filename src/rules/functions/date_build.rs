@@ -34,7 +34,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
     function("make_interval", INTERVAL_PARTS, |call| call.returns(CALENDAR_INTERVAL, make_interval)),
-    function("try_make_interval", INTERVAL_PARTS, |call| call.leniently(|call| call.returns(CALENDAR_INTERVAL, make_interval))),
+    function("try_make_interval", INTERVAL_PARTS, |call| {
+        call.leniently(|call| call.returns(CALENDAR_INTERVAL, make_interval))
+    }),
     function("unix_date", "date", |call| call.returns(DataType::Int32, |batch| batch.map(Ok::<i32, _>))),
     function("date_from_unix_date", "int", |call| call.returns(DataType::Date32, |batch| batch.map(Ok::<i32, _>))),
     function("unix_seconds", "timestamp", count_of::<MICROS_PER_SECOND>),
@@ -72,7 +74,8 @@ fn make_date(call: Call) -> Bound {
 
 /// Reads hours, minutes and decimal seconds from three arguments, as microseconds.
 fn duration(batch: &Batch, first: usize) -> impl Fn(usize) -> Outcome<i64> {
-    let (hours, minutes, micros) = (batch.values::<i32>(first), batch.values::<i32>(first + 1), batch.values::<i128>(first + 2));
+    let (hours, minutes, micros) =
+        (batch.values::<i32>(first), batch.values::<i32>(first + 1), batch.values::<i128>(first + 2));
     move |row| {
         let minutes = i128::from(hours.at(row)) * 60 + i128::from(minutes.at(row));
         checked(i64::try_from(minutes * i128::from(MICROS_PER_MINUTE) + micros.at(row)).ok())
@@ -85,7 +88,9 @@ fn time_of_day(call: Call, leap_second: bool) -> Bound {
         let (hours, minutes, micros) = (batch.values::<i32>(0), batch.values::<i32>(1), batch.values::<i128>(2));
         let (total, seconds) = (duration(batch, 0), 0..i128::from(MICROS_PER_MINUTE) + i128::from(leap_second));
         batch.fill(|row| {
-            let exists = (0..24).contains(&hours.at(row)) && (0..60).contains(&minutes.at(row)) && seconds.contains(&micros.at(row));
+            let exists = (0..24).contains(&hours.at(row))
+                && (0..60).contains(&minutes.at(row))
+                && seconds.contains(&micros.at(row));
             if exists { total(row) } else { Err("there is no such time".into()) }
         })
     })
@@ -100,7 +105,8 @@ fn make_local(call: Call) -> Bound {
         6 => (make_date(parts(0..3).coerce_all(&DataType::Int32)?)?, time_of_day(parts(3..6), true)?),
         _ => return Err(call.error("takes a date and a time, or six numbers from the year to the second")),
     };
-    let any_null = call.arguments.iter().map(|part| call.apply("isnull", [part.clone()])).collect::<Result<Vec<_>, _>>()?;
+    let any_null =
+        call.arguments.iter().map(|part| call.apply("isnull", [part.clone()])).collect::<Result<Vec<_>, _>>()?;
     let local = Node::kernel(vec![date, time], LOCAL_TIMESTAMP, |batch| {
         batch.zip(|days, micros: i64| checked(start_of(days)?.checked_add(micros)))
     });
@@ -112,7 +118,9 @@ fn make_timestamp(mut call: Call) -> Bound {
     let (zone, session) = (if matches!(call.count(), 3 | 7) { call.arguments.pop() } else { None }, call.zone);
     let local = make_local(call.clone())?;
     match zone {
-        Some(zone) => in_zone(Call { arguments: vec![local, zone], ..call }.coerce(1, &TEXT)?, timestamp(), Zone::instant),
+        Some(zone) => {
+            in_zone(Call { arguments: vec![local, zone], ..call }.coerce(1, &TEXT)?, timestamp(), Zone::instant)
+        }
         None => cast(local, &timestamp(), session),
     }
 }
@@ -122,10 +130,15 @@ fn months(years: i32, months: i32) -> Outcome<i32> {
 }
 
 fn make_interval(batch: &Batch) -> Computed {
-    let ([years, extra_months, weeks, days], time) = ([0, 1, 2, 3].map(|index| batch.values::<i32>(index)), duration(batch, 4));
+    let ([years, extra_months, weeks, days], time) =
+        ([0, 1, 2, 3].map(|index| batch.values::<i32>(index)), duration(batch, 4));
     batch.fill(|row| {
         let days = checked(weeks.at(row).checked_mul(7).and_then(|whole| whole.checked_add(days.at(row))))?;
-        Ok(IntervalMonthDayNano::new(months(years.at(row), extra_months.at(row))?, days, checked(time(row)?.checked_mul(1000))?))
+        Ok(IntervalMonthDayNano::new(
+            months(years.at(row), extra_months.at(row))?,
+            days,
+            checked(time(row)?.checked_mul(1000))?,
+        ))
     })
 }
 
@@ -134,7 +147,8 @@ fn count_of<const UNIT: i64>(call: Call) -> Bound {
 }
 
 fn from_count(call: Call, unit: i64) -> Bound {
-    call.coerce(0, &DataType::Int64)?.returns(timestamp(), move |batch| batch.map(|count: i64| checked(count.checked_mul(unit))))
+    call.coerce(0, &DataType::Int64)?
+        .returns(timestamp(), move |batch| batch.map(|count: i64| checked(count.checked_mul(unit))))
 }
 
 /// With `exact`, a decimal with more than six fraction digits is an error.
@@ -157,7 +171,11 @@ fn from_seconds(call: Call, exact: bool) -> Bound {
 
 fn within_day(since_midnight: Node) -> Bound {
     Ok(since_midnight.map(TIME, |batch| {
-        batch.map(|micros: i64| if (0..MICROS_PER_DAY).contains(&micros) { Ok(micros) } else { Err("there is no such time".into()) })
+        batch.map(
+            |micros: i64| {
+                if (0..MICROS_PER_DAY).contains(&micros) { Ok(micros) } else { Err("there is no such time".into()) }
+            },
+        )
     }))
 }
 

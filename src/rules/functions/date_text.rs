@@ -8,7 +8,7 @@ use crate::rules::batch::Outcome;
 use crate::rules::call::Call;
 use crate::rules::cast::cast;
 use crate::rules::node::Bound;
-use crate::rules::time::{MICROS_PER_DAY, ParsedDateTime, Zone};
+use crate::rules::time::{MICROS_PER_DAY, MICROS_PER_SECOND, ParsedDateTime, Zone};
 use crate::rules::types::{LOCAL_TIMESTAMP, TEXT, TIME, is_datetime, timestamp};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -66,6 +66,5 @@ fn to_time(call: Call) -> Bound {
 }
 
 fn to_seconds(call: Call) -> Bound {
-    let zone = call.zone;
-    cast(to_timestamp(call)?, &DataType::Int64, zone)
+    Ok(to_timestamp(call)?.map(DataType::Int64, |batch| batch.map(|micros: i64| Ok(micros / MICROS_PER_SECOND))))
 }

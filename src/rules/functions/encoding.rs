@@ -77,7 +77,8 @@ fn hexadecimal(call: Call) -> Bound {
     if matches!(*call.type_of(0), TEXT | BINARY) {
         return to_text(call, |bytes, out| Ok(out.write_str(&hex::encode_upper(bytes))?));
     }
-    let wanted = if call.type_of(0).is_temporal() || *call.type_of(0) == DataType::Boolean { TEXT } else { DataType::Int64 };
+    let wanted =
+        if call.type_of(0).is_temporal() || *call.type_of(0) == DataType::Boolean { TEXT } else { DataType::Int64 };
     match call.coerce(0, &wanted)? {
         call if wanted == TEXT => hexadecimal(call),
         call => call.returns(TEXT, |batch| {
@@ -107,10 +108,12 @@ fn to_base64(bytes: &[u8], out: &mut String) -> Outcome<()> {
 
 /// MIME's decoder skips whatever is not in its alphabet; a `strict` one skips only white space.
 fn from_base64(text: &str, strict: bool, out: &mut Vec<u8>) -> Outcome<()> {
-    const TOLERANT: GeneralPurposeConfig =
-        GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    const TOLERANT: GeneralPurposeConfig = GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent);
     const DECODER: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, TOLERANT);
-    let counts = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte) || (strict && !byte.is_ascii_whitespace());
+    let counts =
+        |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte) || (strict && !byte.is_ascii_whitespace());
     let symbols: Vec<u8> = text.bytes().filter(counts).collect();
     let is_padded_in_part = symbols.ends_with(b"=") && !symbols.len().is_multiple_of(4);
     DECODER.decode_vec(symbols, out).ok().filter(|()| !is_padded_in_part).ok_or_else(|| "the text is not Base64".into())
@@ -168,7 +171,9 @@ impl Charset {
 
     fn named(name: &str) -> Result<Self, RuleError> {
         let found = Self::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        found.map(|(_, charset)| *charset).ok_or_else(|| RuleError::unknown("character set", name, Self::ALL.map(|(name, _)| name)))
+        found
+            .map(|(_, charset)| *charset)
+            .ok_or_else(|| RuleError::unknown("character set", name, Self::ALL.map(|(name, _)| name)))
     }
 
     fn encode(self, text: &str, out: &mut Vec<u8>) -> Outcome<()> {

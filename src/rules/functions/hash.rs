@@ -41,11 +41,13 @@ const SEED: u8 = 42;
 
 /// Hashes the arguments in turn, each with the hash so far as its seed.
 fn hash<H: ArrowNativeType + From<u8>>(call: Call, result: DataType, mix: fn(&[u8], H) -> H) -> Bound {
-    call.seeing_nulls().returns(result, move |batch| {
+    call.days_as_time()?.seeing_nulls().returns(result, move |batch| {
         let arguments: Vec<_> = batch.arguments.iter().map(normalized).collect();
         batch.fill(|row| {
             let mut values = arguments.iter().enumerate();
-            values.try_fold(SEED.into(), |seed, (index, values)| hash_value(values, batch.position(index, row), seed, mix))
+            values.try_fold(SEED.into(), |seed, (index, values)| {
+                hash_value(values, batch.position(index, row), seed, mix)
+            })
         })
     })
 }
@@ -87,7 +89,9 @@ fn hash_value<H: Copy>(array: &dyn Array, at: usize, seed: H, mix: fn(&[u8], H) 
             let elements = array.as_list::<i32>().value(at);
             (0..elements.len()).try_fold(seed, |seed, at| hash_value(&elements, at, seed, mix))?
         }
-        Struct(_) => array.as_struct().columns().iter().try_fold(seed, |seed, field| hash_value(field, at, seed, mix))?,
+        Struct(_) => {
+            array.as_struct().columns().iter().try_fold(seed, |seed, field| hash_value(field, at, seed, mix))?
+        }
         _ => return Err("this type cannot be hashed".into()),
     })
 }

@@ -56,7 +56,9 @@ fn bind_body(mut call: Call) -> Result<(Call, Node), RuleError> {
     let (mut scope, mut arguments) = (Scope::in_zone(call.zone), vec![call.argument(0)]);
     for name in (2..call.count() - 1).step_by(2) {
         let path = call.constant_text(name)?;
-        let (qualifier, column) = path.split_once(syntax::QUALIFIER_END).map_or((None, path), |(qualifier, column)| (Some(qualifier), column));
+        let (qualifier, column) = path
+            .split_once(syntax::QUALIFIER_END)
+            .map_or((None, path), |(qualifier, column)| (Some(qualifier), column));
         scope.add(qualifier, column, call.type_of(name + 1).clone());
         arguments.push(call.argument(name + 1));
     }

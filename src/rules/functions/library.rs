@@ -35,7 +35,8 @@ pub(super) fn bind(call: Call, function: Arc<ScalarUDF>) -> Bound {
 
 impl Library {
     fn run(&self, batch: &Batch) -> Computed {
-        let arguments = batch.arguments.iter().zip(&self.parameters).map(|(values, field)| cast(values, field.data_type()));
+        let arguments =
+            batch.arguments.iter().zip(&self.parameters).map(|(values, field)| cast(values, field.data_type()));
         let mut pieces = Vec::new();
         self.bisect(batch, &arguments.collect::<Result<Vec<_>, _>>()?, 0..batch.rows, &mut pieces);
         let values = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;

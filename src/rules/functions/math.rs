@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::arithmetic::checked;
 use super::{Function, date_arithmetic, function};
+use crate::rules::RuleError;
 use crate::rules::batch::{Fault, Outcome};
 use crate::rules::call::Call;
 use crate::rules::node::{Bound, Node};
@@ -30,7 +31,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     // C gives 1 for any power of 1; Java does not.
     function("pow,power", "double, double", |call| {
-        binary(call, |base, power| Ok(if base.abs() == 1.0 && !power.is_finite() { f64::NAN } else { base.powf(power) }))
+        binary(call, |base, power| {
+            Ok(if base.abs() == 1.0 && !power.is_finite() { f64::NAN } else { base.powf(power) })
+        })
     }),
     function("hypot", "double, double", |call| binary(call, |a, b| Ok(a.hypot(b)))),
     function("sin", "double", |call| total(call, f64::sin)),
@@ -56,7 +59,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         total(as_doubles(call, 1)?, |value| if value == 0.0 { value } else { value.signum() })
     }),
     function("factorial", "int", |call| {
-        let factorial = |n: i32| if (0..=20).contains(&n) { Ok((1..=i64::from(n)).product::<i64>()) } else { Err(Fault::Null) };
+        let factorial =
+            |n: i32| if (0..=20).contains(&n) { Ok((1..=i64::from(n)).product::<i64>()) } else { Err(Fault::Null) };
         call.returns(DataType::Int64, move |batch| batch.map(factorial))
     }),
     function("width_bucket", "any, any, any, bigint", width_bucket),
@@ -85,8 +89,8 @@ fn logarithm(call: Call, asymptote: f64, compute: fn(f64) -> f64) -> Bound {
 }
 
 /// Casts the first `count` arguments to doubles, and takes intervals as their months or microseconds.
-fn as_doubles(call: Call, count: usize) -> Result<Call, crate::rules::RuleError> {
-    (0..count).try_fold(call, |mut call, index| {
+fn as_doubles(call: Call, count: usize) -> Result<Call, RuleError> {
+    (0..count).try_fold(call.days_as_time()?, |mut call, index| {
         if matches!(*call.type_of(index), YEAR_MONTH | DAY_TIME) {
             call.arguments[index] = date_arithmetic::count(call.argument(index));
         }
@@ -99,7 +103,13 @@ fn width_bucket(call: Call) -> Bound {
         let (bounds, buckets) = ([0, 1, 2].map(|index| batch.values::<f64>(index)), batch.values::<i64>(3));
         batch.fill(|row| {
             let ([value, first, last], buckets) = (bounds.each_ref().map(|values| values.at(row)), buckets.at(row));
-            if buckets <= 0 || buckets == i64::MAX || value.is_nan() || first == last || !first.is_finite() || !last.is_finite() {
+            if buckets <= 0
+                || buckets == i64::MAX
+                || value.is_nan()
+                || first == last
+                || !first.is_finite()
+                || !last.is_finite()
+            {
                 return Err(Fault::Null);
             }
             // With the bounds in descending order, the buckets count downwards.

@@ -108,23 +108,6 @@ impl Picture {
         let fits = whole.len() <= width && fraction.len() <= scale;
         let digits = if fits { format!("{whole:>width$}{fraction:0<scale$}") } else { "#".repeat(width + scale) };
 
-        let mut digits = digits.chars();
-        let mut body = String::new();
-        for (index, (width, zeros)) in self.groups.iter().enumerate() {
-            if index > 0 {
-                body.push(if body.ends_with(|last: char| last.is_ascii_digit()) { ',' } else { ' ' });
-            }
-            body.extend(digits.by_ref().take(*width).map(|digit| if digit == ' ' && *zeros { '0' } else { digit }));
-        }
-        if self.point {
-            if body.ends_with(' ') {
-                body.replace_range(body.len() - 1.., "0");
-            }
-            body.push(if scale > 0 { '.' } else { ' ' });
-            body.extend(digits);
-        }
-        body.insert_str(0, if self.dollar { "$" } else { "" });
-
         let symbols = |sign: Option<Sign>| match (sign, negative) {
             (None, _) => "",
             (Some(Sign::Either | Sign::Minus), true) => "-",
@@ -134,6 +117,24 @@ impl Picture {
             (Some(Sign::Brackets), false) => "  ",
         };
         let opening = if negative && self.trailing == Some(Sign::Brackets) { "<" } else { symbols(self.leading) };
+
+        let mut digits = digits.chars();
+        let mut body = String::new();
+        for (index, (width, zeros)) in self.groups.iter().enumerate() {
+            if index > 0 {
+                body.push(if body.ends_with(|last: char| last.is_ascii_digit()) { ',' } else { ' ' });
+            }
+            body.extend(digits.by_ref().take(*width).map(|digit| if digit == ' ' && *zeros { '0' } else { digit }));
+        }
+        if self.point {
+            if body.ends_with(' ') && (self.dollar || opening.trim().is_empty()) {
+                body.replace_range(body.len() - 1.., "0");
+            }
+            body.push(if scale > 0 { '.' } else { ' ' });
+            body.extend(digits);
+        }
+        body.insert_str(0, if self.dollar { "$" } else { "" });
+
         // A sign stays next to the digits, and the padding goes outside it.
         let (start, end) = (body.len() - body.trim_start().len(), body.trim_end().len());
         let start = start.min(end);
@@ -144,7 +145,9 @@ impl Picture {
         let compact: String = text.split_whitespace().collect();
         let (negative, unsigned) = match (self.leading, self.trailing) {
             (Some(sign), _) => take_sign(&compact, sign, |text, symbol| text.strip_prefix(symbol)),
-            (_, Some(Sign::Brackets)) if let Some(inner) = compact.strip_prefix('<') => (true, inner.strip_suffix('>')?),
+            (_, Some(Sign::Brackets)) if let Some(inner) = compact.strip_prefix('<') => {
+                (true, inner.strip_suffix('>')?)
+            }
             (_, Some(Sign::Brackets) | None) => (false, &*compact),
             (_, Some(sign)) => take_sign(&compact, sign, |text, symbol| text.strip_suffix(symbol)),
         };
@@ -156,7 +159,8 @@ impl Picture {
             Some(group) => is_digits(group) && if *zeros { group.len() == *width } else { group.len() <= *width },
             None => !zeros,
         });
-        if !groups_match || given.next().is_some() || !is_digits(fraction) || fraction.len() > self.shape.scale as usize {
+        if !groups_match || given.next().is_some() || !is_digits(fraction) || fraction.len() > self.shape.scale as usize
+        {
             return None;
         }
         let value = decimal::parse(&number.replace(',', ""), self.shape.scale, Rounding::HalfUp)??;

@@ -6,10 +6,11 @@ use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType;
 use regex::{CaptureLocations, Regex};
 
-use super::text::count_characters;
+use super::text::{characters, count_characters};
 use super::{Function, function};
 use crate::rules::batch::{Batch, Computed, Fault, Outcome, check_length};
 use crate::rules::call::{Call, Prepared};
+use crate::rules::java_regex::java_regex_for_test;
 use crate::rules::node::Bound;
 use crate::rules::types::{TEXT, array_of};
 use crate::rules::{RuleError, java_regex};
@@ -20,7 +21,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         let lowered = |index| call.apply("lower", [call.argument(index)]);
         call.apply("like", [lowered(0)?, lowered(1)?, call.argument(2)])
     }),
-    function("rlike,regexp,regexp_like", "string, string", |call| with_regex(call, DataType::Boolean, is_match)),
+    function("rlike,regexp,regexp_like", "string, string", is_match),
     function("regexp_count", "string, string", |call| with_regex(call, DataType::Int32, count)),
     function("regexp_instr", "string, string, int = 0", |call| with_regex(call, DataType::Int32, position)),
     function("regexp_substr", "string, string", |call| with_regex(call, TEXT, first_match)),
@@ -163,9 +164,12 @@ pub(super) fn text_elements(elements: Vec<impl AsRef<str>>) -> Computed {
     Ok(Arc::new(StringViewArray::from_iter_values(elements)) as ArrayRef)
 }
 
-fn is_match(batch: &Batch, regex: &Prepared<Regex>) -> Computed {
-    let (text, mut regex) = (batch.text(0), regex.read(batch));
-    batch.test(|row| Ok(regex.at(row)?.is_match(text.at(row))))
+fn is_match(call: Call) -> Bound {
+    let regex = call.prepare(1, |pattern| compile(&java_regex_for_test(pattern)?))?;
+    call.returns(DataType::Boolean, move |batch| {
+        let (text, mut regex) = (batch.text(0), regex.read(batch));
+        batch.test(|row| Ok(regex.at(row)?.is_match(text.at(row))))
+    })
 }
 
 fn count(batch: &Batch, regex: &Prepared<Regex>) -> Computed {
@@ -223,7 +227,7 @@ fn replace(batch: &Batch, regex: &Prepared<Regex>) -> Computed {
             out.push_str(text);
             return Ok(());
         }
-        let (before, text) = text.split_at(super::text::characters(text, 0..skipped).len());
+        let (before, text) = text.split_at(characters(text, 0..skipped).len());
         out.push_str(before);
         let mut groups = replacement.contains(['$', '\\']).then(|| groups.of(regex));
         let (mut matches, mut copied) = (Matches::new(regex, text), 0);

@@ -95,14 +95,20 @@ impl Layout {
         }
         let number = pattern.strip_prefix('$').unwrap_or(pattern);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let is_whole = whole.trim_start_matches(['#', ',']).trim_start_matches(['0', ',']).is_empty() && !whole.ends_with(',');
+        let is_whole =
+            whole.trim_start_matches(['#', ',']).trim_start_matches(['0', ',']).is_empty() && !whole.ends_with(',');
         if !is_whole || !fraction.trim_start_matches('0').trim_start_matches('#').is_empty() || number.ends_with('.') {
-            return Err(RuleError::new(format!("`{pattern}` is not a supported number pattern")).with_hint("write it as in `#,##0.00`"));
+            return Err(RuleError::new(format!("`{pattern}` is not a supported number pattern"))
+                .with_hint("write it as in `#,##0.00`"));
         }
         Ok(Self {
             prefix: if number == pattern { "" } else { "$" },
             group: whole.rsplit_once(',').map_or(0, |(_, last)| last.len()),
-            fewest_whole: if number.contains('0') { whole.matches('0').count() } else { usize::from(!whole.is_empty()) },
+            fewest_whole: if number.contains('0') {
+                whole.matches('0').count()
+            } else {
+                usize::from(!whole.is_empty())
+            },
             places: fraction.matches('0').count()..=fraction.len(),
         })
     }
@@ -111,7 +117,9 @@ impl Layout {
         let most = *self.places.end();
         let plain = match as_double(batch, 0, row) {
             Some(value) if value.is_nan() => return Ok(out.write_str("NaN")?),
-            Some(value) if value.is_infinite() => return Ok(write!(out, "{}{}∞", if value < 0.0 { "-" } else { "" }, self.prefix)?),
+            Some(value) if value.is_infinite() => {
+                return Ok(write!(out, "{}{}∞", if value < 0.0 { "-" } else { "" }, self.prefix)?);
+            }
             // A tie in the shortest spelling is decided by the exact binary value.
             Some(value) if Numeral::new(&value.to_string()).fraction.len() > most => format!("{value:.most$}"),
             Some(value) => value.to_string(),
@@ -184,8 +192,9 @@ fn read_format(format: &str, types: &[DataType]) -> Result<Vec<Piece>, RuleError
             "%" => Piece::Text("%".into()),
             "n" => Piece::Text("\n".into()),
             _ => Piece::Field(Field::new(specifier, &mut next, types).ok_or_else(|| {
-                RuleError::new(format!("`%{specifier}` is not supported, or has no argument of its type"))
-                    .with_hint("use %s for strings, numbers and booleans, %d, %x and %o for integers, and %f and %e for doubles")
+                RuleError::new(format!("`%{specifier}` is not supported, or has no argument of its type")).with_hint(
+                    "use %s for strings, numbers and booleans, %d, %x and %o for integers, and %f and %e for doubles",
+                )
             })?),
         });
         rest = after;
@@ -212,7 +221,7 @@ impl Field {
         let applies = match conversion {
             's' | 'S' => !given.is_temporal() && !given.is_nested() && *given != DataType::BinaryView,
             'd' | 'x' | 'X' | 'o' => given.is_integer() && precision.is_none(),
-            'f' | 'e' | 'E' => given.is_floating() || given.is_decimal(),
+            'f' | 'e' | 'E' => given.is_floating(),
             _ => false,
         };
         let width = if width.is_empty() { 0 } else { number(width)? };
@@ -231,7 +240,11 @@ impl Field {
             'x' | 'X' | 'o' => {
                 let unused = 64 - 8 * batch.arguments[self.argument].data_type().primitive_width().unwrap_or(8);
                 let bits = (text.parse::<i64>().unwrap_or_default() as u64) << unused >> unused;
-                text = self.signed(false, &if self.conversion == 'o' { format!("{bits:o}") } else { format!("{bits:x}") }, true);
+                text = self.signed(
+                    false,
+                    &if self.conversion == 'o' { format!("{bits:o}") } else { format!("{bits:x}") },
+                    true,
+                );
             }
             _ => text = self.decimal(Numeral::new(&double.map_or(text, |value| value.to_string()))),
         }
@@ -247,12 +260,15 @@ impl Field {
         let (negative, mut digits) = (numeral.negative, String::new());
         let places = if self.conversion == 'd' { 0 } else { self.precision.unwrap_or(6) };
         if matches!(self.conversion, 'd' | 'f') {
-            numeral.round(places, Rounding::HalfUp).write_unsigned(if self.flags.contains(',') { 3 } else { 0 }, &mut digits);
+            numeral
+                .round(places, Rounding::HalfUp)
+                .write_unsigned(if self.flags.contains(',') { 3 } else { 0 }, &mut digits);
             return self.signed(negative, &digits, true);
         }
         let all = format!("{}{}", numeral.whole, numeral.fraction);
         let zeros = all.find(|digit| digit != '0').unwrap_or(0);
-        let mut mantissa = Numeral::new(&format!("{}.{}", &all[zeros..=zeros], &all[zeros + 1..])).round(places, Rounding::HalfUp);
+        let mut mantissa =
+            Numeral::new(&format!("{}.{}", &all[zeros..=zeros], &all[zeros + 1..])).round(places, Rounding::HalfUp);
         // Rounding may have carried into a second digit.
         let exponent = (numeral.whole.len() + mantissa.whole.len()) as i64 - zeros as i64 - 2;
         mantissa.whole.truncate(1);
@@ -266,7 +282,11 @@ impl Field {
             true => ("-", ""),
             false => (["+", " "].into_iter().find(|flag| self.flags.contains(flag)).unwrap_or(""), ""),
         };
-        let width = if may_fill && self.flags.contains('0') { self.width.saturating_sub(before.len() + after.len()) } else { 0 };
+        let width = if may_fill && self.flags.contains('0') {
+            self.width.saturating_sub(before.len() + after.len())
+        } else {
+            0
+        };
         format!("{before}{digits:0>width$}{after}")
     }
 }

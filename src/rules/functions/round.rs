@@ -67,7 +67,11 @@ fn directed(call: Call, rounding: Rounding, of_double: fn(f64) -> f64) -> Bound 
         Some(shape) if given.is_decimal() && shape.scale == 0 => Ok(call.argument(0)),
         Some(shape) if given.is_decimal() => Ok(round_decimal(call.argument(0), shape, 0, rounding)),
         Some(_) => cast(call.argument(0), &DataType::Int64, call.zone),
-        None => (call.coerce(0, &DataType::Float64)?)
-            .returns(DataType::Int64, move |batch| batch.map(|value| Ok(of_double(value) as i64))),
+        None => {
+            let value = cast(call.argument(0), &DataType::Float64, call.zone)?;
+            let whole = value.map(DataType::Float64, move |batch| batch.map(|value| Ok(of_double(value))));
+            // Spark makes NaN zero here, though not in a cast.
+            cast(call.apply("nanvl", [whole, Node::int(0)])?, &DataType::Int64, call.zone)
+        }
     }
 }

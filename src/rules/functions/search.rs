@@ -25,7 +25,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("find_in_set", "string, string", |call| {
         call.returns(DataType::Int32, |batch| {
             let (item, list) = (batch.text(0), batch.text(1));
-            batch.fill(|row| Ok(list.at(row).split(',').position(|each| each == item.at(row)).map_or(0, |at| at as i32 + 1)))
+            batch.fill(|row| {
+                Ok(list.at(row).split(',').position(|each| each == item.at(row)).map_or(0, |at| at as i32 + 1))
+            })
         })
     }),
     function("replace", "string, string, string = ''", |call| call.returns(TEXT, replace)),
@@ -79,10 +81,12 @@ fn translate(batch: &Batch) -> Computed {
     let (text, from, to) = (batch.text(0), batch.text(1), batch.text(2));
     batch.write(|row, out| {
         let (from, to) = (from.at(row), to.at(row));
-        out.extend(text.at(row).chars().filter_map(|character| match from.chars().position(|each| each == character) {
-            Some(at) => to.chars().nth(at),
-            None => Some(character),
-        }));
+        out.extend(text.at(row).chars().filter_map(
+            |character| match from.chars().position(|each| each == character) {
+                Some(at) => to.chars().nth(at),
+                None => Some(character),
+            },
+        ));
         Ok(())
     })
 }
@@ -91,7 +95,8 @@ fn split_part(batch: &Batch) -> Computed {
     let (text, separator, number) = (batch.text(0), batch.text(1), batch.values::<i32>(2));
     batch.strings(|row| {
         let (text, separator, number) = (text.at(row), separator.at(row), number.at(row));
-        let skipped = (number.unsigned_abs() as usize).checked_sub(1).ok_or("parts are counted from 1, or back from -1")?;
+        let skipped =
+            (number.unsigned_abs() as usize).checked_sub(1).ok_or("parts are counted from 1, or back from -1")?;
         let part = match separator {
             "" => Some(text).filter(|_| skipped == 0),
             _ if number > 0 => text.split(separator).nth(skipped),
@@ -120,9 +125,12 @@ fn substring_index(batch: &Batch) -> Computed {
 fn mask(call: Call) -> Bound {
     let replacement = |index: usize| match call.arguments[index].is_null() {
         true => Ok(None),
-        false => call.constant_text(index)?.parse().map(Some).map_err(|_| call.error("replaces with single characters")),
+        false => {
+            call.constant_text(index)?.parse().map(Some).map_err(|_| call.error("replaces with single characters"))
+        }
     };
-    let (upper, lower, digit, other): (Option<char>, _, _, _) = (replacement(1)?, replacement(2)?, replacement(3)?, replacement(4)?);
+    let (upper, lower, digit, other): (Option<char>, _, _, _) =
+        (replacement(1)?, replacement(2)?, replacement(3)?, replacement(4)?);
     Ok(call.argument(0).map(TEXT, move |batch| {
         let text = batch.text(0);
         batch.write(|row, out| {

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::aggregate;
 use crate::rules::node::{Bound, Node, Reads};
 use crate::rules::time::Zone;
 use crate::rules::types::canonical;
@@ -26,17 +27,25 @@ impl ExprPlanner for CallPlanner {
         else {
             return Ok(PlannerResult::Original(raw));
         };
-        let name = name.to_string();
-        let operands = arguments.list.iter().map(|argument| operand(argument, schema, 0));
-        let node = functions::bind(&name, operands.collect::<Result<_, _>>()?, self.zone)?;
-        Ok(PlannerResult::Planned(match node.value() {
-            Some(value) => Expr::Literal(ScalarValue::try_from_array(value, 0)?, None),
-            None => {
-                let (data_type, signature) = (node.data_type().clone(), signature(&node));
-                ScalarUDF::from(Placeholder { name, data_type, zone: self.zone, signature })
-                    .call(arguments.list.clone())
-            }
-        }))
+        let planned = match (name.to_string(), &arguments.list[..]) {
+            (name, [function]) if name == aggregate::ADJUST => aggregate::adjust(self, function.clone(), schema),
+            (name, arguments) => self.call(&name, arguments.to_vec(), schema),
+        };
+        planned.map(PlannerResult::Planned)
+    }
+}
+
+impl CallPlanner {
+    /// A call's value if it is constant, and otherwise its placeholder.
+    pub(super) fn call(&self, name: &str, arguments: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
+        let operands = arguments.iter().map(|argument| operand(argument, schema, 0));
+        let node = functions::bind(name, operands.collect::<Result<_, _>>()?, self.zone)?;
+        if let Some(value) = node.value() {
+            return Ok(Expr::Literal(ScalarValue::try_from_array(value, 0)?, None));
+        }
+        let (data_type, signature) = (node.data_type().clone(), signature(&node));
+        Ok(ScalarUDF::from(Placeholder { name: name.to_owned(), data_type, zone: self.zone, signature })
+            .call(arguments))
     }
 }
 

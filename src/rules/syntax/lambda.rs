@@ -12,7 +12,9 @@ use crate::rules::scope::same_name;
 /// Reads `x ->` or `(x, i) ->`.
 pub(super) fn parameters(parser: &mut Parser) -> Result<Vec<String>, ParserError> {
     let names = match parser.peek_token_ref().token {
-        Token::LParen => parser.parse_parenthesized_column_list(datafusion::sql::sqlparser::parser::IsOptional::Mandatory, false)?,
+        Token::LParen => {
+            parser.parse_parenthesized_column_list(datafusion::sql::sqlparser::parser::IsOptional::Mandatory, false)?
+        }
         _ => vec![parser.parse_identifier()?],
     };
     parser.expect_token(&Token::Arrow)?;
@@ -33,7 +35,10 @@ pub(super) fn arguments(parser: &mut Parser) -> Result<Vec<Expr>, ParserError> {
         };
         if path.first().is_some_and(|first| !parameters.iter().any(|parameter| same_name(parameter, &first.value))) {
             let name = path.iter().map(|part| &*part.value).collect::<Vec<_>>().join(super::QUALIFIER_END);
-            arguments.extend([text(name), if path.len() == 1 { part.clone() } else { Expr::CompoundIdentifier(path.to_vec()) }]);
+            arguments.extend([
+                text(name),
+                if path.len() == 1 { part.clone() } else { Expr::CompoundIdentifier(path.to_vec()) },
+            ]);
         }
         ControlFlow::<()>::Continue(())
     });

@@ -53,10 +53,23 @@ pub(in crate::rules) fn parse_date(mut text: &str) -> Option<i32> {
     date(&mut text).filter(|_| text.is_empty() || text.starts_with([' ', 'T']))
 }
 
-/// Reads a time of day.
-pub(in crate::rules) fn parse_time(mut text: &str) -> Option<i64> {
-    let marked = skip(&mut text, 'T');
-    let complete = marked || text.contains(':');
+/// Reads a time of day, perhaps with `AM` or `PM`.
+pub(in crate::rules) fn parse_time(text: &str) -> Option<i64> {
+    const HALF_DAY: i64 = 12 * MICROS_PER_HOUR;
+    let (clock, suffix) = text.split_at_checked(text.len().saturating_sub(2))?;
+    match ["AM", "PM"].iter().position(|half| half.eq_ignore_ascii_case(suffix)) {
+        Some(half) => {
+            let micros =
+                parse_clock(clock.trim_end()).filter(|micros| (1..=12).contains(&(micros / MICROS_PER_HOUR)))?;
+            Some(micros % HALF_DAY + half as i64 * HALF_DAY)
+        }
+        None => parse_clock(text),
+    }
+}
+
+/// Reads a time on the 24-hour clock.
+pub(in crate::rules) fn parse_clock(mut text: &str) -> Option<i64> {
+    let complete = skip(&mut text, 'T') || text.contains(':');
     time(&mut text).filter(|_| complete && text.is_empty())
 }
 

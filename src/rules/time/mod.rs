@@ -10,7 +10,7 @@ mod zone;
 use chrono::{DateTime, Months, NaiveDate, NaiveDateTime};
 
 pub(super) use interval::{Interval, Unit, interval_unit, write_calendar, write_day_time, write_year_month};
-pub(super) use iso::{parse_date, parse_time, parse_timestamp, write_date, write_time};
+pub(super) use iso::{parse_clock, parse_date, parse_time, parse_timestamp, write_date, write_time};
 pub use parse::ParsedDateTime;
 pub use pattern::DatePattern;
 pub(super) use zone::Zone;

@@ -100,7 +100,8 @@ impl<'a> Reader<'a> {
         } else if self.skip('[') {
             self.items(']', |reader| reader.value(depth + 1)).map(Json::Array)
         } else if self.skip('{') {
-            let member = |reader: &mut Self| Some((reader.string()?, reader.skip(':').then(|| reader.value(depth + 1))??));
+            let member =
+                |reader: &mut Self| Some((reader.string()?, reader.skip(':').then(|| reader.value(depth + 1))??));
             self.items('}', member).map(Json::Object)
         } else if self.0.starts_with(['"', '\'']) {
             self.string().map(Json::Text)
@@ -150,10 +151,11 @@ impl<'a> Reader<'a> {
             '/' | '\'' => Some(letter),
             'u' => {
                 let first = self.code_unit()?;
-                let second = self.0.strip_prefix("\\u").filter(|_| (0xD800..0xDC00).contains(&first)).and_then(|rest| {
-                    self.0 = rest;
-                    self.code_unit()
-                });
+                let second =
+                    self.0.strip_prefix("\\u").filter(|_| (0xD800..0xDC00).contains(&first)).and_then(|rest| {
+                        self.0 = rest;
+                        self.code_unit()
+                    });
                 Some(char::decode_utf16([first].into_iter().chain(second)).next()?.unwrap_or('?'))
             }
             _ => ESCAPES.iter().find(|(known, _)| *known == letter).map(|(_, escaped)| *escaped),

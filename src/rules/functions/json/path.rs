@@ -67,7 +67,11 @@ fn collect(value: &Json, steps: &[Step], place: Place, out: &mut Vec<String>) {
         (Json::Array(items), []) if place == Place::Flattened => out.extend(each(items, steps, place)),
         (_, []) => {
             let mut text = String::new();
-            if place == Place::Alone { value.write_unquoted(&mut text) } else { value.write(&mut text) }
+            if place == Place::Alone {
+                value.write_unquoted(&mut text)
+            } else {
+                value.write(&mut text)
+            }
             out.push(text);
         }
         (Json::Object(members), [Step::Name(name), rest @ ..]) => {

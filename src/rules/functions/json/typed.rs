@@ -83,18 +83,22 @@ impl Reader {
             (_, Json::Boolean(_)) => self.data_type == DataType::Boolean,
             (_, Json::Number(digits)) if self.data_type.is_integer() => digits.parse::<i64>().is_ok(),
             (_, Json::Number(_)) => self.data_type.is_numeric(),
-            (_, Json::Text(text)) if self.data_type.is_floating() => ["NaN", "Infinity", "-Infinity"].contains(&&**text),
+            (_, Json::Text(text)) if self.data_type.is_floating() => {
+                ["NaN", "Infinity", "-Infinity"].contains(&&**text)
+            }
             (_, Json::Text(_)) => self.data_type.is_temporal() || self.data_type.is_decimal(),
             _ => false,
         }
     }
 
     fn read(&self, values: &[Option<&Json>]) -> Computed {
-        let values: Vec<_> = values.iter().map(|value| value.filter(|value| **value != Json::Null && self.accepts(value))).collect();
+        let values: Vec<_> =
+            values.iter().map(|value| value.filter(|value| **value != Json::Null && self.accepts(value))).collect();
         let nulls = Some(values.iter().map(Option::is_some).collect());
         match (&self.kind, &self.data_type) {
             (Kind::Array(element), DataType::List(field)) => {
-                let items = values.iter().map(|value| if let Some(Json::Array(items)) = value { &items[..] } else { &[] });
+                let items =
+                    values.iter().map(|value| if let Some(Json::Array(items)) = value { &items[..] } else { &[] });
                 let elements = element.read(&items.clone().flatten().map(Some).collect::<Vec<_>>())?;
                 let offsets = OffsetBuffer::from_lengths(items.map(<[Json]>::len));
                 Ok(Arc::new(ListArray::try_new(Arc::clone(field), offsets, elements, nulls)?))
@@ -106,7 +110,9 @@ impl Reader {
                 Ok(Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, nulls)?))
             }
             (kind, _) => {
-                let texts: ArrayRef = Arc::new(values.iter().map(|value| value.map(|value| self.spell(value))).collect::<StringViewArray>());
+                let texts: ArrayRef = Arc::new(
+                    values.iter().map(|value| value.map(|value| self.spell(value))).collect::<StringViewArray>(),
+                );
                 Ok(if let Kind::Scalar(cast) = kind { evaluate(cast, &[texts], values.len()).values } else { texts })
             }
         }
@@ -134,7 +140,9 @@ pub(super) fn to_json(call: Call) -> Bound {
     }
     let local = DatePattern::new("yyyy-MM-dd'T'HH:mm:ss.SSS")?;
     let writer = Writer { zone: call.zone, local, zoned: DatePattern::new("yyyy-MM-dd'T'HH:mm:ss.SSSXXX")? };
-    call.returns(TEXT, move |batch| batch.write(|row, out| writer.write(&batch.arguments[0], batch.position(0, row), out)))
+    call.returns(TEXT, move |batch| {
+        batch.write(|row, out| writer.write(&batch.arguments[0], batch.position(0, row), out))
+    })
 }
 
 struct Writer {
@@ -147,7 +155,9 @@ impl Writer {
     fn write(&self, array: &dyn Array, at: usize, out: &mut String) -> Outcome<()> {
         let is_null = |array: &dyn Array| array.is_null(at) || array.data_type().is_null();
         let mut outcome = Ok(());
-        let mut nested = |array: &dyn Array, at: usize, out: &mut String| outcome = outcome.clone().and_then(|()| self.write(array, at, out));
+        let mut nested = |array: &dyn Array, at: usize, out: &mut String| {
+            outcome = outcome.clone().and_then(|()| self.write(array, at, out))
+        };
         match array.data_type() {
             _ if is_null(array) => out.push_str("null"),
             DataType::List(_) => {
@@ -174,12 +184,18 @@ impl Writer {
                 let (pattern, zone) = if zone.is_some() { (&self.zoned, self.zone) } else { (&self.local, Zone::UTC) };
                 pattern.format(array.as_primitive::<TimestampMicrosecondType>().value(at), zone, &mut text)?;
             }
-            DataType::BinaryView => base64::prelude::BASE64_STANDARD.encode_string(array.as_binary_view().value(at), &mut text),
+            DataType::BinaryView => {
+                base64::prelude::BASE64_STANDARD.encode_string(array.as_binary_view().value(at), &mut text)
+            }
             _ => write_value(array, at, self.zone, &mut text)?,
         }
         // NaN and the infinities are not JSON numbers.
         let is_number = array.data_type().is_numeric() && text.ends_with(|last: char| last.is_ascii_digit());
-        if is_number || *array.data_type() == DataType::Boolean { out.push_str(&text) } else { write_string(&text, out) }
+        if is_number || *array.data_type() == DataType::Boolean {
+            out.push_str(&text)
+        } else {
+            write_string(&text, out)
+        }
         Ok(())
     }
 }
