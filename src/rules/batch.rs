@@ -55,6 +55,19 @@ impl From<std::fmt::Error> for Fault {
 /// The longest text or binary value that a function builds.
 const MAX_VALUE_BYTES: usize = 16 << 20;
 
+/// Bounds on one result for a whole batch, so that a count in bad data cannot exhaust the memory.
+const MAX_BATCH_BYTES: usize = 1 << 30;
+const MAX_BATCH_ELEMENTS: usize = 1 << 25;
+const BATCH_TOO_LARGE: &str = "the results for this batch of rows are too large";
+
+/// Adds a value's length to its batch's `total`, if both stay within their bounds.
+#[inline]
+fn admit(bytes: usize, total: &mut usize) -> Outcome<()> {
+    check_length(bytes)?;
+    *total += bytes;
+    if *total > MAX_BATCH_BYTES { Err(BATCH_TOO_LARGE.into()) } else { Ok(()) }
+}
+
 /// Refuses a value of `bytes` bytes before it is built.
 pub(super) fn check_length(bytes: usize) -> Outcome<()> {
     if bytes > MAX_VALUE_BYTES { Err("the result is longer than 16 MiB".into()) } else { Ok(()) }
@@ -239,10 +252,10 @@ impl<'a> Batch<'a> {
     /// A text result whose values are written into an empty string.
     #[inline]
     pub(super) fn write(&self, mut write: impl FnMut(usize, &mut String) -> Outcome<()>) -> Computed {
-        let (mut builder, mut text) = (StringViewBuilder::with_capacity(self.rows), String::new());
+        let (mut builder, mut text, mut total) = (StringViewBuilder::with_capacity(self.rows), String::new(), 0);
         for row in 0..self.rows {
             text.clear();
-            let written = self.attempt(row, || write(row, &mut text).and_then(|()| check_length(text.len())));
+            let written = self.attempt(row, || write(row, &mut text).and_then(|()| admit(text.len(), &mut total)));
             builder.append_option(written.map(|()| &text));
         }
         Ok(Arc::new(builder.finish()))
@@ -250,10 +263,10 @@ impl<'a> Batch<'a> {
 
     /// A binary result whose values are written into an empty buffer.
     pub(super) fn write_bytes(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Outcome<()>) -> Computed {
-        let (mut builder, mut bytes) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new());
+        let (mut builder, mut bytes, mut total) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new(), 0);
         for row in 0..self.rows {
             bytes.clear();
-            let written = self.attempt(row, || write(row, &mut bytes).and_then(|()| check_length(bytes.len())));
+            let written = self.attempt(row, || write(row, &mut bytes).and_then(|()| admit(bytes.len(), &mut total)));
             builder.append_option(written.map(|()| &bytes));
         }
         Ok(Arc::new(builder.finish()))
@@ -272,8 +285,8 @@ impl<'a> Batch<'a> {
         let nulls = self.for_each(|row| {
             let start = elements.len();
             push(row, &mut elements)
-                .and_then(|()| i32::try_from(elements.len()).map_err(|_| "the arrays are too long".into()))
-                .map(|_| lengths[row] = elements.len() - start)
+                .and_then(|()| if elements.len() > MAX_BATCH_ELEMENTS { Err(BATCH_TOO_LARGE.into()) } else { Ok(()) })
+                .map(|()| lengths[row] = elements.len() - start)
                 .inspect_err(|_| elements.truncate(start))
         });
         let offsets = OffsetBuffer::from_lengths(lengths);

@@ -63,8 +63,11 @@ impl<'a> Evaluator<'a> {
     }
 
     /// A node's values. Text may be dictionary-encoded.
-    #[recursive::recursive]
     fn run(&mut self, node: &Node, selection: &Selection) -> Computed {
+        stacker::maybe_grow(128 << 10, 2 << 20, || self.compute(node, selection))
+    }
+
+    fn compute(&mut self, node: &Node, selection: &Selection) -> Computed {
         if let Some(dictionary) = self.short_dictionary(node) {
             return self.per_dictionary_value(node, dictionary, selection);
         }

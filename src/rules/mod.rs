@@ -25,9 +25,6 @@ mod syntax;
 mod time;
 mod types;
 
-#[cfg(test)]
-mod tests;
-
 pub use error::{RowError, RuleError};
 pub use functions::function_reference;
 pub(crate) use java_regex::compile_regex;

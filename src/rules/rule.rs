@@ -34,8 +34,7 @@ pub struct Evaluated {
 impl Rule {
     /// Reads an expression, which may end in `as name`.
     pub fn parse(sql: &str, scope: &Scope) -> Result<Rule, RuleError> {
-        let (expression, alias) = syntax::parse_rule(sql)?;
-        let root = bind(&expression, scope)?;
+        let (root, alias) = syntax::parse_rule(sql, |expression| bind(expression, scope))?;
         let (alias, columns) = (alias.map(Arc::from), root.columns().into());
         Ok(Rule { sql: sql.into(), alias, columns, root, zone: scope.zone() })
     }
@@ -84,7 +83,9 @@ impl Rule {
     }
 }
 
-#[recursive::recursive]
+/// The aggregates that are common enough to deserve their own refusal.
+const AGGREGATES: [&str; 7] = ["avg", "count", "max", "mean", "median", "min", "sum"];
+
 pub(super) fn bind(expression: &Expr, scope: &Scope) -> Bound {
     if let Some((name, arguments)) = syntax::as_call(expression) {
         let arguments = arguments.iter().map(|argument| bind(argument, scope)).collect::<Result<_, _>>()?;
@@ -101,7 +102,12 @@ pub(super) fn bind(expression: &Expr, scope: &Scope) -> Bound {
             Value::Null => Ok(Node::null(&DataType::Null)),
             other => Err(RuleError::new(format!("`{other}` is not a Spark SQL literal"))),
         },
-        Expr::Function(function) => Err(functions::unknown(&function.name.to_string(), [])),
+        Expr::Function(function) => Err(match function.name.to_string() {
+            name if function.over.is_some() || AGGREGATES.contains(&&*name.to_lowercase()) => {
+                RuleError::new(format!("a rule sees one row, so it cannot use `{name}`"))
+            }
+            name => functions::unknown(&name, []),
+        }),
         Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => {
             Err(RuleError::new("a rule sees one row, so it cannot hold a subquery"))
         }

@@ -14,5 +14,6 @@ mod reading;
 mod retail;
 mod rules;
 mod rules_examples;
+mod rules_random;
 mod rules_spark;
 mod stages;

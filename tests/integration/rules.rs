@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, DictionaryArray, Int64Array, RecordBatch, StringViewArray, UInt32Array,
+};
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, UInt32Type};
 use chrono_tz::Tz;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use sluicebox::rules::{Evaluated, Rule, Scope, function_reference, plan_query, session};
+use sluicebox::rules::{
+    DatePattern, Evaluated, ParsedDateTime, Rule, RuleError, Scope, function_reference, java_regex, plan_query, session,
+};
 
 /// One row's result as a cast to string spells it: an error, a null or a text.
 pub(crate) type Cell = Result<Option<String>, String>;
@@ -30,6 +34,11 @@ pub(crate) fn cells(rule: &Rule, columns: &[ArrayRef], rows: usize) -> Vec<Cell>
         assert_eq!(std::mem::replace(&mut cells[error.row], Err(error.message)), Ok(None));
     }
     cells
+}
+
+pub(crate) fn dictionary_encoded(column: &ArrayRef) -> ArrayRef {
+    let encoded = DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8View));
+    cast(column, if *column.data_type() == DataType::Utf8View { &encoded } else { column.data_type() }).unwrap()
 }
 
 pub(crate) fn context(zone: Tz) -> SessionContext {
@@ -63,4 +72,238 @@ pub(crate) fn same_double(left: &str, right: &str) -> bool {
 
 pub(crate) fn listed_functions() -> Vec<String> {
     function_reference().lines().filter_map(|line| Some(line.split_once('(')?.0.to_owned())).collect()
+}
+
+/// Nine rows: the same three, three times over. `status` is a dictionary with a value that no row uses.
+fn orders() -> RecordBatch {
+    let keys: UInt32Array = [Some(0), Some(1), None].repeat(3).into();
+    let statuses = DictionaryArray::new(keys, Arc::new(StringViewArray::from(vec!["open", "7", "unused"])));
+    let prices = Decimal128Array::from(vec![1999; 9]).with_precision_and_scale(10, 2).unwrap();
+    let counts = Int64Array::from([Some(2), Some(0), None].repeat(3));
+    let columns: [(_, ArrayRef); 3] =
+        [("status", Arc::new(statuses)), ("Price", Arc::new(prices)), ("n", Arc::new(counts))];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+fn rule(sql: &str) -> Result<Rule, RuleError> {
+    Rule::parse(sql, &scope_of(&orders(), Tz::UTC))
+}
+
+/// The results for the first three orders, with `!` before an error.
+fn results(rule: &Rule) -> Vec<String> {
+    let spell = |cell: Cell| cell.map_or_else(|error| format!("!{error}"), |text| text.unwrap_or("null".into()));
+    cells(rule, orders().columns(), 9).into_iter().take(3).map(spell).collect()
+}
+
+#[test]
+fn an_error_marks_its_row_alone_unless_a_condition_guards_it() {
+    for (sql, expected) in [
+        ("n * price", ["39.98", "0.00", "null"]),
+        ("3 / n", ["1.5", "!division by zero", "null"]),
+        ("coalesce(3 / n, 0)", ["1.5", "!division by zero", "0.0"]),
+        ("n + 9223372036854775806", ["!arithmetic overflow", "9223372036854775806", "null"]),
+        ("n <> 0 AND 3 / n > 1", ["true", "false", "null"]),
+        ("n = 0 OR 3 / n > 2", ["false", "true", "null"]),
+        ("CASE WHEN n = 0 THEN -1 ELSE 7 DIV n END", ["3", "-1", "null"]),
+        ("if(n > 5, 1 / 0, n)", ["2.0", "0.0", "null"]),
+        ("try_divide(3, n)", ["1.5", "null", "null"]),
+        ("cast(status AS int)", ["!the text is not a valid int", "7", "null"]),
+        ("if(n = 0, int(status), -1)", ["-1", "7", "-1"]),
+        ("try_cast(status AS int)", ["null", "7", "null"]),
+        ("url_decode(if(n = 0, '%zz', status))", ["open", "!`url_decode` cannot take this value", "null"]),
+        ("transform(array(n, 4), x -> 8 DIV x)", ["[4, 2]", "!division by zero", "[null, 2]"]),
+    ] {
+        assert_eq!(results(&rule(sql).unwrap()), expected, "{sql}");
+    }
+}
+
+#[test]
+fn constants_have_sparks_values_and_types() {
+    for (sql, value, data_type) in [
+        ("3 / 2", "1.5", "double"),
+        ("7 DIV 2 + 1", "4", "bigint"),
+        ("-7 % 3", "-1", "int"),
+        ("1.10 * 3", "3.30", "decimal(5,2)"),
+        ("2.0 / 3", "0.666667", "decimal(7,6)"),
+        ("round(2.675D, 2)", "2.68", "double"),
+        ("bround(2.5)", "2", "decimal(2,0)"),
+        ("1e7", "1.0E7", "double"),
+        ("NULL <=> NULL", "true", "boolean"),
+        ("1 IN (2, NULL) IS NULL", "true", "boolean"),
+        (r#"'a\tb' || "c" || r'\d'"#, "a\tbc\\d", "string"),
+        ("substring('héllo' FROM -4 FOR 2)", "él", "string"),
+        (r"regexp_replace('a1b22', '(\\d+)', '<$1>')", "a<1>b<22>", "string"),
+        ("split('a,b,', ',')", "[a, b, ]", "array<string>"),
+        ("'50%' LIKE '%!%' ESCAPE '!'", "true", "boolean"),
+        ("DATE '2024-01-31' + INTERVAL 1 MONTH", "2024-02-29", "date"),
+        ("DATE '2024-03-01' - DATE '2024-02-01'", "INTERVAL '29' DAY", "interval day"),
+        ("to_timestamp('5 Jan 21 9:05 PM', 'd MMM yy h:mm a')", "2021-01-05 21:05:00", "timestamp"),
+        ("date_format(DATE '2024-02-29', 'EEEE d MMMM')", "Thursday 29 February", "string"),
+        ("to_char(-12454.8, '99G999D9S')", "12,454.8-", "string"),
+        ("format_string('%05d|%.1f', 42, 0.25D)", "00042|0.3", "string"),
+        (r#"get_json_object('{"a": [{"b": 1}, {"b": 2}]}', '$.a[*].b')"#, "[1,2]", "string"),
+        (r#"from_json('{"a": 1}', 'a int, b date').a"#, "1", "int"),
+        ("hash('Spark', array(123), 2)", "-1321691492", "int"),
+    ] {
+        assert_eq!(results(&rule(sql).unwrap())[0], value, "{sql}");
+        assert_eq!(results(&rule(&format!("typeof({sql})")).unwrap())[0], data_type, "{sql}");
+    }
+}
+
+#[test]
+fn text_from_a_short_dictionary_stays_encoded_with_its_nulls_in_the_keys() {
+    let evaluated = rule("nullif(upper(status), '7')").unwrap().evaluate(orders().columns(), 9);
+    let encoded = evaluated.values.as_dictionary::<UInt32Type>();
+    assert_eq!((encoded.keys().null_count(), encoded.values().len()), (6, 3));
+
+    let unused_fails = rule("if(status = 'unused', raise_error('no'), coalesce(status, 'none'))").unwrap();
+    assert_eq!(results(&unused_fails), ["open", "7", "none"]);
+}
+
+#[test]
+fn an_attribute_never_loses_a_fraction_or_a_whole_digit() {
+    let as_attribute = |sql: &str, to: DataType| results(&rule(sql).unwrap().cast_to(&to).unwrap());
+    assert_eq!(as_attribute("n / 2", DataType::Int64), ["1", "0", "null"]);
+    assert!(as_attribute("n / 4", DataType::Int64)[0].contains("has a fraction"));
+    assert!(as_attribute("n * price", DataType::Int64)[0].contains("has a fraction"));
+    assert_eq!(as_attribute("n * 0.125", DataType::Decimal128(3, 1)), ["0.3", "0.0", "null"]);
+    assert_eq!(as_attribute("n * price", DataType::Decimal128(3, 2))[0], "!the value does not fit decimal(3,2)");
+}
+
+#[test]
+fn names_ignore_case_and_a_bare_name_is_never_a_qualified_column() {
+    let mut scope = Scope::new();
+    let (raw, amount) =
+        (scope.add(Some("raw"), "Net Total", DataType::Utf8View), scope.add(None, "a", DataType::Int64));
+    let rule = Rule::parse("A + length(RAW.`net total`) AS `sum`", &scope).unwrap();
+    assert_eq!((rule.columns(), rule.alias()), (&[raw, amount][..], Some("sum")));
+    assert_eq!(Rule::parse("`net total`", &scope).unwrap_err().hint.unwrap(), "did you mean `raw.Net Total`?");
+    assert!(Rule::predicate("a + 1", &scope).unwrap_err().message.contains("bigint"));
+}
+
+#[test]
+fn a_bad_rule_is_refused_with_its_reason() {
+    for (sql, message, hint) in [
+        ("uper(status)", "unknown function `uper`", "did you mean `upper`?"),
+        ("prise > 1", "unknown column `prise`", "did you mean `Price`?"),
+        ("substring(status)", "`substring` cannot take 1 argument", "substring(string|binary, int,"),
+        ("year(n)", "`year` takes date as argument 1, not bigint", "CAST"),
+        ("n > DATE '2020-01-01'", "`>` does not apply to (bigint, date)", "CAST"),
+        ("to_date(status, 'YYYY-MM-dd')", "cannot have `YYYY`", "the year is `yyyy`"),
+        ("status RLIKE '(?=a)'", "look-ahead", ""),
+        ("DATE '2023-02-29'", "not a valid date", ""),
+        ("n >", "expected an expression, found the end", ""),
+        ("status = 'open", "unclosed string at line 1, column 10", ""),
+        ("sum(n) > 0", "a rule sees one row", ""),
+        ("n IN (SELECT 1)", "a rule sees one row", ""),
+    ] {
+        let error = rule(sql).expect_err(sql);
+        assert!(
+            error.message.contains(message) && error.hint.as_deref().unwrap_or("").contains(hint),
+            "{sql}: {error:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn nesting_is_limited_and_what_is_within_the_limit_runs() {
+    let context = context(Tz::UTC);
+    context.register_batch("orders", orders()).unwrap();
+    let shapes = [
+        ("(", ")"),
+        ("abs(", ")"),
+        ("- ", ""),
+        ("", " + 1"),
+        ("CASE WHEN n > 0 THEN ", " END"),
+        ("try_cast(", " AS int)"),
+    ];
+    for (before, after) in shapes {
+        let nested = |depth: usize| format!("{}n{}", before.repeat(depth), after.repeat(depth));
+        assert_eq!(rule(&nested(190)).unwrap().evaluate(orders().columns(), 9).errors, []);
+        assert_eq!(query(&context, &format!("SELECT {} FROM orders", nested(190))).await.unwrap().num_rows(), 9);
+        assert!(rule(&nested(20_000)).unwrap_err().message.contains("levels deep"), "{before}{after}");
+    }
+    for (before, after) in [("NOT ", ""), ("(n = 1 OR ", ")"), ("", " = true")] {
+        let nested =
+            |depth: usize| format!("SELECT n FROM orders WHERE {}(n > 0){}", before.repeat(depth), after.repeat(depth));
+        query(&context, &nested(190)).await.expect(before);
+        assert!(query(&context, &nested(20_000)).await.unwrap_err().contains("levels deep"));
+    }
+    let alternatives = (0..2000).map(|value| format!("n = {value}")).collect::<Vec<_>>().join(" OR ");
+    assert_eq!(results(&rule(&alternatives).unwrap()), ["true", "true", "null"]);
+    assert!(rule(&format!("{}n{}", "nullif(".repeat(40), ", 1)".repeat(40))).unwrap_err().message.contains("steps"));
+    assert!(rule(&"1".repeat(2 << 20)).unwrap_err().message.contains("bytes long"));
+    let unions = vec!["SELECT 1"; 5000].join(" UNION ALL ");
+    assert_eq!(query(&context, &vec!["SELECT 1"; 190].join(" UNION ALL ")).await.unwrap().num_rows(), 190);
+    assert!(query(&context, &unions).await.unwrap_err().contains("levels deep"));
+}
+
+#[test]
+fn date_patterns_are_strict() {
+    let read = |pattern: &str, text: &str| {
+        let ParsedDateTime { date, time, offset_seconds } = DatePattern::new(pattern).unwrap().parse(text)?;
+        Some(format!("{date:?} {time:?} {offset_seconds:?}"))
+    };
+    assert_eq!(read("yyyyMMdd", "20240229").unwrap(), "Some(2024-02-29) None None");
+    assert_eq!(read("Hmm", "930").unwrap(), "None Some(09:30:00) None");
+    assert_eq!(read("d/M/yy[ HH:mmXXX]", "1/2/03 04:05-01:00").unwrap(), "Some(2003-02-01) Some(04:05:00) Some(-3600)");
+    for (pattern, text) in [("yyyyMMdd", "20230229"), ("dd/MM/yyyy", "1/2/2003"), ("yyyy", "2024 "), ("h a", "13 PM")] {
+        assert_eq!(read(pattern, text), None, "{text} as {pattern}");
+    }
+}
+
+#[test]
+fn java_classes_stay_ascii() {
+    let matches = |pattern: &str, text: &str| regex::Regex::new(&java_regex(pattern).unwrap()).unwrap().is_match(text);
+    assert!(matches(r"^\d+\Q.*\E[\w-.]\p{Upper}$", "12.*-A"));
+    assert!(!matches(r"\d", "٣") && !matches(r"\w", "é") && matches(r"(?U)\w", "é"));
+    assert!(java_regex(r"(a)\1").unwrap_err().message.contains("back reference"));
+}
+
+#[tokio::test]
+async fn queries_speak_the_dialect_of_rules() {
+    let context = context(Tz::UTC);
+    context.register_batch("orders", orders()).unwrap();
+    let sql =
+        "SELECT upper(STATUS), sum(n * price) AS Total, count(*) / 2 FROM Orders WHERE n <> 0 AND 4 / N > 1 GROUP BY 1";
+    let batch = query(&context, sql).await.unwrap();
+    let names: Vec<_> = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
+    assert_eq!(names, ["upper(status)", "Total", "count(*) / 2"]);
+    assert_eq!(rows(&batch, Tz::UTC), [["OPEN", "119.94", "1.5"].map(|text| Some(text.to_owned()))]);
+
+    for sql in [
+        "SHOW TABLES",
+        "DESCRIBE orders;",
+        "VALUES (1, 'a')",
+        "EXPLAIN SELECT n + 1 FROM orders",
+        "SELECT n, n FROM orders",
+    ] {
+        assert!(query(&context, sql).await.expect(sql).num_rows() > 0, "{sql}");
+    }
+    for (sql, message) in [
+        ("SELECT 3 / n FROM orders", "division by zero"),
+        ("SELECT sum(n + 9223372036854775800) FROM orders", "overflow"),
+        ("SELECT prise FROM orders", "unknown column `prise`"),
+        ("SELECT strpos(status, 'a') FROM orders", "unknown function `strpos`"),
+        ("SELECT * FROM 'orders.csv'", "unknown table"),
+        ("SELECT * INTO copy FROM orders", "only queries"),
+        ("DROP TABLE orders", "only queries"),
+        ("EXPLAIN ANALYZE INSERT INTO orders SELECT * FROM orders", "only queries"),
+        ("SET a = 1", "only queries"),
+        ("SELECT 1; SELECT 2", "expected the end"),
+    ] {
+        let error = query(&context, sql).await.expect_err(sql);
+        assert!(error.contains(message), "{sql}: {error}");
+    }
+}
+
+#[test]
+fn the_manual_lists_the_functions() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/rules.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let current = format!("{}{}\n", &manual[..manual.find("### Conditions").unwrap()], function_reference().trim_end());
+    if std::env::var_os("SLUICEBOX_UPDATE_DOCS").is_some() {
+        std::fs::write(path, &current).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == current, "run this test with SLUICEBOX_UPDATE_DOCS=1");
 }

@@ -6,15 +6,14 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{cast, concat};
-use arrow::datatypes::DataType;
+use arrow::array::RecordBatch;
+use arrow::compute::concat;
 use chrono_tz::Tz;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use sluicebox::rules::{Rule, Scope};
 
-use crate::rules::{Cell, cells, context, listed_functions, query, rows, same_double, scope_of};
+use crate::rules::{Cell, cells, context, dictionary_encoded, listed_functions, query, rows, same_double, scope_of};
 
 #[derive(Deserialize)]
 struct Answers {
@@ -63,11 +62,6 @@ fn table(answers: &Answers, zone: Tz) -> RecordBatch {
         (name, concat(&cells.iter().map(|cell| cell.values.as_ref()).collect::<Vec<_>>()).unwrap())
     });
     RecordBatch::try_from_iter(columns).unwrap()
-}
-
-fn dictionary_encoded(column: &ArrayRef) -> ArrayRef {
-    let encoded = DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8View));
-    cast(column, if *column.data_type() == DataType::Utf8View { &encoded } else { column.data_type() }).unwrap()
 }
 
 /// How our answer differs from Spark's, if it does.

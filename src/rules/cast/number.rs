@@ -3,7 +3,7 @@
 use arrow::datatypes::{ArrowNativeType, DataType};
 
 use super::{Fractions, arrow_cast};
-use crate::rules::batch::{Batch, Computed, Outcome};
+use crate::rules::batch::{Batch, Computed, Fault, Outcome};
 use crate::rules::decimal::{self, Rounding, Shape};
 use crate::rules::node::Node;
 use crate::rules::types::type_name;
@@ -70,7 +70,7 @@ pub(super) fn double_to_integer(value: f64, fractions: Fractions) -> Outcome<i64
 /// Spark makes NaN and the infinities null. An attribute's value is never lost silently.
 fn double_to_decimal(value: f64, shape: Shape, fractions: Fractions) -> Outcome<i128> {
     if !value.is_finite() && fractions == Fractions::Cut {
-        return Err(crate::rules::batch::Fault::Null);
+        return Err(Fault::Null);
     }
     shape.check(decimal::from_double(value, shape.scale, Rounding::HalfUp))
 }

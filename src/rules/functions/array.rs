@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StructArray, UInt32Array, new_null_array};
 use arrow::compute::{interleave, take};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 
 use super::arithmetic::checked;
 use super::{Function, function};
@@ -178,7 +178,7 @@ fn subscript(call: Call) -> Bound {
     }
 }
 
-fn find_field(fields: &arrow::datatypes::Fields, name: &str) -> Result<(usize, DataType), RuleError> {
+fn find_field(fields: &Fields, name: &str) -> Result<(usize, DataType), RuleError> {
     let index = fields.iter().position(|field| same_name(field.name(), name));
     let index = index.ok_or_else(|| RuleError::unknown("field", name, fields.iter().map(|field| field.name())))?;
     Ok((index, fields[index].data_type().clone()))

@@ -21,6 +21,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         let lowered = |index| call.apply("lower", [call.argument(index)]);
         call.apply("like", [lowered(0)?, lowered(1)?, call.argument(2)])
     }),
+    function("like any,like all,ilike any,ilike all", "string, string, string...", |call| {
+        let (like, quantifier) = call.name.split_once(' ').unwrap_or_default();
+        let tests = call.arguments[1..].iter().map(|pattern| call.apply(like, [call.argument(0), pattern.clone()]));
+        call.apply(if quantifier == "all" { "and" } else { "or" }, tests.collect::<Result<Vec<_>, _>>()?)
+    }),
     function("rlike,regexp,regexp_like", "string, string", is_match),
     function("regexp_count", "string, string", |call| with_regex(call, DataType::Int32, count)),
     function("regexp_instr", "string, string, int = 0", |call| with_regex(call, DataType::Int32, position)),

@@ -19,7 +19,7 @@ pub(super) fn apply(signature: &str, mut call: Call) -> Result<Call, RuleError> 
         return Err(problem.with_hint(format!("it is called as {}({signature})", call.name)));
     }
     for (_, default) in parameters.iter().skip(given).map_while(|parameter| parameter.split_once(" = ")) {
-        call.arguments.push(rule::bind(&syntax::parse_rule(default)?.0, &Scope::new())?);
+        call.arguments.push(syntax::parse_rule(default, |value| rule::bind(value, &Scope::new()))?.0);
     }
     (0..call.count()).try_fold(call, |call, index| {
         let parameter = parameters[index.min(parameters.len() - 1)];

@@ -9,6 +9,7 @@ use arrow::datatypes::DataType;
 use super::{Function, function};
 use crate::rules::batch::{Batch, Computed, check_length};
 use crate::rules::call::Call;
+use crate::rules::cast::cast;
 use crate::rules::node::{Bound, Node};
 use crate::rules::types::{BINARY, TEXT, array_of};
 
@@ -209,7 +210,7 @@ fn concat(call: Call) -> Bound {
 fn concat_ws(mut call: Call) -> Bound {
     for index in 1..call.count() {
         let wanted = if call.type_of(index).is_nested() { array_of(TEXT) } else { TEXT };
-        call.arguments[index] = crate::rules::cast::cast(call.argument(index), &wanted, call.zone)?;
+        call.arguments[index] = cast(call.argument(index), &wanted, call.zone)?;
     }
     call.seeing_nulls_from(1).returns(TEXT, |batch| {
         let separator = batch.text(0);
@@ -265,9 +266,10 @@ fn pad_bytes(batch: &Batch, left: bool) -> Computed {
 
 fn repeat(batch: &Batch) -> Computed {
     let (text, times) = (batch.text(0), batch.values::<i32>(1));
-    batch.strings(|row| {
+    batch.write(|row, out| {
         let times = times.at(row).max(0) as usize;
         check_length(text.at(row).len().saturating_mul(times))?;
-        Ok(text.at(row).repeat(times))
+        *out = text.at(row).repeat(times);
+        Ok(())
     })
 }

@@ -50,7 +50,6 @@ struct Compiler<'a> {
 type Inputs = Vec<Expr>;
 
 impl Compiler<'_> {
-    #[recursive::recursive]
     fn compile(&self, expression: &Expr) -> Result<Expr> {
         let Some((call, arguments)) = Placeholder::of(expression) else {
             return Ok(expression.clone().map_children(|child| self.compile(&child).map(Transformed::yes))?.data);
@@ -147,7 +146,6 @@ impl Compiler<'_> {
         self.finish(node, expression, inputs)
     }
 
-    #[recursive::recursive]
     fn bind(&self, expression: &Expr, inputs: &mut Inputs) -> Result<Node> {
         if let Some((call, arguments)) = Placeholder::of(expression) {
             let arguments = arguments.iter().map(|argument| self.bind(argument, inputs)).collect::<Result<_>>()?;
@@ -168,7 +166,7 @@ impl Compiler<'_> {
             Operation::Column(index) => self.compile(&inputs[*index]),
             _ => {
                 let volatility = if source.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
-                let identity = (source.clone(), node.data_type().clone());
+                let identity = (blake3::hash(format!("{source:?}").as_bytes()), node.data_type().clone());
                 let compiled =
                     Compiled { name: describe(source), identity, node, signature: Signature::user_defined(volatility) };
                 Ok(ScalarUDF::from(compiled)
@@ -192,7 +190,6 @@ fn operator(name: &str) -> Option<Operator> {
 }
 
 /// An expression as plans and error messages show it.
-#[recursive::recursive]
 fn describe(expression: &Expr) -> String {
     match (Placeholder::of(expression), expression) {
         (Some((call, arguments)), _) => {
@@ -208,7 +205,7 @@ fn describe(expression: &Expr) -> String {
 struct Compiled {
     name: String,
     /// Trees from the same source with the same type compute the same.
-    identity: (Expr, DataType),
+    identity: (blake3::Hash, DataType),
     node: Node,
     signature: Signature,
 }

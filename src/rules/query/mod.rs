@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SQLOptions;
 use datafusion::sql::parser::Statement as Planned;
 use datafusion::sql::sqlparser::ast::Statement;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use datafusion_spark::function::aggregate as spark;
 
 use super::time::Zone;
@@ -38,15 +38,27 @@ pub fn session(builder: SessionStateBuilder) -> SessionStateBuilder {
 
 /// Plans one read-only Spark SQL query, for a state that was built with [`session`].
 pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan, RuleError> {
-    let mut tokens = syntax::tokenize(sql)?;
+    let (tokens, depth) = syntax::tokenize(sql)?;
+    let mut planning = Box::pin(plan_tokens(state, tokens));
+    std::future::poll_fn(|context| depth.descend(|| planning.as_mut().poll(context))).await
+}
+
+async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Result<LogicalPlan, RuleError> {
     while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
     names::respell(state, &mut tokens).await?;
     let mut statement = syntax::parse_tokens(tokens, |parser| parser.parse_statement())?;
     check_read_only(&statement)?;
     names::name_results(&mut statement);
     aggregate::resolve(state, &mut statement)?;
-    let plan = state.statement_to_plan(Planned::Statement(Box::new(statement))).await?;
-    SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&plan)?;
+    let statement = Planned::Statement(Box::new(statement));
+    names::check_tables(state, &statement)?;
+    let plan = state.statement_to_plan(statement).await?;
+    SQLOptions::new()
+        .with_allow_ddl(false)
+        .with_allow_dml(false)
+        .with_allow_statements(false)
+        .verify_plan(&plan)
+        .map_err(|_| not_a_query())?;
     Ok(compile::compile(plan, state.config_options())?)
 }
 
@@ -54,9 +66,13 @@ fn check_read_only(statement: &Statement) -> Result<(), RuleError> {
     match statement {
         Statement::Explain { statement, .. } => check_read_only(statement),
         Statement::Query(_) | Statement::ExplainTable { .. } | Statement::ShowTables { .. } => Ok(()),
-        _ => Err(RuleError::new("only queries can be run")
-            .with_hint("start with SELECT, WITH, VALUES, EXPLAIN, SHOW TABLES or DESCRIBE")),
+        _ => Err(not_a_query()),
     }
+}
+
+fn not_a_query() -> RuleError {
+    RuleError::new("only queries can be run")
+        .with_hint("start with SELECT, WITH, VALUES, EXPLAIN, SHOW TABLES or DESCRIBE")
 }
 
 impl From<RuleError> for DataFusionError {

@@ -45,6 +45,25 @@ async fn declared_names(state: &SessionState, mentioned: &HashSet<String>) -> Re
     Ok(names)
 }
 
+/// Refuses a table that its schema lacks, and suggests the nearest.
+pub(super) fn check_tables(
+    state: &SessionState,
+    statement: &datafusion::sql::parser::Statement,
+) -> Result<(), RuleError> {
+    for table in state.resolve_table_references(statement)? {
+        let is_function = state.table_functions().contains_key(table.table());
+        match state.schema_for_ref(table.clone()) {
+            Ok(schema) if is_function || schema.table_exist(table.table()) => {}
+            found => {
+                let known = found.map(|schema| schema.table_names()).unwrap_or_default();
+                let error = RuleError::unknown("table", &table.to_string(), known);
+                return Err(if error.hint.is_some() { error } else { error.with_hint("SHOW TABLES lists the tables") });
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Names each computed column of the result after its SQL.
 pub(super) fn name_results(statement: &mut Statement) {
     let Statement::Query(query) = statement else { return };

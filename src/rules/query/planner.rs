@@ -56,7 +56,9 @@ fn signature(node: &Node) -> Signature {
 
 /// An expression that DataFusion computes, as a constant or as the column at `index`.
 pub(super) fn operand(expression: &Expr, schema: &DFSchema, index: usize) -> Bound {
-    let found = expression.get_type(schema)?;
+    // Asking DataFusion would name and type the whole subtree again.
+    let found = Placeholder::of(expression)
+        .map_or_else(|| expression.get_type(schema), |(call, _)| Ok(call.data_type.clone()))?;
     let data_type = canonical(&found).ok_or_else(|| RuleError::new(format!("the type {found} is not supported")))?;
     Ok(match expression {
         Expr::Literal(value, _) => Node::constant(arrow::compute::cast(&value.to_array()?, &data_type)?),

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::text;
@@ -12,9 +12,7 @@ use crate::rules::scope::same_name;
 /// Reads `x ->` or `(x, i) ->`.
 pub(super) fn parameters(parser: &mut Parser) -> Result<Vec<String>, ParserError> {
     let names = match parser.peek_token_ref().token {
-        Token::LParen => {
-            parser.parse_parenthesized_column_list(datafusion::sql::sqlparser::parser::IsOptional::Mandatory, false)?
-        }
+        Token::LParen => parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?,
         _ => vec![parser.parse_identifier()?],
     };
     parser.expect_token(&Token::Arrow)?;

@@ -32,11 +32,11 @@ pub(super) const QUALIFIER_END: &str = "\0";
 pub(super) const NUMBER: &str = "number literal";
 
 /// Cuts text into tokens, refusing what is too long or too deeply nested to be processed safely.
-pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, RuleError> {
+pub(super) fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, limits::Depth), RuleError> {
     limits::check_length(sql)?;
     let tokens = lexer::tokenize(sql)?;
-    limits::check_nesting(&tokens)?;
-    Ok(tokens)
+    let depth = limits::check_nesting(&tokens)?;
+    Ok((tokens, depth))
 }
 
 /// Parses all of `tokens` with `parse`.
@@ -62,23 +62,31 @@ pub(super) fn parse_tokens<T>(
     })
 }
 
-/// Reads an expression and its optional `as name`.
-pub(super) fn parse_rule(sql: &str) -> Result<(Expr, Option<String>), RuleError> {
-    parse_tokens(tokenize(sql)?, |parser| {
-        let expression = parser.parse_expr()?;
-        let alias = parser.parse_keyword(Keyword::AS).then(|| parser.parse_identifier()).transpose()?;
-        Ok((expression, alias.map(|alias| alias.value)))
+/// Reads an expression and its optional `as name`, and lends the expression to `bind`.
+pub(super) fn parse_rule<T>(
+    sql: &str,
+    bind: impl FnOnce(&Expr) -> Result<T, RuleError>,
+) -> Result<(T, Option<String>), RuleError> {
+    let (tokens, depth) = tokenize(sql)?;
+    depth.descend(|| {
+        let (expression, alias) = parse_tokens(tokens, |parser| {
+            Ok((
+                parser.parse_expr()?,
+                parser.parse_keyword(Keyword::AS).then(|| parser.parse_identifier()).transpose()?,
+            ))
+        })?;
+        Ok((bind(&expression)?, alias.map(|alias| alias.value)))
     })
 }
 
 /// Reads the parameters and the body of a lambda.
 pub(super) fn parse_lambda(sql: &str) -> Result<(Vec<String>, Expr), RuleError> {
-    parse_tokens(tokenize(sql)?, |parser| Ok((lambda::parameters(parser)?, parser.parse_expr()?)))
+    parse_tokens(tokenize(sql)?.0, |parser| Ok((lambda::parameters(parser)?, parser.parse_expr()?)))
 }
 
 /// Reads a type such as `decimal(10,2)` or `array<string>`, or a schema such as `a int, b string`.
 pub(super) fn parse_type(text: &str) -> Result<DataType, RuleError> {
-    let tokens = tokenize(text)?;
+    let (tokens, _) = tokenize(text)?;
     parse_tokens(tokens.clone(), type_syntax::data_type)
         .or_else(|error| parse_tokens(tokens, type_syntax::fields).map_err(|_| error))
 }
@@ -119,6 +127,7 @@ fn as_text(expression: &Expr) -> Option<&str> {
 
 /// An expression as a person would write it.
 pub(super) fn display(expression: &Expr) -> String {
+    let is_bracketed = as_call(expression).is_some_and(|(name, arguments)| is_infix(name, arguments.len()));
     let mut expression = expression.clone();
     let _ = visit_expressions_mut(&mut expression, |part| {
         if let Some((name, arguments)) = as_call(part) {
@@ -126,7 +135,8 @@ pub(super) fn display(expression: &Expr) -> String {
         }
         ControlFlow::<()>::Continue(())
     });
-    expression.to_string()
+    let shown = expression.to_string();
+    if is_bracketed { shown[1..shown.len() - 1].to_owned() } else { shown }
 }
 
 fn display_call(name: &str, arguments: &[Expr]) -> String {
@@ -144,9 +154,15 @@ fn display_call(name: &str, arguments: &[Expr]) -> String {
     }
 }
 
+fn is_infix(name: &str, operands: usize) -> bool {
+    operands > 1
+        && (matches!(name, "and" | "or" | "div")
+            || !name.starts_with(|first: char| first.is_alphabetic() || first == '['))
+}
+
 /// A call as `(a + b)` or `name(a, b)`.
 pub(super) fn display_operation(name: &str, arguments: &[String]) -> String {
-    if arguments.len() > 1 && (matches!(name, "and" | "or" | "div") || !name.starts_with(char::is_alphabetic)) {
+    if is_infix(name, arguments.len()) {
         format!("({})", arguments.join(&format!(" {} ", name.to_uppercase())))
     } else {
         format!("{name}({})", arguments.join(", "))

@@ -24,7 +24,6 @@ pub(super) fn starts_query(parser: &Parser, ahead: usize) -> bool {
 }
 
 /// Parses an operand, or returns `None` for a subquery, aggregate or window, which the parser reads itself.
-#[recursive::recursive]
 pub(super) fn parse(parser: &mut Parser) -> Result<Option<Expr>, ParserError> {
     let opens = |ahead: usize| parser.peek_nth_token_ref(ahead).token == Token::LParen;
     let left_to_parser = match &parser.peek_token_ref().token {

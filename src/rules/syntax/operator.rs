@@ -118,8 +118,8 @@ fn predicate(parser: &mut Parser, value: Expr, negated: bool) -> Result<Expr, Pa
 fn like(parser: &mut Parser, name: &str, value: Expr, negated: bool) -> Result<Expr, ParserError> {
     if let Some(quantifier) = parser.parse_one_of_keywords(&[Keyword::ANY, Keyword::SOME, Keyword::ALL]) {
         // The caller negates the whole, whereas `NOT LIKE ALL` negates each match.
-        let connective = if (quantifier == Keyword::ALL) != negated { "and" } else { "or" };
-        return Ok(call(connective, list(parser)?.into_iter().map(|pattern| call(name, [value.clone(), pattern]))));
+        let quantifier = if (quantifier == Keyword::ALL) != negated { "all" } else { "any" };
+        return Ok(call(&format!("{name} {quantifier}"), std::iter::once(value).chain(list(parser)?)));
     }
     let pattern = parser.parse_subexpr(PREDICATE)?;
     let escape = parser.parse_keyword(Keyword::ESCAPE).then(|| parser.parse_literal_string()).transpose()?;

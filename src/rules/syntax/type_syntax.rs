@@ -7,8 +7,18 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::rules::types::{self, array_of, struct_of};
 
-#[recursive::recursive]
+const MAX_NESTING: usize = 16;
+
 pub(super) fn data_type(parser: &mut Parser) -> Result<DataType, ParserError> {
+    nested_type(parser, 0)
+}
+
+/// `a int, b: string` as a struct.
+pub(super) fn fields(parser: &mut Parser) -> Result<DataType, ParserError> {
+    nested_fields(parser, 0)
+}
+
+fn nested_type(parser: &mut Parser, depth: usize) -> Result<DataType, ParserError> {
     let token = parser.next_token();
     let Token::Word(word) = &token.token else { return parser.expected("a type", token) };
     Ok(match word.value.to_lowercase().as_str() {
@@ -42,25 +52,25 @@ pub(super) fn data_type(parser: &mut Parser) -> Result<DataType, ParserError> {
         "interval" if parser.parse_keywords(&[Keyword::DAY, Keyword::TO, Keyword::SECOND]) => types::DAY_TIME,
         "interval" if parser.parse_keyword(Keyword::DAY) => types::DAYS,
         "interval" => return parser.expected("YEAR TO MONTH, DAY or DAY TO SECOND", parser.peek_token()),
-        "array" => array_of(in_angle_brackets(parser, data_type)?),
-        "struct" => in_angle_brackets(parser, fields)?,
+        "array" | "struct" if depth == MAX_NESTING => return parser.expected("a type that nests less deeply", token),
+        "array" => array_of(in_angle_brackets(parser, |parser| nested_type(parser, depth + 1))?),
+        "struct" => in_angle_brackets(parser, |parser| nested_fields(parser, depth + 1))?,
         _ => return parser.expected("a type", token),
     })
 }
 
-/// `a int, b: string` as a struct.
-pub(super) fn fields(parser: &mut Parser) -> Result<DataType, ParserError> {
+fn nested_fields(parser: &mut Parser, depth: usize) -> Result<DataType, ParserError> {
     let fields = parser.parse_comma_separated(|parser| {
         let name = parser.parse_identifier()?.value;
         let _ = parser.consume_token(&Token::Colon);
-        Ok((name, data_type(parser)?))
+        Ok((name, nested_type(parser, depth)?))
     })?;
     Ok(struct_of(fields))
 }
 
 fn in_angle_brackets(
     parser: &mut Parser,
-    inner: fn(&mut Parser) -> Result<DataType, ParserError>,
+    inner: impl FnOnce(&mut Parser) -> Result<DataType, ParserError>,
 ) -> Result<DataType, ParserError> {
     parser.expect_token(&Token::Lt)?;
     let data_type = inner(parser)?;
