@@ -13,7 +13,7 @@ use crate::rules::call::{Call, Prepared};
 use crate::rules::java_regex::java_regex_for_test;
 use crate::rules::node::Bound;
 use crate::rules::types::{TEXT, array_of};
-use crate::rules::{RuleError, java_regex};
+use crate::rules::{RuleError, compile_regex};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("like", r"string, string, string = '\\'", like),
@@ -109,7 +109,7 @@ fn like(call: Call) -> Bound {
 
 /// Binds a function of a text and a Java regular expression.
 fn with_regex(call: Call, result: DataType, run: fn(&Batch, &Prepared<Regex>) -> Computed) -> Bound {
-    let regex = call.prepare(1, |pattern| compile(&java_regex(pattern)?))?;
+    let regex = call.prepare(1, compile_regex)?;
     call.returns(result, move |batch| run(batch, &regex))
 }
 

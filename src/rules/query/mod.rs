@@ -13,6 +13,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SQLOptions;
 use datafusion::sql::parser::Statement as Planned;
+use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use datafusion_spark::function::aggregate as spark;
@@ -44,9 +45,8 @@ pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan, 
 }
 
 async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Result<LogicalPlan, RuleError> {
-    while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
     names::respell(state, &mut tokens).await?;
-    let mut statement = syntax::parse_tokens(tokens, |parser| parser.parse_statement())?;
+    let mut statement = parse_statement(tokens)?;
     check_read_only(&statement)?;
     names::name_results(&mut statement);
     aggregate::resolve(state, &mut statement)?;
@@ -60,6 +60,21 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
         .verify_plan(&plan)
         .map_err(|_| not_a_query())?;
     Ok(compile::compile(plan, state.config_options())?)
+}
+
+/// The tables that a query names, in lower case, each with its schema if it gives one.
+pub fn tables_read(sql: &str) -> Result<Vec<(Option<String>, String)>, RuleError> {
+    let (mut tokens, depth) = syntax::tokenize(sql)?;
+    names::words(&mut tokens).for_each(|word| *word = word.to_lowercase());
+    depth.descend(|| {
+        let (tables, _) = resolve_table_references(&Planned::Statement(Box::new(parse_statement(tokens)?)), false)?;
+        Ok(tables.iter().map(|table| (table.schema().map(String::from), table.table().to_owned())).collect())
+    })
+}
+
+fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement, RuleError> {
+    while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
+    syntax::parse_tokens(tokens, |parser| parser.parse_statement())
 }
 
 fn check_read_only(statement: &Statement) -> Result<(), RuleError> {

@@ -3,17 +3,22 @@
 use std::collections::{HashMap, HashSet};
 
 use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement as Planned;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::rules::{RuleError, syntax};
 
-/// Spells each word as the schema, table or column of that name does, or else as the query first spells it.
-pub(super) async fn respell(state: &SessionState, tokens: &mut [TokenWithSpan]) -> Result<(), RuleError> {
-    let mut words: Vec<_> = tokens
+/// The text of every name and keyword.
+pub(super) fn words(tokens: &mut [TokenWithSpan]) -> impl Iterator<Item = &mut String> {
+    tokens
         .iter_mut()
         .filter_map(|token| if let Token::Word(word) = &mut token.token { Some(&mut word.value) } else { None })
-        .collect();
+}
+
+/// Spells each word as the schema, table or column of that name does, or else as the query first spells it.
+pub(super) async fn respell(state: &SessionState, tokens: &mut [TokenWithSpan]) -> Result<(), RuleError> {
+    let mut words: Vec<_> = words(tokens).collect();
     let mentioned: HashSet<_> = words.iter().map(|word| word.to_lowercase()).collect();
     let declared = declared_names(state, &mentioned).await?;
     let mut spellings: HashMap<_, _> = declared.iter().rev().map(|name| (name.to_lowercase(), name.clone())).collect();
@@ -46,10 +51,7 @@ async fn declared_names(state: &SessionState, mentioned: &HashSet<String>) -> Re
 }
 
 /// Refuses a table that its schema lacks, and suggests the nearest.
-pub(super) fn check_tables(
-    state: &SessionState,
-    statement: &datafusion::sql::parser::Statement,
-) -> Result<(), RuleError> {
+pub(super) fn check_tables(state: &SessionState, statement: &Planned) -> Result<(), RuleError> {
     for table in state.resolve_table_references(statement)? {
         let is_function = state.table_functions().contains_key(table.table());
         match state.schema_for_ref(table.clone()) {
