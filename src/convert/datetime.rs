@@ -29,7 +29,7 @@ pub(super) fn date(text: &str, formats: &[Arc<dyn Format>], spellings: &mut Spel
             wrong("has a time of day, which a date would lose")
         }
         Some(Moment { date: Some(date), .. }) => Ok(date.to_epoch_days()),
-        _ => wrong("is not a date"),
+        _ => unreadable(text, "is not a date"),
     }
 }
 
@@ -48,11 +48,21 @@ pub(super) fn timestamp(
     spellings: &mut Spellings,
 ) -> Result<i64, Fault> {
     let Some(Moment { date: Some(date), time, offset_seconds }) = moment(text, formats, spellings)? else {
-        return wrong("is not a timestamp");
+        return unreadable(text, "is not a timestamp");
     };
     let time = time.unwrap_or(NaiveTime::MIN);
     let offset = offset_seconds.unwrap_or_else(|| offset_at(date.and_time(time), zone));
     Ok((i64::from(date.to_epoch_days()) * 86_400 - i64::from(offset)) * 1_000_000 + microseconds(time)?)
+}
+
+/// A spreadsheet that has lost a date's format saves its count of days, from 1900 or from 1904.
+fn unreadable<T>(text: &str, why: &'static str) -> Result<T, Fault> {
+    if text.parse().is_ok_and(|days: f64| (10_000.0..100_000.0).contains(&days)) {
+        return wrong(format!(
+            "{why}: if it is a spreadsheet's day number, format the column as dates, or load the workbook"
+        ));
+    }
+    wrong(why)
 }
 
 /// The date in `zone` at an instant, as days since 1970.

@@ -246,7 +246,7 @@ impl Converter {
         valid.append_n(rows, true);
         for row in others.into_iter().filter(|row| column.is_valid(*row)) {
             let trimmed = column.value(row).trim();
-            match (!self.is_null(trimmed)).then(|| thorough(trimmed, &mut spellings)) {
+            match (!self.is_null(trimmed)).then(|| thorough(&narrowed(trimmed), &mut spellings)) {
                 Some(Ok(value)) => values[row] = value,
                 None => valid.set_bit(row, false),
                 Some(Err(fault)) => {
@@ -268,6 +268,12 @@ impl Converter {
         }
         (values, nulls, faults, spellings)
     }
+}
+
+/// The text with the full-width digits and signs of East Asian keyboards as ASCII.
+fn narrowed(text: &str) -> Cow<'_, str> {
+    let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xFEE0) as u8) } else { c };
+    if text.is_ascii() { text.into() } else { text.chars().map(narrow).collect::<String>().into() }
 }
 
 fn boolean(text: &str) -> Result<bool, Fault> {

@@ -207,6 +207,7 @@ impl Survey {
             schema,
             absent: absent.map(|(name, _)| name.to_owned()).collect(),
             skipped,
+            keeps_total_row: wanted.input.keep_total_row == Some(true),
             source: self.source,
             format,
         }))
@@ -228,6 +229,7 @@ pub(crate) struct Delivery {
     /// Wanted columns that it lacks.
     pub absent: Vec<String>,
     skipped: u64,
+    keeps_total_row: bool,
     source: Source,
     format: Format,
 }
@@ -333,6 +335,14 @@ impl Delivery {
         parts
     }
 
+    /// As [`Self::batch`], for records that may be the last of a table that people read.
+    fn last_batch(&self, mut records: Records, is_last: bool) -> Result<RecordBatch> {
+        if is_last && self.has_header_row() && !self.keeps_total_row {
+            super::totals::set_aside(&mut records);
+        }
+        self.batch(records)
+    }
+
     fn batch(&self, records: Records) -> Result<RecordBatch> {
         let Records { mut columns, unsplit, first, len } = records;
         columns.push(Arc::new(text::sparse(len, unsplit.iter().map(|unsplit| (unsplit.row, &unsplit.record)))));
@@ -352,8 +362,8 @@ impl Part {
         let (source, blob) = (&self.delivery.source, delivery.source.open()?);
         let stream = |runs: Runs, delivery: Arc<Delivery>| -> Pieces {
             Box::new(numbered(source, runs).map(move |read| {
-                let (read, delivery) = (read?, delivery.clone());
-                Ok(Box::new(move || delivery.batch(read()?)) as Piece)
+                let ((read, is_last), delivery) = (read?, delivery.clone());
+                Ok(Box::new(move || delivery.last_batch(read()?, is_last)) as Piece)
             }))
         };
         Ok(match self.delivery.format.clone() {
@@ -368,8 +378,9 @@ impl Part {
             Format::Csv(csv) => Box::new(self.units.clone().map(move |unit| {
                 let (csv, delivery, blob) = (csv.clone(), delivery.clone(), blob.clone());
                 let read = move || {
-                    let chunk = &csv.chunks.as_deref().unwrap_or_default()[unit];
-                    delivery.batch(csv.read_chunk(&delivery.source, &blob, chunk)?)
+                    let chunks = csv.chunks.as_deref().unwrap_or_default();
+                    delivery
+                        .last_batch(csv.read_chunk(&delivery.source, &blob, &chunks[unit])?, unit + 1 == chunks.len())
                 };
                 Ok(Box::new(read) as Piece)
             })),

@@ -15,6 +15,7 @@ mod found;
 mod keyed;
 mod parquet;
 mod reader;
+mod totals;
 mod wanted;
 mod workbook;
 

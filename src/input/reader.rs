@@ -132,19 +132,24 @@ fn unsupported(head: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Gives each run its first record's number.
+/// Gives each run its first record's number, and says whether it is the last.
 pub(super) fn numbered(
     source: &Source,
     runs: Runs,
-) -> impl Iterator<Item = Result<impl FnOnce() -> Result<Records> + Send + use<>>> + Send + use<> {
-    let (source, mut next) = (source.clone(), 1);
-    runs.map(move |run| {
-        let (Run { len, read }, first) = (run?, next);
-        next += len;
-        if next > MAX_RECORDS as u64 {
-            return Err(source.refuse(Problem::new(format!("a delivery must have fewer than {MAX_RECORDS} records"))));
-        }
-        Ok(move || read(first))
+) -> impl Iterator<Item = Result<(impl FnOnce() -> Result<Records> + Send + use<>, bool)>> + Send + use<> {
+    let (source, mut next, mut runs) = (source.clone(), 1, runs.peekable());
+    std::iter::from_fn(move || {
+        let number = |Run { len, read }| {
+            let first = next;
+            next += len;
+            if next > MAX_RECORDS as u64 {
+                return Err(
+                    source.refuse(Problem::new(format!("a delivery must have fewer than {MAX_RECORDS} records")))
+                );
+            }
+            Ok(move || read(first))
+        };
+        Some(runs.next()?.and_then(number).map(|read| (read, runs.peek().is_none())))
     })
 }
 

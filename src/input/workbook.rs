@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, StringViewBuilder, new_null_array};
 use arrow::datatypes::DataType;
-use calamine::{DataRef, ExcelDateTime, Reader as _, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType, Reader as _, SheetType, SheetVisible, Xlsx, XlsxError};
 
 use super::decode::Packing;
 use super::delivery::{Records, Source, Unsplit};
@@ -48,6 +48,8 @@ struct Row {
     text: String,
     /// Those that are not empty: their column, their text and their number.
     cells: Vec<(usize, std::ops::Range<usize>, Option<f64>)>,
+    /// The columns of cells that are stored with no value, and whether each has a style that would explain that.
+    valueless: Vec<(usize, bool)>,
 }
 
 impl Workbook {
@@ -95,14 +97,16 @@ impl Workbook {
                 }
                 row.text.clear();
                 row.cells.clear();
+                row.valueless.clear();
             }
             let Some((cell, style)) = cell else { return Ok(()) };
             let (start, column) = (row.text.len(), cell.get_position().1 as usize);
-            if column >= MAX_COLUMNS || row.cells.len() >= MAX_COLUMNS {
+            if column >= MAX_COLUMNS || row.cells.len() + row.valueless.len() >= MAX_COLUMNS {
                 let problem = Problem::new(format!("a delivery may have at most {MAX_COLUMNS} columns"));
                 return Err(self.source.refuse(problem));
             }
             row.number = cell.get_position().0;
+            row.valueless.extend(matches!(cell.get_value(), DataRef::Empty).then_some((column, style > 0)));
             let number = write_cell(&mut row.text, cell.get_value(), widths.get(style).copied().unwrap_or(0));
             row.cells.extend((row.text.len() > start).then_some((column, start..row.text.len(), number)));
         }
@@ -188,11 +192,29 @@ impl Workbook {
         }
     }
 
+    /// Programs that write formulas do not calculate them, and such a cell must not pass for an empty one.
+    fn check_formulas(&self, book: &mut Xlsx<impl Read + Seek>, sheet: &Sheet) -> Result<()> {
+        let mut cells = book.worksheet_cells_reader(&sheet.name).map_err(|error| self.damaged(error))?;
+        while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(|error| self.damaged(error))? {
+            let (row, column) = (cell.pos.0, cell.pos.1 as usize);
+            let is_read = || row >= sheet.start && sheet.mapping.positions.contains(&Some(column));
+            if cell.formula.is_some() && matches!(cell.value, DataRef::Empty) && is_read() {
+                let name = rust_xlsxwriter::utility::row_col_to_cell(row, column as u16);
+                let problem = Problem::new(format!("the formula in {name} has never been calculated"));
+                return Err(self
+                    .source
+                    .member(&sheet.name)
+                    .refuse(problem.hint("open the workbook in a spreadsheet, and save it")));
+            }
+        }
+        Ok(())
+    }
+
     /// Hands over runs of records until `send` returns `false`.
     fn read(&self, blob: &Blob, send: impl Fn(Records) -> bool) -> Result<()> {
         let (mut book, mut is_heard) = (self.open(blob)?, true);
         for sheet in self.sheets.get().into_iter().flatten() {
-            let mut gathered = Gathered::new(sheet, &self.wanted);
+            let mut gathered = Gathered::new(sheet, &self.wanted, book.has_1904_epoch());
             self.each_row(&mut book, &sheet.name, |row| {
                 if row.number >= sheet.start {
                     gathered.add(row, &self.strays);
@@ -202,6 +224,9 @@ impl Workbook {
                 }
                 is_heard
             })?;
+            if is_heard && gathered.may_have_formulas_without_values() {
+                self.check_formulas(&mut book, sheet)?;
+            }
             if !is_heard || gathered.len > 0 && !send(gathered.take()) {
                 break;
             }
@@ -249,6 +274,9 @@ impl Reader for Workbook {
 struct Gathered<'a> {
     sheet: &'a Sheet,
     has_decimal_commas: bool,
+    is_1904: bool,
+    /// For each of the sheet's columns: whether it has had a value, a cell with none, and such a cell with no style.
+    met: Vec<[bool; 3]>,
     /// For each wanted column that the sheet has: its place, its attribute's name and type, and its values.
     columns: Vec<Option<(usize, &'a str, Type, StringViewBuilder)>>,
     /// For each of the sheet's columns, its place among the current row's cells.
@@ -259,20 +287,31 @@ struct Gathered<'a> {
 }
 
 impl<'a> Gathered<'a> {
-    fn new(sheet: &'a Sheet, wanted: &'a Wanted) -> Self {
+    fn new(sheet: &'a Sheet, wanted: &'a Wanted, is_1904: bool) -> Self {
         let column = |((name, kind), at): ((&'a str, Type), &Option<usize>)| {
             Some(((*at)?, name, kind, StringViewBuilder::new()))
         };
         let columns = wanted.columns().zip(wanted.kinds()).zip(&sheet.mapping.positions).map(column).collect();
         let (places, has_decimal_commas) = (vec![None; sheet.named.len()], wanted.has_decimal_commas());
-        Self { sheet, has_decimal_commas, columns, places, unsplit: Vec::new(), len: 0, bytes: 0 }
+        let met = vec![[false; 3]; sheet.named.len()];
+        Self { sheet, has_decimal_commas, is_1904, met, columns, places, unsplit: Vec::new(), len: 0, bytes: 0 }
+    }
+
+    /// Looking for formulas takes another pass, so a styled blank in a column with values is no reason to.
+    fn may_have_formulas_without_values(&self) -> bool {
+        self.columns.iter().flatten().any(|(at, ..)| matches!(self.met[*at], [false, true, _] | [_, _, true]))
     }
 
     fn add(&mut self, row: &Row, strays: &Strays) {
+        for (column, is_styled) in &row.valueless {
+            if let Some([_, valueless, unstyled]) = self.met.get_mut(*column) {
+                (*valueless, *unstyled) = (true, *unstyled || !is_styled);
+            }
+        }
         self.places.fill(None);
         for (place, (column, ..)) in row.cells.iter().enumerate() {
             if self.sheet.named.get(*column) == Some(&true) {
-                self.places[*column] = Some(place);
+                (self.places[*column], self.met[*column][0]) = (Some(place), true);
             } else {
                 strays.note([(unnamed(*column), Stray { order: (0, *column), has_value: true })]);
             }
@@ -289,6 +328,12 @@ impl<'a> Gathered<'a> {
         for (at, _, kind, values) in self.columns.iter_mut().flatten() {
             if fault.is_some() {
                 values.append_null();
+            } else if let (Type::Date | Type::Timestamp, Some(serial @ 10_000.0..100_000.0)) = (*kind, number(*at)) {
+                // A date whose cell has lost its format. No spelling of a date has five digits.
+                let mut moment = String::new();
+                let _ =
+                    write_moment(&mut moment, &ExcelDateTime::new(serial, ExcelDateTimeType::DateTime, self.is_1904));
+                values.append_value(moment);
             } else if self.has_decimal_commas && kind.is_number() && number(*at).is_some() {
                 values.append_value(text(*at).replace('.', ","));
             } else {

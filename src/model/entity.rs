@@ -81,6 +81,9 @@ pub struct Input {
     /// The files of a zip to load, by name or glob. The default is all.
     #[serde(skip_serializing_if = "is_default")]
     pub files: List,
+    /// Whether a last row that looks like a report's totals is loaded, and not quarantined.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_total_row: Option<bool>,
 }
 
 /// An entity whose columns are nested into each row.
@@ -189,6 +192,7 @@ impl Input {
             nulls: if top.nulls.is_empty() { base.nulls } else { top.nulls },
             header: top.header.or(base.header),
             time_zone: top.time_zone.or(base.time_zone),
+            keep_total_row: top.keep_total_row.or(base.keep_total_row),
             records: top.records.or(base.records),
             sheets: if top.sheets.is_empty() { base.sheets } else { top.sheets },
             files: if top.files.is_empty() { base.files } else { top.files },

@@ -233,3 +233,45 @@ fn damaged_and_oversized_files_are_refused_with_the_cause() {
         project(MODEL, bytes).refused(1, &["load", "t.yaml", "in"], &words);
     }
 }
+
+#[test]
+fn a_formula_with_no_value_is_refused_and_a_bare_day_number_is_a_date() {
+    let book = |formula: bool| {
+        let mut archive = zip::ZipArchive::new(std::io::Cursor::new(workbook(|book| {
+            book.worksheet_from_index(1)
+                .unwrap()
+                .write(6, 1, "x")
+                .unwrap()
+                .write(6, 2, 77)
+                .unwrap()
+                .write(6, 3, 45_659)
+                .unwrap();
+        })))
+        .unwrap();
+        let part = |index| {
+            let entry = archive.by_index(index).unwrap();
+            let (name, text) = (entry.name().unwrap().to_string(), std::io::read_to_string(entry).unwrap());
+            (name, if formula { text.replace("<v>77</v>", "<f>7*11</f><v></v>") } else { text })
+        };
+        let parts: Vec<_> = (0..11).map(part).collect();
+        zip(&parts.iter().map(|(name, text)| (name.as_str(), text.as_bytes())).collect::<Vec<_>>())
+    };
+    project(MODEL, book(true)).refused(1, &["load", "t.yaml", "in"], &["in[Sheet2]", "formula in C7"]);
+    let project = project(MODEL, book(false));
+    project.load(&["t.yaml", "in"]);
+    assert_eq!(project.published("data/t", COLUMNS)[2], "x|77.00|2025-01-02|3");
+}
+
+#[test]
+fn a_row_of_totals_is_quarantined_unless_it_is_wanted() {
+    let text = "id,amount,day\nTotal,1,\nb,２．５,2025-01-02\nTotal:,3.5,\n";
+    for bytes in [text.into(), gzip(text.as_bytes())] {
+        let project = project(MODEL, bytes);
+        project.load(&["t.yaml", "in"]);
+        assert_eq!(project.published("data/t", "id amount"), ["Total|1.00", "b|2.50"]);
+        assert_eq!(project.published("quarantine/t", "_row _cause"), ["3|PARSE_FAILURE"]);
+    }
+    let wanted = project(&format!("{MODEL}input: {{keep_total_row: true}}"), text);
+    let firm = project(MODEL, text.replace("3.5,", "3.5,2025-01-03"));
+    [wanted, firm].iter().for_each(|project| assert_eq!(project.load(&["t.yaml", "in"])["rows"]["accepted"], 3));
+}

@@ -18,6 +18,10 @@ pub(super) fn is_json(text: &[u8]) -> bool {
     match text.first() {
         Some(b'[') if matches!(second(), None | Some(b'{' | b'[' | b']' | b'/')) => true,
         Some(b'{') if matches!(second(), None | Some(b'"' | b'\'' | b'}' | b'/')) => true,
+        // Such a file is then refused as JSON, and not for lacking a header.
+        Some(b'/' | b'`') if lines::spans(text).take(20).any(|line| matches!(text[line].trim_ascii(), b"[" | b"{")) => {
+            true
+        }
         _ => is_lines(text, true),
     }
 }

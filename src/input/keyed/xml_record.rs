@@ -51,7 +51,8 @@ pub(super) fn parse(table: &mut Table<'_>, spans: &[Range<usize>], expected: &st
     }
 }
 
-fn invalid(cause: impl std::fmt::Display) -> String {
+/// The parser's own messages quote the text, which may hold a masked value.
+fn invalid(cause: &str) -> String {
     format!("the record is not valid XML: {cause}")
 }
 
@@ -62,7 +63,10 @@ impl<'a> Tree<'a> {
         self.open.clear();
         let mut reader = Reader::from_str(record);
         loop {
-            let text = match reader.read_event().map_err(invalid)? {
+            let text = match reader
+                .read_event()
+                .map_err(|_| invalid("a tag is not closed, or a `<` or `&` is not escaped"))?
+            {
                 Event::Start(start) => {
                     self.start(&start)?;
                     continue;
@@ -78,12 +82,14 @@ impl<'a> Tree<'a> {
                 }
                 Event::Text(text) => text.xml10_content(),
                 Event::CData(text) => text.xml10_content(),
-                Event::GeneralRef(entity) => match entity.resolve_char_ref().map_err(invalid)? {
-                    Some(character) => character.to_string().into(),
-                    None => quick_xml::escape::resolve_xml_entity(&entity)
-                        .ok_or_else(|| invalid("it has an `&` that starts none of XML's own entities"))?
-                        .into(),
-                },
+                Event::GeneralRef(entity) => {
+                    match entity.resolve_char_ref().map_err(|_| invalid("a character reference is wrong"))? {
+                        Some(character) => character.to_string().into(),
+                        None => quick_xml::escape::resolve_xml_entity(&entity)
+                            .ok_or_else(|| invalid("it has an `&` that starts none of XML's own entities"))?
+                            .into(),
+                    }
+                }
                 Event::Eof if self.open.is_empty() && !self.nodes.is_empty() => return Ok(()),
                 Event::Eof => return Err(invalid("an element is never closed")),
                 _ => continue,
@@ -113,7 +119,7 @@ impl<'a> Tree<'a> {
         self.nodes.push(Node { name, ..Node::default() });
         self.open.push(element);
         for attribute in start.attributes() {
-            let attribute = attribute.map_err(invalid)?;
+            let attribute = attribute.map_err(|_| invalid("an attribute is repeated, or lacks its value or quotes"))?;
             let value = attribute
                 .normalized_value(XmlVersion::Implicit1_0)
                 .map_err(|_| invalid("an attribute has a bad `&`"))?;

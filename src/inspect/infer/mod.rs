@@ -70,7 +70,7 @@ pub(crate) fn infer(engine: &Engine, path: &Path, entity: Option<&str>, input: I
         unsplit += faults;
     }
     if unsplit > 0 {
-        let message = format!("{unsplit} of its records will not split into fields, and would be quarantined");
+        let message = format!("{unsplit} of its records would be quarantined whatever the model");
         warnings.push(problem(message).hint("`model check` shows them"));
     }
 
