@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import stages
 from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, require_same
-from generate import formats, oversize, tables
+from generate import formats, oversize, sales, tables
 from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
 from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
@@ -208,6 +209,11 @@ def hub_under_limit(bench: Bench) -> Result:
     return result
 
 
+def stage(name: str, rows: int, bench: Bench) -> Result:
+    figures = stages.run(name, bench.input(sales.sales, rows), bench.binary, bench.peers, bench.out, bench.runs)
+    return Result(figures, speedup(figures, 1))
+
+
 WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "orders": orders,
     "wide": partial(table, tables.wide, 200_000),
@@ -228,6 +234,8 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "xml": partial(table, formats.xml, 500_000, engines=("polars",)),
     "xml-small": partial(table, formats.xml, 1000, engines=("polars",)),
     "small-files": partial(table, tables.small_files, 2_000_000),
+    **{name.replace("_", "-"): partial(stage, name, 3_000_000) for name in sales.STAGES},
+    **{name.replace("_", "-") + "-small": partial(stage, name, 1000) for name in sales.STAGES},
     "keyed": keyed,
     "people": people,
     "delta": delta,
