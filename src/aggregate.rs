@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::error::{Problem, Result};
-use crate::lake::{Area, BatchRecord, Changes, CheckRecord, Snapshot, Staging, lineage_fields};
+use crate::lake::{Area, BatchRecord, Changes, CheckRecord, Journal, Snapshot, Staging, lineage_fields};
 use crate::model::{Fill, Type};
 
 /// How many of a failed check's rows are shown, and how much of each value.
@@ -78,7 +78,9 @@ pub(crate) fn aggregate(
     (totals.read, totals.accepted, totals.inserted, batch.deliveries[0].records) = (count, count, count, count);
     let mut changes = Changes::default();
     let replaced = if mode == Fill::Replace { snapshot.files(&id) } else { &[] };
-    changes.table(id, schema).remove(replaced).add(writer.finish()?);
+    let (rows, deliveries) = (writer.finish()?, vec![batch.deliveries[0].id]);
+    changes.table(id, schema).remove(replaced).add(rows.clone());
+    changes.journals.push(Journal { mode, table: schema.clone(), deliveries, rows, ..Journal::empty() });
     Ok(changes)
 }
 

@@ -1,6 +1,7 @@
 //! The one entry point that programs and the command line share.
 
 mod models;
+mod rows;
 
 use std::path::{Path, PathBuf};
 
@@ -70,10 +71,16 @@ impl Sluicebox {
 
     /// Answers one read-only Spark SQL query from one snapshot of the lake.
     pub fn query(&mut self, sql: &str) -> Result<QueryResult<'_>> {
+        self.query_as_of(sql, None)
+    }
+
+    /// The same, from the lake as it was just after a batch, if one is given.
+    pub fn query_as_of(&mut self, sql: &str, batch: Option<u64>) -> Result<QueryResult<'_>> {
         self.lake.refresh()?;
         // A reader may lack the right to write. The next writer then finishes what an interrupted one left.
         let _ = self.lake.publish();
-        let session = catalog::session(&self.engine, &self.lake)?;
+        let past = batch.map(|batch| self.lake.as_of(batch)).transpose()?;
+        let session = catalog::session(&self.engine, past.as_ref().unwrap_or(&self.lake))?;
         let plan = self.engine.pool.install(|| self.engine.wait(rules::plan_query(&session.state(), sql)));
         let plan = plan.map_err(|error| match self.lake.snapshot().version {
             0 => Problem::from(error)

@@ -7,6 +7,7 @@ use datafusion::prelude::SessionContext;
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
+use crate::history::History;
 use crate::lake::{Area, Lake};
 
 const CATALOG: &str = "lake";
@@ -26,6 +27,8 @@ pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
             area.register_table(id.name.to_lowercase(), LakeTable::of(lake.store(), &table.schema, &table.files))?;
         }
     }
+    let history = History { lake: Arc::new(lake.clone()), memory: engine.working_memory() };
+    catalog.register_schema("history", Arc::new(history))?;
     session.register_catalog(CATALOG, Arc::new(catalog));
     Ok(session)
 }

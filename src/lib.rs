@@ -58,6 +58,7 @@ mod engine;
 
 mod catalog;
 mod fill;
+mod history;
 mod profile;
 mod quarantine;
 mod timeline;
@@ -65,9 +66,12 @@ mod timeline;
 mod aggregate;
 mod hub;
 mod load;
+mod maintain;
+mod rollback;
 
 mod inspect;
 mod pipeline;
+mod steward;
 
 mod api;
 
@@ -79,4 +83,7 @@ pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
 pub use inspect::{FailureGroup, FileCheck, Inferred};
 pub use lake::{Counts, Rows};
+pub use maintain::{CompactedTable, VacuumReport};
 pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};
+pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
+pub use steward::{Action, ActionReport, Choice};

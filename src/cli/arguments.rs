@@ -57,6 +57,27 @@ pub(super) enum Command {
     /// Work with meta-models
     #[command(subcommand)]
     Model(ModelCommand),
+    /// Work with batches
+    #[command(subcommand)]
+    Batch(BatchCommand),
+    /// Look at quarantined rows, and correct or reject them
+    #[command(subcommand)]
+    Quarantine(super::quarantine::Command),
+    /// Join small files; no row changes
+    #[command(after_help = "Example:\n  sluicebox compact orders")]
+    Compact(super::upkeep::Compact),
+    /// Remove the files of runs that died, and history older than an age
+    #[command(after_help = "Example:\n  sluicebox vacuum --older-than 30d")]
+    Vacuum(super::upkeep::Vacuum),
+}
+
+#[derive(Subcommand)]
+pub(super) enum BatchCommand {
+    /// Take batches or deliveries out again, as if they had never run
+    #[command(
+        after_help = "Examples:\n  sluicebox batch rollback 7 --cascade\n  sluicebox batch rollback --process orders --since 2026-03-01 --dry-run"
+    )]
+    Rollback(super::upkeep::Rollback),
 }
 
 #[derive(Subcommand)]
@@ -172,6 +193,9 @@ pub(super) struct Sql {
     /// [default: by the extension of `--output`, and otherwise table]
     #[arg(long)]
     pub format: Option<Format>,
+    /// Read the lake as it was just after this batch
+    #[arg(long, value_name = "BATCH")]
+    pub as_of: Option<u64>,
     /// Write the result to this file
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -186,7 +210,7 @@ pub(super) enum Format {
     Json,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 

@@ -7,11 +7,13 @@ mod init;
 mod life_cycle;
 mod model;
 mod progress;
+mod quarantine;
 mod run;
 mod signals;
 mod sql;
 mod summary;
 mod terminal;
+mod upkeep;
 
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::{Error, Problem, Resources, Result, Sluicebox};
-use arguments::{Arguments, Command, Global};
+use arguments::{Arguments, BatchCommand, Command, Global};
 
 /// How a command ended, short of an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +64,10 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Sql(arguments) => sql::sql(global, &arguments),
         Command::Init { folder } => init::init(global, &folder),
         Command::Model(command) => model::model(global, command),
+        Command::Batch(BatchCommand::Rollback(arguments)) => upkeep::rollback(global, arguments),
+        Command::Quarantine(command) => quarantine::quarantine(global, command),
+        Command::Compact(arguments) => upkeep::compact(global, &arguments),
+        Command::Vacuum(arguments) => upkeep::vacuum(global, &arguments),
     }
 }
 
@@ -85,4 +91,16 @@ fn print(text: &str) -> Result<()> {
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value).map_err(|error| Error::io("write the result", error))? + "\n"))
+}
+
+/// Prints the report of a command that did its work, as one object.
+fn print_done(report: &impl serde::Serialize, dry_run: bool) -> Result<Ending> {
+    #[derive(serde::Serialize)]
+    struct Done<'a, T> {
+        status: &'a str,
+        dry_run: bool,
+        #[serde(flatten)]
+        report: &'a T,
+    }
+    print_json(&Done { status: "succeeded", dry_run, report }).map(|()| Ending::Done)
 }

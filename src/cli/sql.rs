@@ -24,14 +24,19 @@ pub(super) fn sql(global: &Global, arguments: &Sql) -> Result<Ending> {
     });
     let format = arguments.format.or(global.json.then_some(Format::Json)).or(by_extension).unwrap_or(Format::Table);
     let mut sluicebox = global.open(arguments.machine.resources())?;
-    let QueryResult { schema, batches } = sluicebox.query(&arguments.query)?;
+    write(sluicebox.query_as_of(&arguments.query, arguments.as_of)?, format, arguments.output.as_deref())
+}
+
+/// Writes rows to a file, or else to standard output.
+pub(super) fn write(result: QueryResult<'_>, format: Format, output: Option<&std::path::Path>) -> Result<Ending> {
+    let QueryResult { schema, batches } = result;
     // Most failures come before the first row, and then nothing has been written.
     let mut batches = batches.peekable();
     batches.next_if(Result::is_err).transpose()?;
 
-    let name = arguments.output.as_ref().map_or("the result".into(), |path| path.display().to_string());
+    let name = output.map_or("the result".into(), |path| path.display().to_string());
     let failed = |error| Error::io(format!("write {name}"), error);
-    let mut sink: BufWriter<Box<dyn Write>> = BufWriter::new(match &arguments.output {
+    let mut sink: BufWriter<Box<dyn Write>> = BufWriter::new(match output {
         Some(path) => Box::new(File::create(path).map_err(failed)?),
         None => Box::new(io::stdout().lock()),
     });

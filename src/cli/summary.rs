@@ -95,7 +95,7 @@ fn batch_row(batch: &BatchReport) -> Vec<String> {
         .concat()
 }
 
-fn effects(rows: &Rows) -> String {
+pub(super) fn effects(rows: &Rows) -> String {
     let effects = [
         (rows.inserted, "inserted"),
         (rows.created, "created"),

@@ -1,5 +1,6 @@
 //! Running plans on this machine, within its share of threads and memory.
 
+mod produced;
 mod table;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::StreamExt;
 
+pub(crate) use produced::{Produced, Runs, chained};
 pub(crate) use table::LakeTable;
 
 use crate::error::{Error, Result};

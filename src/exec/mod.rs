@@ -16,7 +16,7 @@ mod write;
 pub(crate) use judged::{Judged, Layout, WARNINGS};
 pub(crate) use nest::{Nest, Nesting};
 pub(crate) use scan::{OnRecords, scan};
-pub(crate) use stage::{Stage, then};
+pub(crate) use stage::{Batches, Stage, then};
 pub(crate) use tally::Tally;
 pub(crate) use verdict::{Cause, Verdict};
 pub(crate) use write::{QuarantineWriter, Write, Written};

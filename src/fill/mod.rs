@@ -20,7 +20,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 
 pub(crate) use duplicates::Repeat;
 pub(crate) use files::{RowGroup, columns, keep_rows, row_groups};
-pub(crate) use ranges::forget_range;
+pub(crate) use ranges::{forget_range, note_joined_range};
 pub(crate) use rank::Rank;
 
 use crate::error::Result;

@@ -74,6 +74,14 @@ pub(crate) fn forget_range(file: &mut DataFile) {
     file.notes.retain(|name, _| name != LEAST && name != GREATEST);
 }
 
+/// For a file that holds the rows of some others.
+pub(crate) fn note_joined_range(file: &mut DataFile, parts: &[&DataFile]) {
+    let all = |name: &str| parts.iter().map(|part| part.notes.get(name).copied()).collect::<Option<Vec<_>>>();
+    forget_range(file);
+    file.notes.extend(all(LEAST).and_then(|bounds| Some((LEAST.into(), *bounds.iter().min()?))));
+    file.notes.extend(all(GREATEST).and_then(|bounds| Some((GREATEST.into(), *bounds.iter().max()?))));
+}
+
 impl Target<'_> {
     /// Finds the ranges of some files, and notes on each its own.
     pub(super) fn note_ranges(&self, files: &mut [DataFile]) -> Result<Ranges> {

@@ -98,3 +98,16 @@ impl Found {
         }
     }
 }
+
+/// Whether a file at or under `place` starts with `bytes` bytes of this fingerprint. An object is not fetched, so
+/// only its size is known.
+pub(crate) fn is_still_there(place: &str, bytes: u64, fingerprint: &str) -> bool {
+    let has_them = |found: &Found| match &found.place {
+        Whereabouts::File(file) if found.bytes == bytes || found.path == place => {
+            let now = crate::storage::Blob::open(file).and_then(|blob| super::fingerprint::fingerprint(&blob, bytes));
+            now.is_ok_and(|now| now == fingerprint)
+        }
+        _ => found.bytes == bytes,
+    };
+    super::find(Path::new(""), place).is_ok_and(|files| files.iter().any(has_them))
+}

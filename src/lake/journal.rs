@@ -61,7 +61,7 @@ pub(crate) struct Journal {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Closing {
     pub resolution: Resolution,
-    /// Files with `_quarantine_id` and `_delivery_id`.
+    /// Files of `_quarantine_id`.
     pub ids: Vec<DataFile>,
 }
 

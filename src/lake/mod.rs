@@ -31,11 +31,11 @@ pub(crate) use memo::{Memo, Outcome};
 pub(crate) use models::CONSOLIDATED;
 pub(crate) use partition::NO_DAY;
 pub(crate) use read::{FileReader, batch_rows};
-pub(crate) use record::{BatchKind, BatchRecord, BatchStatus, CheckRecord, DeliveryRecord, Undo};
+pub(crate) use record::{ARCHIVE, BatchKind, BatchRecord, BatchStatus, CheckRecord, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};
 pub(crate) use snapshot::MASK_KEY_COUNTER;
 pub(crate) use snapshot::{HORIZON, Snapshot};
-pub(crate) use staging::{Staging, TableWriter};
+pub(crate) use staging::{FILES, Staging, TableWriter};
 pub(crate) use table::{
     Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
 };

@@ -65,6 +65,9 @@ pub struct Counts {
     pub imputed: BTreeMap<String, u64>,
 }
 
+/// Among a load's details, the folder or URL that its files are moved to.
+pub(crate) const ARCHIVE: &str = "archive";
+
 /// The verb that a batch ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +80,8 @@ pub(crate) enum BatchKind {
     Copy,
     ModelPush,
     Steward,
+    /// Orphans whose parents have arrived.
+    Retry,
     Rollback,
     Compact,
     Vacuum,
@@ -206,6 +211,11 @@ impl BatchRecord {
     /// Whether it reasons about the whole history, so that any other commit outdates it.
     pub(super) fn minds_everything(&self) -> bool {
         matches!(self.kind, BatchKind::Rollback | BatchKind::Vacuum)
+    }
+
+    /// Whether it reads files that have left the tables, as a rollback and a reload do.
+    pub(crate) fn rewrites_the_past(&self) -> bool {
+        self.kind == BatchKind::Rollback || self.deliveries.iter().any(|delivery| !delivery.replaces.is_empty())
     }
 
     /// Notes that batch `by` took out this batch, or some of its deliveries.

@@ -25,7 +25,7 @@ pub(crate) struct Snapshot {
     tables: BTreeMap<TableId, Arc<Table>>,
     /// Each entity's versions, oldest first.
     models: BTreeMap<String, Vec<serde_json::Value>>,
-    counters: BTreeMap<String, u64>,
+    pub(super) counters: BTreeMap<String, u64>,
     /// For each entity, the number of the last log entry that committed a batch of it or changed its tables.
     pub(super) written_at: BTreeMap<String, u64>,
     pub(super) ledger: Index,

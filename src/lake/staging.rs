@@ -12,7 +12,8 @@ use super::{DataFile, FileReader};
 use crate::error::{Error, Result};
 use crate::storage::{SCRATCH, Store, Upload};
 
-const FILES: &str = "_store/files";
+/// Each batch has a folder here, named by its id.
+pub(crate) const FILES: &str = "_store/files";
 /// Large enough for analysts' scans, and small enough that a merge rewrites little.
 const FILE_BYTES: u64 = 128 << 20;
 /// The most files that may be on their way to the disk behind their writers.

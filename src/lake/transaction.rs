@@ -79,6 +79,19 @@ impl Lake {
         })
     }
 
+    /// The lake as it was just after a batch, for reading.
+    pub(crate) fn as_of(&self, id: u64) -> Result<Self> {
+        let batch = self.ledger().batch(id)?.filter(|batch| batch.status != BatchStatus::Running);
+        let batch = batch.ok_or_else(|| Problem::new(format!("no batch {id} has ended in this lake")).invalid())?;
+        let horizon = self.snapshot.horizon();
+        if batch.ended_at < horizon {
+            return Err(Problem::new(format!("a vacuum has dropped the tables as they were at batch {id}")).refused());
+        }
+        let mut snapshot = self.snapshot_at(batch.ended_at)?;
+        snapshot.counters.insert(super::HORIZON.into(), horizon);
+        Ok(Self { snapshot, ..self.clone() })
+    }
+
     pub(crate) fn store(&self) -> &Store {
         &self.store
     }
@@ -240,7 +253,9 @@ impl Lake {
         if batch.minds_everything() {
             return written_at.values().any(is_later);
         }
-        batch.entities().filter_map(|entity| written_at.get(entity)).any(is_later)
+        // A vacuum, which belongs to no entity, may have removed files that a reload brings back.
+        batch.rewrites_the_past() && written_at.get("").is_some_and(is_later)
+            || batch.entities().filter_map(|entity| written_at.get(entity)).any(is_later)
     }
 
     /// Makes the batch part of the lake. Returns `false` if it was overtaken.

@@ -19,7 +19,8 @@ pub(crate) fn check_compatible(model: &Model, compiled: &Compiled, mode: Fill, s
     }
     let Some(old) = snapshot.model(entity)? else { return Ok(()) };
     let is_hub = model.hub.is_some() || old.hub.is_some();
-    if mode == Fill::Replace && !is_hub {
+    let is_empty = snapshot.tables().all(|(id, table)| id.entity() != entity || table.files.is_empty());
+    if (mode == Fill::Replace || is_empty) && !is_hub {
         return Ok(());
     }
     let mut breaks: Vec<String> =

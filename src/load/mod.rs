@@ -1,5 +1,6 @@
 //! The load verb: deliveries in, staged changes to an entity's tables out.
 
+mod again;
 mod arrivals;
 mod evolve;
 mod expect;
@@ -16,6 +17,7 @@ mod statistic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use again::{Again, Entries};
 pub(crate) use arrivals::{Inbox, Seen};
 pub(crate) use evolve::check_compatible;
 pub(crate) use expect::{Expectations, Trailer};

@@ -59,6 +59,16 @@ impl Request<'_> {
     /// Usually one plan. There is one for each schema among the deliveries, and for each combination of slices of
     /// parents that do not fit in memory. Each is made when it is asked for, so that only one holds its parents.
     pub(super) fn plans(&self) -> Result<impl Iterator<Item = Result<Arc<dyn ExecutionPlan>>>> {
+        let mut groups = indexmap::IndexMap::<SchemaRef, Vec<Part>>::new();
+        self.parts().into_iter().for_each(|part| groups.entry(part.delivery.schema.clone()).or_default().push(part));
+        self.plans_of(groups.into_values().collect())
+    }
+
+    /// The plans for some groups of parts, each of which shares a schema.
+    pub(super) fn plans_of(
+        &self,
+        groups: Vec<Vec<Part>>,
+    ) -> Result<impl Iterator<Item = Result<Arc<dyn ExecutionPlan>>>> {
         let (store, nestings) = (self.staging.store(), &self.compiled.nestings);
         let (mut parents, mut passes) = (Vec::new(), vec![Vec::new()]);
         for nesting in nestings {
@@ -72,9 +82,7 @@ impl Request<'_> {
                 .collect();
             parents.push((nesting, files, stand_in));
         }
-        let mut groups = indexmap::IndexMap::<SchemaRef, Vec<Part>>::new();
-        self.parts().into_iter().for_each(|part| groups.entry(part.delivery.schema.clone()).or_default().push(part));
-        let (count, groups) = (passes.len() as u64, groups.into_values().collect::<Vec<_>>());
+        let count = passes.len() as u64;
         let combinations =
             passes.into_iter().flat_map(move |pass| groups.clone().into_iter().map(move |parts| (pass.clone(), parts)));
         Ok(combinations.map(move |(pass, parts)| {

@@ -35,6 +35,7 @@ pub use outputs::{Bi, Eda};
 pub use pipeline::{Batching, ExtraColumns, Feed, Fill, Pipeline, QuarantineLimit, Step, Verb};
 pub use schedule::{Bounds, Expect, OrderBy, Period};
 pub use schema::{schema, schema_of};
+pub(crate) use sheet::{to_csv, to_xlsx};
 pub use shorthand::{List, NamedRule, Rules};
 pub use types::Type;
 pub use variables::Variables;

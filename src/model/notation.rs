@@ -54,7 +54,7 @@ impl Model {
             Notation::Yaml => Ok(to_yaml(&self.to_json()).into()),
             Notation::Json => Ok(format!("{:#}\n", self.to_json()).into()),
             Notation::Csv => rows(true).and_then(|rows| sheet::to_csv(&rows)),
-            Notation::Xlsx => rows(false).and_then(|rows| sheet::to_xlsx(&rows)),
+            Notation::Xlsx => rows(false).and_then(|rows| sheet::to_xlsx("model", &rows)),
         }
         .map_err(|cause| Error::io(format!("write the model of `{}`", self.entity), cause))
     }

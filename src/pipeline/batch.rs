@@ -36,11 +36,13 @@ impl StepRun<'_> {
             replaces: replaces.clone(),
             ..DeliveryRecord::default()
         };
+        let archive = load.step.archive.as_ref().map(|archive| crate::input::locate(&self.pipeline.folder, archive));
         let record = BatchRecord {
             inputs: load.model.joined_entities().cloned().collect(),
             fill: load.model.hub.is_none().then_some(load.mode),
             source: load.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
+            details: archive.map(|place| (crate::lake::ARCHIVE.into(), place.into())).into_iter().collect(),
             ..self.record(BatchKind::Load)
         };
         let ended = lake.transact(record, |lake, record, staging| {
@@ -154,7 +156,7 @@ fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> 
 }
 
 /// Notes the version in force of each of a model's ancestors.
-fn add_ancestors(model: &Model, snapshot: &Snapshot, versions: &mut BTreeMap<String, usize>) -> Result<()> {
+pub(super) fn add_ancestors(model: &Model, snapshot: &Snapshot, versions: &mut BTreeMap<String, usize>) -> Result<()> {
     for parent in model.joined_entities() {
         if versions.insert(parent.clone(), snapshot.model_versions(parent).len()).is_none() {
             add_ancestors(&snapshot.model(parent)?.unwrap_or_default(), snapshot, versions)?;

@@ -50,6 +50,10 @@ impl StepRun<'_> {
             }
             done.loaded.extend(to_archive);
         }
+        if let Some(mut retry) = self.retry_orphans(lake, load) {
+            retry.notes.append(&mut notes);
+            done.add(retry);
+        }
         if held.is_some() || done.reports.is_empty() {
             let status = if held.is_some() { Status::Held } else { Status::Skipped };
             done.add(BatchReport { status, notes: held.into_iter().chain(notes).collect(), ..self.planned.report() });

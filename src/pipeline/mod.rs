@@ -9,6 +9,7 @@ mod prepare;
 mod push;
 mod queries;
 mod report;
+mod resubmit;
 mod run;
 
 pub use explain::StepExplanation;
@@ -17,5 +18,6 @@ pub(crate) use prepare::{compile_against, read_model};
 pub use push::Pushed;
 pub(crate) use push::push;
 pub use report::{BatchReport, Progress, RunReport, Status, TableReport};
+pub(crate) use resubmit::{Edit, Resubmission};
 pub use run::RunOptions;
 pub(crate) use run::run;

@@ -32,7 +32,9 @@ pub(crate) fn push(lake: &mut Lake, engine: &Engine, model: &Model) -> Result<Pu
         if snapshot.model_versions(entity).last() != Some(&model.to_json()) {
             // No change breaks an entity that has no rows.
             let has_rows = |area: Area| snapshot.table(&area.table(entity)).is_some_and(|table| table.rows() > 0);
-            let mode = if has_rows(Area::Data) || has_rows(Area::Quarantine) { Fill::None } else { Fill::Replace };
+            let is_breaking = changes.iter().any(|change| change.breaking);
+            let starts_afresh = is_breaking && !has_rows(Area::Data) && !has_rows(Area::Quarantine);
+            let mode = if starts_afresh { Fill::Replace } else { Fill::None };
             let step = Prepared::alone(&step, model, mode);
             step.compile(snapshot)?;
             let inputs = model.joined_entities().cloned().collect();

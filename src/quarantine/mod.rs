@@ -1,18 +1,20 @@
 //! Quarantine entries: opening them, and closing them.
 
+mod open;
 mod supersede;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringViewArray};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use arrow::array::{ArrayRef, Int64Array, StringViewArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+pub(crate) use open::{Open, delivery_of, ids_of};
 pub(crate) use supersede::Contest;
 
 use crate::error::Result;
 pub(crate) use crate::exec::entries::{CAUSE, QUARANTINE_ID, REASON, Rejection, SOURCE, entries, schema};
 pub(crate) use crate::exec::sealed::unseal;
-use crate::fill::columns;
 pub(crate) use crate::lake::Resolution;
 use crate::lake::{DataFile, FileReader, Staging};
 use crate::storage::Store;
@@ -38,7 +40,7 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
     };
     let mut columns = open.to_vec();
     columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));
-    columns.push(Arc::new(arrow::array::Int64Array::from_value(batch_id as i64, rows)));
+    columns.push(Arc::new(Int64Array::from_value(batch_id as i64, rows)));
     columns
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn write_closed(
     for file in files {
         for entries in FileReader::open(staging.store(), file)?.read(open)? {
             let entries = entries?;
-            let ids = (0..).zip(entries[QUARANTINE_ID].as_primitive::<Int64Type>().values());
+            let ids = (0..).zip(ids_of(&entries));
             let rows: Vec<u32> = ids.filter(|(_, id)| is_chosen(**id)).map(|(row, _)| row).collect();
             closed.write(&resolve(entries.columns(), resolution, batch_id), Some(&rows))?;
         }
@@ -63,12 +65,28 @@ pub(crate) fn write_closed(
 }
 
 /// The ids in some files that have `_quarantine_id`.
-pub(crate) fn read_ids(store: &Store, files: &[DataFile], open: &Schema) -> Result<Ids> {
-    let (column, mut ids) = (columns(open, [QUARANTINE_ID])?, Ids::default());
+pub(crate) fn read_ids(store: &Store, files: &[DataFile]) -> Result<Ids> {
+    let mut ids = Ids::default();
     for file in files {
-        for batch in FileReader::open(store, file)?.read(&column)? {
-            ids.extend(batch?.column(0).as_primitive::<Int64Type>().values());
+        for batch in FileReader::open(store, file)?.read(&id_column())? {
+            ids.extend(ids_of(&batch?));
         }
     }
     Ok(ids)
+}
+
+pub(crate) fn write_ids(staging: &Staging, ids: &Ids) -> Result<Vec<DataFile>> {
+    let (mut writer, mut ids) = (staging.writer(id_column()), Vec::from_iter(ids.iter().copied()));
+    ids.sort_unstable();
+    writer.write(&[Arc::new(Int64Array::from(ids))], None)?;
+    writer.finish()
+}
+
+fn id_column() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new(QUARANTINE_ID, DataType::Int64, true)]))
+}
+
+/// The deliveries that some entries came in, in order.
+pub(crate) fn deliveries_of(ids: &Ids) -> Vec<u64> {
+    ids.iter().map(|id| delivery_of(*id)).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -5,15 +5,13 @@
 //! not affected, which costs nothing since files are immutable, and the later journals take their turns again. The
 //! log entry holds the new reading as a [`Revision`].
 //!
-//! A hub's batches and aggregates have no journal. They can only be taken off the end.
-
-#![allow(dead_code, reason = "rollback and history are still to come")]
+//! A hub's batches have no journal. They can only be taken off the end.
 
 mod order;
 mod tables;
 mod turn;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
@@ -48,10 +46,10 @@ struct Original {
 }
 
 /// The work that has been rolled back.
-#[derive(Clone, Default)]
-pub(crate) struct Undone {
-    pub batches: HashSet<u64>,
-    pub deliveries: HashSet<u64>,
+#[derive(Default)]
+struct Undone {
+    batches: HashSet<u64>,
+    deliveries: HashSet<u64>,
 }
 
 /// The files that one turn took out of a table, and those that it put in.
@@ -107,22 +105,29 @@ impl<'a> Timeline<'a> {
         self.batches.get(&batch).map_or(&[], |original| &original.journals)
     }
 
-    /// Whether a batch's changes hold only for the very tables that it found.
-    pub(crate) fn is_bound(&self, batch: u64) -> bool {
-        self.batches.get(&batch).is_some_and(|original| original.journals.is_empty() && !original.is_upkeep)
+    /// Whether a batch changed the entity's tables, or could.
+    pub(crate) fn has_turn(&self, batch: u64) -> bool {
+        self.batches.contains_key(&batch)
     }
 
-    /// The changes that leave the tables as if `more` work had never run either.
-    pub(crate) fn without(mut self, more: &Undone, engine: &Engine, staging: &Staging) -> Result<Changes> {
-        self.undone.batches.extend(&more.batches);
-        self.undone.deliveries.extend(&more.deliveries);
-        let wanted = self.order();
-        if let Some(batch) = self.first_vacuumed(&wanted) {
-            let problem =
-                Problem::new(format!("a vacuum has dropped the history of `{}` at batch {batch}", self.entity));
-            return Err(problem.hint("work from before a vacuum cannot be rolled back").refused());
+    /// Notes that a batch, or only some of its deliveries, is to be rolled back.
+    pub(crate) fn leave_out(&mut self, batch: u64, deliveries: Option<BTreeSet<u64>>) {
+        match deliveries {
+            Some(deliveries) => self.undone.deliveries.extend(deliveries),
+            None => self.undone.batches.extend([batch]),
         }
-        self.retell(&wanted, engine, staging, &mut Rows::default())
+    }
+
+    /// Refuses if leaving that work out would need files that a vacuum has removed.
+    pub(crate) fn check_horizon(&self) -> Result<()> {
+        let Some(batch) = self.first_vacuumed(&self.order()) else { return Ok(()) };
+        let problem = Problem::new(format!("a vacuum has dropped the history of `{}` at batch {batch}", self.entity));
+        Err(problem.hint("a rollback cannot cross a vacuum").refused())
+    }
+
+    /// The changes that leave the tables as if that work had never run.
+    pub(crate) fn retold(&self, engine: &Engine, staging: &Staging) -> Result<Changes> {
+        self.retell(&self.order(), engine, staging, &mut Rows::default())
     }
 
     /// The changes of the running batch, whose journal replaces earlier deliveries: as if those had been as they are now.
@@ -183,12 +188,14 @@ impl<'a> Timeline<'a> {
         let (mut tables, mut turns) = (Tables::empty(self.entity), Vec::new());
         self.turns[..kept].iter().flat_map(|applied| &applied.tables).for_each(|change| tables.follow(change));
         for turn in &wanted[matched..] {
-            let Some(shape) = self.journals(turn.shape).last().filter(|_| !self.is_bound(turn.batch)) else {
+            let journals = self.journals(turn.batch);
+            if journals.is_empty() {
                 let message = format!("batch {} changed `{}` later, and cannot be done again", turn.batch, self.entity);
                 return Err(Problem::new(message).hint("roll it back first").refused());
-            };
+            }
             let counts = if turn.batch == staging.batch_id() { &mut *counts } else { &mut Rows::default() };
-            for journal in self.journals(turn.batch) {
+            for journal in journals {
+                let shape = self.journals(turn.shape).last().unwrap_or(journal);
                 Taking { engine, staging, journal, turn, shape }.take(&mut tables, counts)?;
             }
             turns.push(Applied { turn: turn.clone(), tables: tables.take_changes().tables });

@@ -22,6 +22,7 @@ impl Timeline<'_> {
             let whole = ((original.version, 0, *batch), *batch, None);
             match original.journals.first() {
                 None | Some(Journal { mode: Fill::Replace, .. }) => items.push(whole),
+                Some(journal) if journal.deliveries.is_empty() => items.push(whole),
                 Some(Journal { closing: Some(_), .. }) => items.extend(left.next().map(|_| whole)),
                 Some(_) => items.extend(left.map(|delivery| (places[&delivery], *batch, Some(delivery)))),
             }
@@ -60,7 +61,7 @@ impl Timeline<'_> {
     }
 
     /// The deliveries that were rolled back, or that one which was not has replaced, however indirectly.
-    pub(crate) fn gone(&self) -> HashSet<u64> {
+    fn gone(&self) -> HashSet<u64> {
         let mut rolled_back = self.undone.deliveries.clone();
         let undone = self.loads().filter(|(batch, ..)| self.undone.batches.contains(batch));
         rolled_back.extend(undone.flat_map(|(.., journal)| &journal.deliveries));

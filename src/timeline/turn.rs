@@ -40,7 +40,7 @@ impl<'a> Taking<'a> {
     /// Stages the turn's changes, and counts what becomes of the accepted rows.
     pub(crate) fn take(&self, tables: &mut Tables, counts: &mut Rows) -> Result<()> {
         let Self { staging, journal, shape, .. } = *self;
-        let (target, key_columns) = (self.target()?, self.key_columns());
+        let (target, key_columns) = (self.target()?, self.key_columns(tables));
         tables.conform_entries(staging, &shape.quarantine)?;
         if journal.mode == Fill::Replace {
             // The old entries belong to rows that are gone.
@@ -58,7 +58,10 @@ impl<'a> Taking<'a> {
             }
         }
         let rows = self.own(&journal.rows, &journal.table, &shape.table)?;
-        self.update_quarantine(tables, &target, &key_columns, &rows)?;
+        // An aggregate has no quarantine.
+        if !journal.quarantine.fields().is_empty() {
+            self.update_quarantine(tables, &target, &key_columns, &rows)?;
+        }
         self.fill(tables, &target, rows, counts)
     }
 
@@ -71,7 +74,7 @@ impl<'a> Taking<'a> {
     ) -> Result<()> {
         let Self { staging, journal, shape, turn, .. } = *self;
         if let Some(closing) = &journal.closing {
-            let ids = quarantine::read_ids(staging.store(), &closing.ids, &journal.quarantine)?;
+            let ids = quarantine::read_ids(staging.store(), &closing.ids)?;
             tables.close_entries(staging, |id| ids.contains(&id), (closing.resolution, turn.batch))?;
         }
         let entries = self.own(&journal.entries, &journal.quarantine, &shape.quarantine)?;
@@ -132,15 +135,24 @@ impl<'a> Taking<'a> {
         Ok(())
     }
 
-    /// The columns of the entries' keys, in the types that the tables now have.
-    fn key_columns(&self) -> SchemaRef {
-        let current =
-            |field: &FieldRef| self.shape.table.fields().find(field.name()).map_or(field, |(_, now)| now).clone();
-        Arc::new(Schema::new(self.journal.entry_key_columns.fields().iter().map(current).collect::<Vec<_>>()))
+    /// The columns of the entries' keys, in the types that the tables now have. Another step's sequence stays.
+    fn key_columns(&self, tables: &Tables) -> SchemaRef {
+        let (own, table) = (self.journal.entry_key_columns.fields(), self.shape.table.fields());
+        let stored = tables.schema(&tables.entry_keys()).filter(|_| self.journal.mode != Fill::Replace);
+        let others =
+            stored.into_iter().flat_map(|stored| stored.fields()).filter(|field| own.find(field.name()).is_none());
+        let current = |field: &FieldRef| match table.find(field.name()) {
+            Some((_, now)) => Some(now.clone()),
+            None => field.name().starts_with('_').then(|| field.clone()),
+        };
+        Arc::new(Schema::new(own.iter().chain(others).filter_map(current).collect::<Vec<_>>()))
     }
 
     /// The turn's share of some of the journal's files, which were `written` in one schema, in the one `wanted`.
     fn own(&self, files: &[DataFile], written: &SchemaRef, wanted: &SchemaRef) -> Result<Vec<DataFile>> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
         let (mut files, without) = (files.to_vec(), &self.turn.without);
         if !without.is_empty() {
             let is_kept = |delivery: i64| without.binary_search(&(delivery as u64)).is_err();

@@ -3,6 +3,7 @@
 mod calendars;
 mod fill;
 mod formats;
+mod histories;
 mod hub;
 mod life_cycle;
 mod masks;
@@ -10,8 +11,10 @@ mod mistakes;
 mod once;
 mod outputs;
 mod project;
+mod quarantine;
 mod reading;
 mod retail;
+mod rollback;
 mod rules;
 mod rules_examples;
 mod rules_random;

@@ -72,6 +72,10 @@ impl HubStore<'_> {
         for (number, (files, already_read)) in self.segments.iter().zip(read).enumerate() {
             let end = match self.segments.get(number + 1) {
                 Some(next) => all.partition_point(|record| (record.id as u64) < next.first_id),
+                // A rollback leaves a gap in the ids, and a segment has none.
+                None if files.first_id + files.len() as u64 != records.counters.last_golden_id as u64 + 1 => {
+                    records.fetched
+                }
                 None => all.len().min(records.fetched + size.saturating_sub(files.len())),
             };
             if all[start..end].iter().any(|record| record.changed || record.links_changed) {

@@ -59,7 +59,7 @@ fn sheets(bytes: Vec<u8>) -> Result<Vec<Vec<Row>>, XlsxError> {
     Ok(Xlsx::new(Cursor::new(bytes))?.worksheets().into_iter().map(rows).collect())
 }
 
-pub(in crate::model) fn to_csv(rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
+pub(crate) fn to_csv(rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
     // Without the mark, Excel takes UTF-8 for the machine's own encoding.
     let mark = if rows.iter().flatten().all(|cell| cell.is_ascii()) { "" } else { "\u{FEFF}" };
     let mut writer = csv::Writer::from_writer(mark.as_bytes().to_vec());
@@ -68,10 +68,10 @@ pub(in crate::model) fn to_csv(rows: &[Vec<String>]) -> Result<Vec<u8>, String> 
 }
 
 /// Every column is formatted as text, so that what is typed into it later stays text too.
-pub(in crate::model) fn to_xlsx(rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
+pub(crate) fn to_xlsx(name: &str, rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
     let write = || {
         let (mut book, text) = (Workbook::new(), Format::new().set_num_format("@"));
-        let (sheet, heading) = (book.add_worksheet().set_name("model")?, text.clone().set_bold());
+        let (sheet, heading) = (book.add_worksheet().set_name(name)?, text.clone().set_bold());
         for (row, cells) in (0..).zip(rows) {
             for (column, cell) in (0..).zip(cells) {
                 sheet.write_string_with_format(row, column, cell, if row == 0 { &heading } else { &text })?;

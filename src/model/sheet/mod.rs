@@ -13,7 +13,8 @@ mod write;
 #[cfg(test)]
 mod tests;
 
-pub(super) use file::{is_sheet, to_csv, to_xlsx};
+pub(super) use file::is_sheet;
+pub(crate) use file::{to_csv, to_xlsx};
 pub(super) use read::read;
 pub(super) use write::rows;
 

@@ -1,0 +1,93 @@
+//! What happens to rows once they are loaded: stewardship, rollback and upkeep.
+
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+
+use super::{QueryResult, Sluicebox};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::lake::Lake;
+use crate::maintain::{self, CompactedTable, VacuumReport};
+use crate::quarantine::{self, Open};
+use crate::rollback::{self, Rollback, RollbackReport};
+use crate::steward::{self, Action, ActionReport, Choice};
+
+impl Sluicebox {
+    /// Takes batches or deliveries out again, so that the tables are as if they had never run.
+    pub fn roll_back(&mut self, request: &Rollback) -> Result<RollbackReport> {
+        self.change(request.dry_run, |lake, engine| rollback::roll_back(lake, engine, request))
+    }
+
+    /// Joins the small files of some entities, or of all. No row changes.
+    pub fn compact(&mut self, entities: &[String], dry_run: bool) -> Result<Vec<CompactedTable>> {
+        self.change(dry_run, |lake, _| maintain::compact(lake, entities))
+    }
+
+    /// Removes the files of runs that died, and those of history older than an age, if one is given.
+    pub fn vacuum(&mut self, older_than: Option<Duration>, dry_run: bool) -> Result<VacuumReport> {
+        let Self { lake, engine } = self;
+        let age = older_than.map(|age| TimeDelta::from_std(age).unwrap_or(TimeDelta::MAX));
+        engine.pool.install(|| maintain::vacuum(lake, age, dry_run))
+    }
+
+    /// An entity's open quarantine entries, in order of id. Sealed text is read only if `unseal`, with the mask key.
+    pub fn entries(
+        &mut self,
+        entity: &str,
+        choice: &Choice,
+        limit: Option<usize>,
+        unseal: bool,
+    ) -> Result<QueryResult<'_>> {
+        self.lake.refresh()?;
+        let open = Open::of(&self.lake, entity)?;
+        let entries = steward::sorted(&self.engine, &self.lake, &open, choice.ids(&self.lake, entity, &open)?, limit)?;
+        let batches = Box::new(entries.map(move |entries| if unseal { quarantine::unseal(entries?) } else { entries }));
+        Ok(QueryResult { schema: open.schema, batches })
+    }
+
+    /// Writes open entries to a `.xlsx` or `.csv` file for correction, and returns how many.
+    pub fn export_entries(&mut self, entity: &str, choice: &Choice, file: &Path) -> Result<u64> {
+        self.lake.refresh()?;
+        steward::export(&self.lake, &self.engine, entity, choice, file)
+    }
+
+    /// Resubmits the entries whose rows in an exported file were changed.
+    pub fn import_entries(&mut self, action: &Action, file: &Path) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.import(lake, engine, file))
+    }
+
+    /// Sends open entries through the row stages again, with some attributes set to other text.
+    pub fn resubmit_entries(
+        &mut self,
+        action: &Action,
+        choice: &Choice,
+        values: &[(String, String)],
+    ) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.resubmit(lake, engine, choice, values))
+    }
+
+    /// Closes open entries without loading them.
+    pub fn reject_entries(&mut self, action: &Action, choice: &Choice) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.reject(lake, engine, choice))
+    }
+
+    /// Runs some batches and publishes them, or else rehearses them.
+    fn change<T: Send>(
+        &mut self,
+        dry_run: bool,
+        work: impl FnOnce(&mut Lake, &Engine) -> Result<T> + Send,
+    ) -> Result<T> {
+        let Self { lake, engine } = self;
+        lake.refresh()?;
+        engine.pool.install(|| {
+            if dry_run {
+                return work(&mut lake.rehearsal()?, engine);
+            }
+            let done = work(lake, engine);
+            let published = lake.publish();
+            done.and_then(|done| published.map(|()| done))
+        })
+    }
+}

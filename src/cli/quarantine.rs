@@ -1,0 +1,245 @@
+//! The `quarantine` commands.
+
+use std::path::PathBuf;
+
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::arguments::{Format, Global, Machine, assignment};
+use super::summary::effects;
+use super::terminal::{columns, count, counted, plain, shell_word};
+use super::{Ending, print, print_done, sql};
+use crate::exec::sealed::SEALED;
+use crate::mask::KEY_VARIABLE;
+use crate::{Action, ActionReport, Choice, Problem, QueryResult, Resources, Result};
+
+/// How many entries a table shows, unless told.
+const SHOWN: usize = 100;
+/// The columns that a table shows.
+const BRIEF: [&str; 4] = ["_quarantine_id", "_source", "_cause", "_reason"];
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// List an entity's open entries
+    #[command(after_help = "Example:\n  sluicebox quarantine list orders --where \"_cause = 'REQUIRED_FIELD'\"")]
+    List {
+        #[command(flatten)]
+        entries: Entries,
+        /// At most this many [default: 100 in a table, and otherwise all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+        /// CSV and JSON have every column [default: table]
+        #[arg(long)]
+        format: Option<Format>,
+    },
+    /// Show every field of some entries
+    #[command(after_help = "Example:\n  sluicebox quarantine show orders 40000000017")]
+    Show(Entries),
+    /// Send entries through the row stages again, under the model in force
+    #[command(after_help = "Example:\n  sluicebox quarantine resubmit orders 40000000017 --set quantity=3")]
+    Resubmit {
+        #[command(flatten)]
+        entries: Entries,
+        /// Give an attribute this text, as if the source had sent it
+        #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+        values: Vec<(String, String)>,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Close entries without loading them
+    #[command(
+        after_help = "Example:\n  sluicebox quarantine reject orders --where \"status = 'TEST'\" --reason 'test rows'"
+    )]
+    Reject {
+        #[command(flatten)]
+        entries: Entries,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Write entries to a sheet, to correct and import
+    #[command(after_help = "Example:\n  sluicebox quarantine export orders --output fixes.xlsx")]
+    Export {
+        #[command(flatten)]
+        entries: Entries,
+        /// A `.xlsx` or `.csv` file
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Resubmit the entries whose rows in an exported sheet were changed
+    #[command(after_help = "Example:\n  sluicebox quarantine import orders fixes.xlsx")]
+    Import {
+        /// An entity in the lake
+        entity: String,
+        /// A `.xlsx` or `.csv` file
+        file: PathBuf,
+        #[command(flatten)]
+        signature: Signature,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Entries {
+    /// An entity in the lake
+    entity: String,
+    /// Values of `_quarantine_id`
+    #[arg(value_name = "ID", value_delimiter = ',')]
+    ids: Vec<i64>,
+    /// Only the entries for which this Spark SQL condition is true
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+    /// Every open entry
+    #[arg(long, conflicts_with_all = ["ids", "condition"])]
+    all: bool,
+}
+
+/// What the commands that make a batch share.
+#[derive(Args)]
+pub(super) struct Signature {
+    /// Who, for the ledger [default: $SLUICEBOX_USER, or else the login name]
+    #[arg(long = "by", value_name = "NAME")]
+    actor: Option<String>,
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Show what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+impl Entries {
+    fn choice(&self) -> Choice {
+        Choice { ids: self.ids.clone(), condition: self.condition.clone() }
+    }
+
+    /// For a command that must not take every entry by mistake.
+    fn stated_choice(&self) -> Result<Choice> {
+        if self.ids.is_empty() && self.condition.is_none() && !self.all {
+            return Err(Problem::new("no entry is chosen").hint("give ids, `--where` or `--all`").invalid());
+        }
+        Ok(self.choice())
+    }
+}
+
+impl Signature {
+    fn action(&self, entity: &str) -> Action {
+        Action { entity: entity.into(), actor: self.actor.clone(), reason: self.reason.clone(), dry_run: self.dry_run }
+    }
+}
+
+pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
+    match command {
+        Command::List { entries, limit, format } => list(global, &entries, limit, format),
+        Command::Show(entries) => show(global, &entries),
+        Command::Resubmit { entries, values, signature } => {
+            let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
+            let report = global.open(signature.machine.resources())?.resubmit_entries(&action, &choice, &values)?;
+            tell(
+                global,
+                &action,
+                &report,
+                "resubmitted",
+                "left alone as `DUPLICATE_KEY`: name one by its id to make it count",
+            )
+        }
+        Command::Reject { entries, signature } => {
+            let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
+            let report = global.open(signature.machine.resources())?.reject_entries(&action, &choice)?;
+            tell(global, &action, &report, "rejected", "")
+        }
+        Command::Import { entity, file, signature } => {
+            let action = signature.action(&entity);
+            let report = global.open(signature.machine.resources())?.import_entries(&action, &file)?;
+            tell(global, &action, &report, "resubmitted", "unchanged in the sheet, and left alone")
+        }
+        Command::Export { entries, output } => {
+            let written =
+                global.open(Resources::default())?.export_entries(&entries.entity, &entries.choice(), &output)?;
+            if global.json {
+                return print_done(&json!({"entries": written, "file": output}), false);
+            }
+            let [entity, file] = [&*entries.entity, &output.to_string_lossy()].map(shell_word);
+            print(&format!(
+                "Wrote {}. Correct them, and then:\n  sluicebox quarantine import {entity} {file}\n",
+                counted(written, "row")
+            ))?;
+            Ok(Ending::Done)
+        }
+    }
+}
+
+fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option<Format>) -> Result<Ending> {
+    let format = format.or(global.json.then_some(Format::Json)).unwrap_or(Format::Table);
+    let (mut sluicebox, is_cut) = (global.open(Resources::default())?, format == Format::Table && limit.is_none());
+    let mut result = sluicebox.entries(&entries.entity, &entries.choice(), limit.or(is_cut.then_some(SHOWN)), false)?;
+    let rows = std::rc::Rc::new(std::cell::Cell::new(0));
+    if format == Format::Table {
+        let brief: Vec<_> = BRIEF.iter().filter_map(|name| result.schema.index_of(name).ok()).collect();
+        let (schema, rows) = (result.schema.project(&brief)?.into(), rows.clone());
+        let batches = result.batches.map(move |batch| {
+            let batch = batch?;
+            rows.set(rows.get() + batch.num_rows());
+            Ok(batch.project(&brief)?)
+        });
+        result = QueryResult { schema, batches: Box::new(batches) };
+    }
+    sql::write(result, format, None)?;
+    if is_cut && rows.get() == SHOWN {
+        print("There may be more: give `--limit` or `--where`.\n")?;
+    }
+    Ok(Ending::Done)
+}
+
+fn show(global: &Global, entries: &Entries) -> Result<Ending> {
+    let mut sluicebox = global.open(Resources::default())?;
+    let result = sluicebox.entries(
+        &entries.entity,
+        &entries.stated_choice()?,
+        None,
+        std::env::var_os(KEY_VARIABLE).is_some(),
+    )?;
+    if global.json {
+        return sql::write(result, Format::Json, None);
+    }
+    for batch in result.batches {
+        let batch = batch?;
+        let fields =
+            || batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| field.name() != SEALED);
+        for row in 0..batch.num_rows() {
+            let mut lines = Vec::new();
+            for (field, column) in fields().filter(|(_, column)| column.is_valid(row)) {
+                let value = ArrayFormatter::try_new(column, &FormatOptions::new())?.value(row).to_string();
+                lines.push(vec![plain(field.name()), plain(&value)]);
+            }
+            print(&(columns(&lines, "", &[]) + "\n"))?;
+        }
+    }
+    Ok(Ending::Done)
+}
+
+fn tell(global: &Global, action: &Action, report: &ActionReport, verb: &str, why_left: &str) -> Result<Ending> {
+    if global.json {
+        return print_done(report, action.dry_run);
+    }
+    let (rows, entries) = (&report.counts.rows, if report.entries == 1 { "entry" } else { "entries" });
+    let who = report
+        .batch_id
+        .map_or(if action.dry_run { "A batch would have" } else { "No batch was needed:" }.into(), |id| {
+            format!("Batch {id}")
+        });
+    let mut lines = vec![format!("{who} {verb} {} {entries}", count(report.entries))];
+    lines.extend((rows.accepted > 0).then(|| format!("  {}", effects(rows))));
+    lines.extend((rows.filtered > 0).then(|| format!("  {} filtered", count(rows.filtered))));
+    for (cause, rows) in &report.counts.causes {
+        lines.push(format!(
+            "  {} quarantined again as {cause}: {}",
+            count(*rows),
+            plain(&report.counts.examples[cause])
+        ));
+    }
+    lines.extend((report.left_alone > 0).then(|| format!("  {} {why_left}", count(report.left_alone))));
+    print(&(lines.join("\n") + "\n"))?;
+    Ok(Ending::Done)
+}

@@ -1,0 +1,181 @@
+//! Entries as a sheet to correct, and the corrections that come back.
+//!
+//! In a workbook every cell is text. In CSV a spreadsheet would run a cell that looks like a formula, so that cell
+//! gets a `'` in front, which an import takes off again.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
+use arrow::datatypes::Int64Type;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use super::{Choice, sorted};
+use crate::engine::Engine;
+use crate::error::{Error, Place, Problem, Result};
+use crate::exec::sealed::SEALED;
+use crate::input::{FAULT, Found, RECORD, Wanted};
+use crate::lake::{Lake, ROW};
+use crate::load::in_order;
+use crate::model::{self, Attribute, Model};
+use crate::pipeline::Edit;
+use crate::quarantine::{self, Ids, Open, QUARANTINE_ID};
+use crate::text;
+
+/// What a spreadsheet holds, below its header.
+const MOST_ENTRIES: usize = (1 << 20) - 1;
+
+fn is_workbook(file: &Path) -> Result<bool> {
+    match file.extension().map(|extension| extension.to_ascii_lowercase()) {
+        Some(extension) if extension == "xlsx" || extension == "csv" => Ok(extension == "xlsx"),
+        _ => Err(Problem::new(format!("{} must end in `.xlsx` or `.csv`", file.display())).invalid()),
+    }
+}
+
+/// Whether a cell needs a `'`. One that only seems to have it already gets another, so that none is ever lost.
+fn looks_like_formula(cell: &str) -> bool {
+    let cell = cell.trim_start_matches('\'');
+    cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+}
+
+/// Writes the chosen entries, unsealed, and returns how many they are.
+pub(crate) fn export(lake: &Lake, engine: &Engine, entity: &str, choice: &Choice, file: &Path) -> Result<u64> {
+    let (is_workbook, open) = (is_workbook(file)?, Open::of(lake, entity)?);
+    let ids = choice.ids(lake, entity, &open)?;
+    if ids.len() > MOST_ENTRIES {
+        let problem =
+            Problem::new(format!("{} entries are more than the {MOST_ENTRIES} that a sheet holds", ids.len()));
+        return Err(problem.hint("choose fewer with `--where`").refused());
+    }
+    let names: Vec<String> =
+        open.schema.fields().iter().map(|f| f.name().clone()).filter(|name| name != SEALED).collect();
+    let mut rows = vec![names.clone()];
+    for entries in sorted(engine, lake, &open, ids, None)? {
+        let (entries, first) = (quarantine::unseal(entries?)?, rows.len());
+        rows.resize(first + entries.num_rows(), Vec::new());
+        for name in &names {
+            let cells = ArrayFormatter::try_new(&entries[name], &FormatOptions::new())?;
+            rows[first..].iter_mut().enumerate().for_each(|(at, row)| row.push(cells.value(at).to_string()));
+        }
+    }
+    let bytes = if is_workbook {
+        model::to_xlsx("quarantine", &rows).map_err(|error| format!("{error} (a `.csv` has no such limit)"))
+    } else {
+        rows.iter_mut().flatten().filter(|cell| looks_like_formula(cell)).for_each(|cell| cell.insert(0, '\''));
+        model::to_csv(&rows)
+    };
+    let written = bytes.map_err(std::io::Error::other).and_then(|bytes| std::fs::write(file, bytes));
+    written.map_err(|error| Error::io(format!("write {}", file.display()), error))?;
+    Ok(rows.len() as u64 - 1)
+}
+
+/// The cells of a sheet that differ from their entries.
+pub(super) struct Corrections {
+    /// By entry: the place of a column among the entry's, and its new text.
+    cells: foldhash::HashMap<i64, Vec<(usize, String)>>,
+    /// How many of the sheet's rows have none.
+    pub unchanged: u64,
+}
+
+impl Corrections {
+    pub(super) fn read(lake: &Lake, engine: &Engine, entity: &str, open: &Open, file: &Path) -> Result<Self> {
+        let mut cells = read_cells(engine, open, file)?;
+        let rows = cells.len();
+        if rows > 0 {
+            let ids = Choice { ids: cells.keys().copied().collect(), condition: None }.ids(lake, entity, open)?;
+            for entries in open.chosen(&Arc::new(ids)) {
+                let entries = quarantine::unseal(entries?)?;
+                for (row, id) in quarantine::ids_of(&entries).iter().enumerate() {
+                    let stored = |at: usize| {
+                        Some(entries.column(at).as_string_view())
+                            .filter(|c| c.is_valid(row))
+                            .map_or("", |c| c.value(row))
+                    };
+                    cells.entry(*id).or_default().retain(|(at, cell)| cell != stored(*at));
+                }
+            }
+        }
+        let record = open.schema.index_of(RECORD)?;
+        if let Some((id, _)) = cells.iter().find(|(_, cells)| matches!(cells[..], [(at, _)] if at == record)) {
+            let problem = Problem::new(format!("the entry {id} has a new `{RECORD}`, which is not read"));
+            return Err(problem
+                .at(Place::file(file.display().to_string()))
+                .hint("put its values in their own columns")
+                .refused());
+        }
+        cells.retain(|_, cells| !cells.is_empty());
+        Ok(Self { unchanged: (rows - cells.len()) as u64, cells })
+    }
+
+    pub(super) fn ids(&self) -> Ids {
+        self.cells.keys().copied().collect()
+    }
+
+    pub(super) fn into_edit(self) -> Edit {
+        Arc::new(move |entries: RecordBatch| {
+            let corrections: Vec<_> = quarantine::ids_of(&entries).iter().map(|id| self.cells.get(id)).collect();
+            let mut columns = entries.columns().to_vec();
+            for (at, column) in entries.columns().iter().enumerate() {
+                let Some(stored) = column.as_string_view_opt() else { continue };
+                let corrected = stored.iter().zip(&corrections).map(|(stored, cells)| {
+                    cells
+                        .and_then(|cells| cells.iter().find(|(place, _)| *place == at))
+                        .map(|(_, cell)| cell.as_str())
+                        .or(stored)
+                });
+                columns[at] = Arc::new(StringViewArray::from_iter(corrected));
+            }
+            Ok(RecordBatch::try_new(entries.schema(), columns)?)
+        })
+    }
+}
+
+/// The source cells of each of a sheet's rows. It is read as a delivery is, so it may come back in any usual shape.
+fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::HashMap<i64, Vec<(usize, String)>>> {
+    // A delivery has columns of its own, whose names start with `_` too.
+    let alias = |at: usize| format!("column{at}");
+    let attribute = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| Attribute {
+        name: alias(at),
+        column: model::List(vec![field.name().clone()]),
+        optional: field.name() != QUARANTINE_ID,
+        ..Attribute::default()
+    };
+    let fields = || open.schema.fields().iter().enumerate();
+    let wanted = Wanted::new(&Model { attributes: fields().map(attribute).collect(), ..Model::default() });
+    let (is_workbook, sheet) = (is_workbook(file)?, Found::file(file)?.survey(&wanted)?.into_delivery(0, 0, &wanted)?);
+    let is_editable = |name: &String| !name.starts_with('_') || name == RECORD;
+    let editable: Vec<_> = fields()
+        .filter(|(at, f)| is_editable(f.name()) && !sheet.absent.contains(&alias(*at)))
+        .map(|(at, _)| at)
+        .collect();
+
+    let mut rows = foldhash::HashMap::default();
+    for records in in_order(&engine.pool, sheet.parts(u64::MAX), Ok) {
+        let records = records?;
+        let cell = |at: usize, row: usize| {
+            let cell = records
+                .column(at)
+                .as_string_view_opt()
+                .filter(|cells| cells.is_valid(row))
+                .map_or("", |cells| cells.value(row));
+            cell.strip_prefix('\'').filter(|rest| !is_workbook && looks_like_formula(rest)).unwrap_or(cell)
+        };
+        for (row, number) in records[ROW].as_primitive::<Int64Type>().values().iter().enumerate() {
+            let refuse = |message: String| {
+                Problem::new(format!("record {number}: {message}")).at(Place::file(sheet.name())).refused()
+            };
+            if let Some(fault) = text::get(records[FAULT].as_dictionary(), row) {
+                return Err(refuse(fault.into()));
+            }
+            let id = cell(open.schema.index_of(QUARANTINE_ID)?, row).trim();
+            let id = id.parse().map_err(|_| refuse(format!("{} is no `{QUARANTINE_ID}`", text::quoted(id))))?;
+            if rows.insert(id, editable.iter().map(|at| (*at, cell(*at, row).to_owned())).collect()).is_some() {
+                return Err(refuse(format!("the entry {id} is in the sheet twice")));
+            }
+            if rows.len() > MOST_ENTRIES {
+                return Err(refuse(format!("a sheet holds at most {MOST_ENTRIES} entries")));
+            }
+        }
+    }
+    Ok(rows)
+}
