@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import merges
 import stages
 from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, require_same
-from generate import formats, oversize, sales, tables
+from generate import changes, formats, oversize, sales, tables
 from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
 from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
@@ -124,6 +125,24 @@ def keyed(bench: Bench) -> Result:
     return Result(figures, [Measure("time against keyless", ratio, at_most=1.25)])
 
 
+def merge(generator: Generator, rows: int, bench: Bench) -> Result:
+    figures = merges.merge(bench.input(generator, rows), bench.binary, bench.peers, bench.out, bench.runs)
+    measures = [
+        Measure(f"speed against {name}", figures[name].seconds / figures[OURS].seconds, at_least=target)
+        for name, target in (("deltalake", 2), ("duckdb", 1))
+        if name in figures
+    ]
+    return Result(figures, measures)
+
+
+def rollback(bench: Bench) -> Result:
+    sizes = {"small": FEWEST_ROWS, "large": ORDER_ROWS}
+    inputs = {name: bench.input(changes.one_percent, rows) for name, rows in sizes.items()}
+    figures = merges.roll_back(inputs, bench.binary, bench.out, bench.runs)
+    ratio = figures["large"].seconds / figures["small"].seconds
+    return Result(figures, [Measure("time against the small append", ratio, at_most=1.5)])
+
+
 def people(bench: Bench) -> Result:
     data = bench.input(generate_people, PEOPLE_ROWS)
     figures, loaded = bench.against_peers("people", data, ("splink",)), People(data.folder)
@@ -237,6 +256,10 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     **{name.replace("_", "-"): partial(stage, name, 3_000_000) for name in sales.STAGES},
     **{name.replace("_", "-") + "-small": partial(stage, name, 1000) for name in sales.STAGES},
     "keyed": keyed,
+    "merge-1": partial(merge, changes.one_percent, ORDER_ROWS),
+    "merge-50": partial(merge, changes.half, ORDER_ROWS),
+    "merge-small": partial(merge, changes.half, 1000),
+    "rollback": rollback,
     "people": people,
     "delta": delta,
     "load-scaling": load_scaling,

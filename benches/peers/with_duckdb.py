@@ -98,3 +98,13 @@ def orders(data: Path, out: Path) -> None:
         CREATE TABLE judged AS {judged};
         COPY ({accepted}) TO '{out}/orders.parquet' (COMPRESSION snappy);
         COPY ({quarantined}) TO '{out}/quarantine.parquet' (COMPRESSION snappy)""")
+
+
+def base(data: Path, out: Path) -> None:
+    execute(f"COPY (FROM '{data}/base.parquet') TO '{out}/base.parquet'")
+
+
+def merge(data: Path, out: Path) -> None:
+    changes = f"'{data}/changes.parquet'"
+    kept = f"FROM '{out}/base.parquet' ANTI JOIN {changes} USING (id)"
+    execute(f"COPY ({kept} UNION ALL FROM {changes}) TO '{out}/table.parquet'")
