@@ -109,6 +109,20 @@ impl Column {
         self.has(row).then(|| self.locate(row)).map(|(part, row)| part.bytes(row))
     }
 
+    /// Whether a row holds the very same value as one of another column of its type. Neither may be null.
+    #[inline]
+    pub(super) fn equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        let ((ours, row), (theirs, other_row)) = (self.locate(row), other.locate(other_row));
+        if let (Form::Text(ours), Form::Text(theirs)) = (&ours.form, &theirs.form) {
+            // A view starts with the text's length and its first bytes, and holds the whole of a short one.
+            let (ours, theirs) = (ours.views()[row], theirs.views()[other_row]);
+            if ours as u32 as usize <= text::INLINE || ours as u64 != theirs as u64 {
+                return ours == theirs;
+            }
+        }
+        ours.bytes(row) == theirs.bytes(other_row)
+    }
+
     /// Every row's [`Self::bytes`], in order.
     pub(super) fn all_bytes(&self) -> impl Iterator<Item = Option<&[u8]>> {
         let values = self.parts.iter().flat_map(|part| (0..part.array.len()).map(|row| part.bytes(row)));
@@ -144,7 +158,9 @@ impl Column {
         if let (Part { form: Form::Text(texts), .. }, row) = self.locate(row)
             && !texts.data_buffers().is_empty()
         {
-            prefetch(texts.value(row).as_bytes(), 0);
+            let bytes = texts.value(row).as_bytes();
+            prefetch(bytes, 0);
+            prefetch(bytes, bytes.len());
         }
     }
 }
@@ -187,4 +203,9 @@ impl Part {
             }
         }
     }
+}
+
+/// The bytes of an array's texts that are too long for their views.
+pub(super) fn text_bytes(array: &ArrayRef) -> usize {
+    array.as_string_view_opt().map_or(0, StringViewArray::total_buffer_bytes_used)
 }

@@ -10,7 +10,7 @@ use hashbrown::HashTable;
 use rayon::prelude::*;
 
 use super::NONE;
-use super::column::Column;
+use super::column::{self, Column};
 use super::plan::{Field, Plan};
 use super::values::Values;
 use crate::error::Result;
@@ -42,8 +42,10 @@ pub(super) struct Incoming<'a> {
     pub values: Values,
     /// For each field, the entities that did not omit it.
     pub present: Vec<BooleanBuffer>,
-    /// About how much memory an entity takes.
+    /// About how much memory an entity takes as a link.
     pub entity_bytes: usize,
+    /// For each run: its delivery, and its rows' record numbers.
+    lineage: Vec<(i64, &'a [i64])>,
 }
 
 /// The entities' ids. An *identity* is the number of the first entity with an id.
@@ -86,8 +88,14 @@ impl<'a> Incoming<'a> {
                 verdicts.push(run.verdict(row));
             }
         }
-        let entity_bytes = runs.iter().map(|run| footprint(plan, run)).sum::<usize>() / rows.max(1);
-        Ok(Self { runs, operations, verdicts, identities, values, present, entity_bytes })
+        let text_bytes: usize =
+            values.columns.iter().flat_map(|column| &column.parts).map(|part| column::text_bytes(&part.array)).sum();
+        let entity_bytes = working_bytes(plan) + text_bytes / rows.max(1);
+        let lineage = runs
+            .iter()
+            .map(|run| (run.delivery_ids().first().copied().unwrap_or_default(), run.row_numbers()))
+            .collect();
+        Ok(Self { runs, operations, verdicts, identities, values, present, entity_bytes, lineage })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -101,9 +109,11 @@ impl<'a> Incoming<'a> {
     }
 
     /// An entity's delivery, and its record number there.
+    #[inline]
     pub(super) fn lineage(&self, entity: u32) -> (i64, i64) {
-        let (run, row) = self.origin(entity);
-        (run.delivery_ids()[row], run.row_numbers()[row])
+        let (run, row) = self.identities.ids.numbering.locate(entity as usize);
+        let (delivery_id, row_numbers) = self.lineage[run];
+        (delivery_id, row_numbers[row])
     }
 }
 

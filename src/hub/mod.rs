@@ -89,16 +89,21 @@ fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result
         if rows == 0 {
             return Ok(Outcome { changes: store.into_changes(), tally });
         }
-        if take_sub_batch(plan, &mut store, &runs, &mut tally)? == Taken::TooManyRecords {
-            most_rows = rows / 2;
-            runs.into_iter().rev().for_each(|run| waiting.push_front(run));
+        match take_sub_batch(plan, &mut store, &runs, &mut tally)? {
+            Taken::Yes => {}
+            Taken::WithRoomToSpare => most_rows = (most_rows * 2).min(incoming::MAX_ROWS),
+            Taken::TooManyRecords => {
+                most_rows = rows / 2;
+                runs.into_iter().rev().for_each(|run| waiting.push_front(run));
+            }
         }
     }
 }
 
-#[derive(PartialEq, Eq)]
 enum Taken {
     Yes,
+    /// The records of twice as many entities would probably have fitted memory.
+    WithRoomToSpare,
     /// Nothing was done, because the records that the entities need do not fit memory.
     TooManyRecords,
 }
@@ -120,5 +125,5 @@ fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mu
     );
     store.advance(quarantined?)?;
     store.advance(rewritten?)?;
-    Ok(Taken::Yes)
+    Ok(if selection.spare_bytes > plan.budget.records / 3 * 2 { Taken::WithRoomToSpare } else { Taken::Yes })
 }

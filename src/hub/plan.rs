@@ -58,7 +58,7 @@ pub(super) struct Tuning {
     pub crowded_hits: usize,
     /// The hub is fetched whole, without a search, if it has at most this many records for each entity.
     pub whole_hub_ratio: usize,
-    /// A sub-batch of this many entities is not halved, whatever it needs. Hot blocks would make halving futile.
+    /// A sub-batch of this many entities is not halved, whatever it needs.
     pub fewest_entities: usize,
     /// A record that has had more links than this keeps their offers in heaps.
     pub many_links: u32,

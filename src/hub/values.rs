@@ -77,6 +77,15 @@ impl Pool<'_> {
     /// Whether two cells hold the very same value, or both hold none.
     #[inline]
     pub(super) fn same(&self, field: usize, a: Cell, b: Cell) -> bool {
-        a == b || self.bytes(field, a) == self.bytes(field, b)
+        let held = |cell| {
+            self.locate(cell)
+                .map(|(values, row)| (&values.columns[field], row))
+                .filter(|(column, row)| column.has(*row))
+        };
+        a == b
+            || match (held(a), held(b)) {
+                (Some((ours, row)), Some((theirs, other_row))) => ours.equals(row, theirs, other_row),
+                (ours, theirs) => ours.is_none() && theirs.is_none(),
+            }
     }
 }

@@ -148,3 +148,14 @@ fn the_quick_paths_for_ascii_equal_the_general_ones() {
         assert_eq!(*hashes.entry(hash_in_upper_case(&text)).or_insert(upper.clone()), upper);
     }
 }
+
+#[test]
+fn stored_digests_stay_the_same() {
+    let sketches = METHODS.map(|method| sketch(method, "12 Rue de l'Église"));
+    let hashes = ["", "abc", "abcde", "abcdefghijk", "Ada.Lovelace.1815@analytical.example"].map(hash_in_upper_case);
+    let all = hash(&sketches.into_iter().chain(hashes).flat_map(u64::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(
+        all, 0xab8ada7d27333445,
+        "lakes hold these: raise the hub's DIGEST_VERSION, and then change this number"
+    );
+}

@@ -6,7 +6,8 @@ use hashbrown::HashTable;
 use rayon::prelude::*;
 
 use super::Clause;
-use super::groups::Groups;
+use super::lineup::Lineup;
+use super::rules::Comparison;
 use crate::exec::Verdict;
 use crate::hub::NONE;
 use crate::hub::incoming::{Incoming, Operation};
@@ -19,11 +20,9 @@ pub(crate) struct Blocks<'a> {
     entities: &'a Values,
     /// The block that each entity searches: [`NONE`] if it will not be matched, or the clause does not apply to it.
     pub searched_by: Vec<u32>,
-    pub searchers: Groups,
     keys: Vec<u64>,
     by_key: HashTable<u32>,
-    /// The searchers' sketches for the first fuzzy part.
-    sketches: OnceLock<Groups<u64>>,
+    searchers: OnceLock<Lineup>,
     crowd: usize,
 }
 
@@ -54,8 +53,7 @@ impl<'a> Blocks<'a> {
             *entry.or_insert_with(new).get()
         };
         let searched_by: Vec<u32> = may_search.iter().enumerate().map(block).collect();
-        let searchers = Groups::invert(keys.len(), &searched_by);
-        Self { clause, entities, searched_by, searchers, keys, by_key, sketches: OnceLock::new(), crowd }
+        Self { clause, entities, searched_by, keys, by_key, searchers: OnceLock::new(), crowd }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -81,17 +79,17 @@ impl<'a> Blocks<'a> {
 
     /// Whether some entity might hit a record of `block`, of which only the digests by term are known.
     pub(crate) fn might_hit(&self, block: u32, digest: impl Fn(usize) -> u64, scratch: &mut Vec<u32>) -> bool {
-        let searchers = self.searchers.get(block);
-        let Some(((first, threshold), others)) = self.clause.fuzzy.split_first() else { return true };
-        if searchers.len() > self.crowd {
+        if self.clause.fuzzy.is_empty() {
             return true;
         }
-        let ours = |term: usize, entity: u32| self.entities.digests[term][entity as usize];
-        let sketches = self.sketches.get_or_init(|| self.searchers.map(|entity| ours(first.ours, *entity)));
-        threshold.sift(digest(first.theirs), sketches.get(block), scratch);
-        scratch.iter().map(|position| searchers[*position as usize]).any(|entity| {
-            others.iter().all(|(part, threshold)| threshold.admits(ours(part.ours, entity), digest(part.theirs)))
-        })
+        let sketch = |part: &Comparison, entity: u32| self.entities.digests[part.ours][entity as usize];
+        let searchers = self.searchers.get_or_init(|| Lineup::new(self, &self.searched_by, sketch));
+        let count = searchers.of(block).len();
+        if count > self.crowd {
+            return true;
+        }
+        searchers.sift(self.clause, block, count, |_, part| digest(part.theirs), scratch);
+        !scratch.is_empty()
     }
 }
 

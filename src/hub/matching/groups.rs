@@ -29,15 +29,25 @@ impl Groups {
     pub(crate) fn invert(groups: usize, groups_of: &[u32]) -> Self {
         Self::new(groups, groups_of.iter().copied().zip(0..))
     }
+
+    /// For groups that [`Self::invert`] made from `groups_of`: a word for each item, in the item's place.
+    ///
+    /// Reading in order and writing to each group's end is much quicker than looking each item up.
+    pub(crate) fn words(&self, groups_of: &[u32], word: impl Fn(u32) -> u64) -> Groups<u64> {
+        let (mut next, mut items) = (self.bounds[..self.bounds.len() - 1].to_vec(), vec![0; self.items.len()]);
+        for (item, group) in (0..).zip(groups_of) {
+            if let Some(next) = next.get_mut(*group as usize) {
+                items[*next as usize] = word(item);
+                *next += 1;
+            }
+        }
+        Groups { bounds: self.bounds.clone(), items }
+    }
 }
 
 impl<T> Groups<T> {
     #[inline]
     pub(crate) fn get(&self, group: u32) -> &[T] {
         &self.items[self.bounds[group as usize] as usize..self.bounds[group as usize + 1] as usize]
-    }
-
-    pub(crate) fn map<U>(&self, convert: impl FnMut(&T) -> U) -> Groups<U> {
-        Groups { bounds: self.bounds.clone(), items: self.items.iter().map(convert).collect() }
     }
 }

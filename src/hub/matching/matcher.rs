@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use super::speculate::{Members, Speculation, Speculator, key_of};
+use super::speculate::{Speculation, key_of, speculate};
 use super::{Blocks, Rules};
 use crate::hub::NONE;
 use crate::hub::incoming::Incoming;
@@ -59,7 +59,6 @@ struct Standing {
 /// One clause's view of the records.
 struct Seating<'a> {
     blocks: Blocks<'a>,
-    members: Members,
     speculation: Speculation,
     /// By record: the member whose values it has, in a block that is not crowded, or else [`NONE`].
     seats: Vec<u32>,
@@ -83,13 +82,11 @@ impl<'a> Matcher<'a> {
         blocks: Vec<Blocks<'a>>,
         passed_over: Vec<Vec<u32>>,
     ) -> Self {
-        let contributes = |entity: usize| incoming.operations[entity].contributes();
-        let members: Vec<_> = blocks.par_iter().map(|blocks| Members::new(blocks, records, contributes)).collect();
         let mut last_rules = vec![NONE; incoming.len()];
         let mut speculations = Vec::new();
-        for (blocks, members) in blocks.iter().zip(&members) {
-            let speculation =
-                Speculator { blocks, members, records, last_rules: &last_rules, tuning: plan.tuning }.run();
+        for blocks in &blocks {
+            let is_due = |entity: usize| blocks.clause.rule <= last_rules[entity] as usize;
+            let speculation = speculate(blocks, incoming, records, plan.tuning, is_due);
             // A hit on a fetched record nearly always stands, and then the later rules are never tried.
             for (entity, last_rule) in (0..).zip(&mut last_rules) {
                 if speculation.hits.get(entity).first().is_some_and(|member| (*member as usize) < records.fetched) {
@@ -98,10 +95,8 @@ impl<'a> Matcher<'a> {
             }
             speculations.push(speculation);
         }
-        let seating = |(blocks, members, speculation, populations)| {
-            Seating::new(records, blocks, members, speculation, populations)
-        };
-        let clauses = (blocks, members, speculations, passed_over).into_par_iter().map(seating).collect();
+        let seating = |(blocks, speculation, populations)| Seating::new(records, blocks, speculation, populations);
+        let clauses = (blocks, speculations, passed_over).into_par_iter().map(seating).collect();
         let hits = Hits { records: Vec::new(), most: plan.limits.hits };
         Self { rules: &plan.rules, limits: plan.limits, clauses, last_rules, hits }
     }
@@ -114,7 +109,7 @@ impl<'a> Matcher<'a> {
             .filter_map(|seating| seating.speculation.hits.get(entity).first());
         let record = firsts.copied().find(|member| (*member as usize) < records.fetched)?;
         for seating in &self.clauses {
-            [&seating.seats, &seating.occupants, &seating.members.block_of]
+            [&seating.seats, &seating.occupants, &seating.speculation.block_of]
                 .into_iter()
                 .for_each(|all| prefetch(all, record as usize));
         }
@@ -126,9 +121,11 @@ impl<'a> Matcher<'a> {
         let mut finding = Finding::NoRuleApplies;
         self.hits.records.clear();
         for (number, rule) in self.rules.all.iter().enumerate() {
-            if let Some(clause) = rule.clauses.clone().find(|clause| self.clauses[*clause].is_hot(entity, self.limits))
-            {
-                return Finding::HotKey { clause };
+            let hot = rule.clauses.clone().filter(|clause| self.clauses[*clause].is_hot(entity, self.limits));
+            match hot.min_by_key(|clause| !self.rules.clauses[*clause].is_selective()) {
+                Some(clause) if self.rules.clauses[clause].is_selective() => return Finding::HotKey { clause },
+                Some(_) => return Finding::TooMany { rule: number },
+                None => {}
             }
             let speculated = number <= self.last_rules[entity as usize] as usize;
             for seating in &mut self.clauses[rule.clauses.clone()] {
@@ -163,25 +160,19 @@ impl<'a> Matcher<'a> {
 }
 
 impl<'a> Seating<'a> {
-    fn new(
-        records: &Records,
-        blocks: Blocks<'a>,
-        members: Members,
-        speculation: Speculation,
-        populations: Vec<u32>,
-    ) -> Self {
-        let count = members.block_of.len();
+    fn new(records: &Records, blocks: Blocks<'a>, speculation: Speculation, populations: Vec<u32>) -> Self {
+        let count = speculation.block_of.len();
         let (seats, occupants) = (vec![NONE; count], vec![NONE; count]);
         let (standing, stands, admitted) = (HashMap::new(), HashMap::new(), Vec::new());
-        let mut seating =
-            Self { blocks, members, speculation, seats, occupants, standing, stands, populations, admitted };
+        let mut seating = Self { blocks, speculation, seats, occupants, standing, stands, populations, admitted };
         (0..records.fetched as u32).for_each(|record| seating.seat(records, record, record));
         seating
     }
 
+    /// Whether an entity's block is so large that the entity is ambiguous, whatever the records in it.
     fn is_hot(&self, entity: u32, limits: Limits) -> bool {
         let block = self.blocks.searched_by[entity as usize];
-        block != NONE && self.blocks.clause.is_selective() && self.populations[block as usize] > limits.candidates
+        block != NONE && self.populations[block as usize] > self.blocks.clause.most_records(limits)
     }
 
     /// Adds the records that an entity matches to `hits`, stopping at too many. Returns whether the clause applies.
@@ -195,7 +186,7 @@ impl<'a> Seating<'a> {
         if speculated {
             hits.add(self.speculation.hits.get(entity).iter().filter_map(occupant));
         } else if !self.speculation.crowded[block as usize] {
-            hits.add(self.members.of_block.get(block).iter().filter_map(occupant).filter(matches));
+            hits.add(self.speculation.members.get(block).iter().filter_map(occupant).filter(matches));
         }
         match (self.standing.get(&block), clause.fuzzy.first()) {
             (None, _) => {}
@@ -211,7 +202,8 @@ impl<'a> Seating<'a> {
     fn place(&mut self, records: &Records, record: u32, entity: u32) {
         let has_entitys_value = |field: &usize| records.pool.same(*field, records.golden(record, *field), Cell(entity));
         let member = records.fetched as u32 + entity;
-        if self.members.block_of[member as usize] != NONE && self.blocks.clause.fields.iter().all(has_entitys_value) {
+        if self.speculation.block_of[member as usize] != NONE && self.blocks.clause.fields.iter().all(has_entitys_value)
+        {
             self.seat(records, record, member);
         } else {
             self.stand(records, record, self.blocks.find(key_of(&self.blocks, records, record)));
@@ -219,7 +211,7 @@ impl<'a> Seating<'a> {
     }
 
     fn seat(&mut self, records: &Records, record: u32, member: u32) {
-        let block = self.members.block_of[member as usize];
+        let block = self.speculation.block_of[member as usize];
         if block == NONE || self.speculation.crowded[block as usize] {
             return self.stand(records, record, block);
         }
@@ -246,7 +238,7 @@ impl<'a> Seating<'a> {
         let member = std::mem::replace(&mut self.seats[record as usize], NONE);
         if member != NONE {
             self.occupants[member as usize] = NONE;
-            self.populations[self.members.block_of[member as usize] as usize] -= 1;
+            self.populations[self.speculation.block_of[member as usize] as usize] -= 1;
         } else if let Some((block, position)) = self.stands.remove(&record) {
             let standing = self.standing.entry(block).or_default();
             standing.records.swap_remove(position as usize);

@@ -10,6 +10,7 @@
 
 mod blocks;
 mod groups;
+mod lineup;
 mod matcher;
 mod rules;
 mod speculate;

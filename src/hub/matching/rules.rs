@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::term::{Reading, Term};
+use super::term::{DIGEST_VERSION, Reading, Term};
 use crate::error::{Problem, Result};
-use crate::hub::plan::{Field, position_of};
+use crate::hub::plan::{Field, Limits, position_of};
 use crate::hub::values::{Cell, Pool};
 use crate::model::{Hub, Match};
 use crate::similarity::{Threshold, equal_in_upper_case, hash};
@@ -82,7 +82,7 @@ impl Rules {
             let exact: Vec<_> = clause.exact.iter().map(|part| part.theirs).collect();
             (exact, clause.fuzzy.iter().map(|(part, _)| part.theirs).collect::<Vec<_>>())
         };
-        (&self.terms, self.clauses.iter().map(sides).collect::<Vec<_>>())
+        (DIGEST_VERSION, &self.terms, self.clauses.iter().map(sides).collect::<Vec<_>>())
     }
 
     fn clause(&mut self, fields: &[Field], parts: &[&Match]) -> Result<Clause> {
@@ -139,6 +139,11 @@ impl Clause {
     /// Whether it has more than exact parts, so that a block can be large without being ambiguous by its hits.
     pub(crate) fn is_selective(&self) -> bool {
         !self.fuzzy.is_empty() || !self.negated.is_empty()
+    }
+
+    /// The most records that a block may have before every entity that searches it is ambiguous.
+    pub(in crate::hub) fn most_records(&self, limits: Limits) -> u32 {
+        if self.is_selective() { limits.candidates } else { limits.hits as u32 }
     }
 
     /// The hash of the exact parts' digests, or 0 if one of them is 0.

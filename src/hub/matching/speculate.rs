@@ -4,39 +4,66 @@ use rayon::prelude::*;
 
 use super::Blocks;
 use super::groups::Groups;
+use super::lineup::Lineup;
 use super::rules::Comparison;
 use crate::hub::NONE;
+use crate::hub::incoming::Incoming;
 use crate::hub::plan::Tuning;
 use crate::hub::prefetch::GROUP;
 use crate::hub::records::Records;
 use crate::hub::values::Cell;
 
-/// The members of one clause's blocks. They are numbered from 0: the fetched records, and then the entities.
-pub(super) struct Members {
-    /// [`NONE`] for a member of no block that is searched.
-    pub block_of: Vec<u32>,
-    pub of_block: Groups,
-}
-
 /// What is known about one clause before any entity is taken.
+///
+/// Members are numbered from 0: the fetched records, and then the entities.
 pub(super) struct Speculation {
-    /// For each entity, the earlier members that it matches.
+    /// By member: its block, or [`NONE`] if nobody searches that.
+    pub block_of: Vec<u32>,
+    /// By block.
+    pub members: Groups,
+    /// By entity: the earlier members that it matches.
     pub hits: Groups,
     /// The blocks that were too costly to finish. Nobody sits in them, so their hits count for nothing.
     pub crowded: Vec<bool>,
 }
 
-impl Members {
-    pub(super) fn new(blocks: &Blocks, records: &Records, contributes: impl Fn(usize) -> bool + Sync) -> Self {
+/// `is_due` says which entities are likely to reach the clause. No entity has changed `records` yet.
+pub(super) fn speculate(
+    blocks: &Blocks,
+    incoming: &Incoming,
+    records: &Records,
+    tuning: Tuning,
+    is_due: impl Fn(usize) -> bool + Sync,
+) -> Speculation {
+    let line_up_members = || {
         let block = |member: usize| match member.checked_sub(records.fetched) {
-            Some(entity) if contributes(entity) => blocks.find_for(entity),
+            Some(entity) if incoming.operations[entity].contributes() => blocks.find_for(entity),
             None if records.record(member as u32).live => blocks.find(key_of(blocks, records, member as u32)),
             _ => NONE,
         };
-        let members = 0..records.fetched + blocks.searched_by.len();
-        let block_of: Vec<u32> = members.into_par_iter().with_min_len(4096).map(block).collect();
-        Self { of_block: Groups::invert(blocks.len(), &block_of), block_of }
-    }
+        let members = (0..records.fetched + incoming.len()).into_par_iter().with_min_len(4096);
+        let block_of: Vec<u32> = members.map(block).collect();
+        let sketch =
+            |part: &Comparison, member| records.pool.digest(part.theirs, cell_of(records, member, part.their_field));
+        (Lineup::new(blocks, &block_of, sketch), block_of)
+    };
+    let line_up_searchers = || {
+        let due = |(entity, block): (usize, &u32)| if is_due(entity) { *block } else { NONE };
+        let block_of: Vec<u32> = blocks.searched_by.iter().enumerate().map(due).collect();
+        Lineup::new(blocks, &block_of, |part, entity| records.pool.digest(part.ours, Cell(entity)))
+    };
+    let ((members, block_of), searchers) = rayon::join(line_up_members, line_up_searchers);
+    let shares = Speculator { blocks, members: &members, searchers, records, tuning }.run();
+    let mut crowded = vec![false; blocks.len()];
+    shares.iter().flat_map(|share| &share.crowded).for_each(|block| crowded[*block as usize] = true);
+    let hits = Groups::new(incoming.len(), shares.iter().flat_map(|share| share.hits.iter().copied()));
+    Speculation { block_of, members: members.items, hits, crowded }
+}
+
+/// A member's value.
+#[inline]
+fn cell_of(records: &Records, member: u32, field: usize) -> Cell {
+    member.checked_sub(records.fetched as u32).map_or_else(|| records.golden(member, field), Cell)
 }
 
 /// A record's key, by its golden values of the moment.
@@ -55,26 +82,20 @@ struct Share {
     /// An entity's hits are next to each other.
     hits: Vec<Pair>,
     crowded: Vec<u32>,
-    /// For each fuzzy part, the sketches of the current block's members.
-    sketches: Vec<Vec<u64>>,
     admitted: Vec<u32>,
 }
 
 /// The comparisons of one clause.
-pub(super) struct Speculator<'a> {
-    pub blocks: &'a Blocks<'a>,
-    pub members: &'a Members,
-    /// Not yet changed by any entity.
-    pub records: &'a Records<'a>,
-    /// For each entity, the last rule that it is likely to reach.
-    pub last_rules: &'a [u32],
-    pub tuning: Tuning,
+struct Speculator<'a> {
+    blocks: &'a Blocks<'a>,
+    members: &'a Lineup,
+    searchers: Lineup,
+    records: &'a Records<'a>,
+    tuning: Tuning,
 }
 
 impl Speculator<'_> {
-    pub(super) fn run(&self) -> Speculation {
-        let blocks = (0..self.blocks.len() as u32).into_par_iter().with_min_len(64);
-        let start = || Share { sketches: vec![Vec::new(); self.blocks.clause.fuzzy.len()], ..Share::default() };
+    fn run(self) -> Vec<Share> {
         let sift = |mut share: Share, block| {
             self.sift_block(block, &mut share);
             share
@@ -83,41 +104,21 @@ impl Speculator<'_> {
             self.compare_candidates(&mut share);
             share
         };
-        let shares: Vec<Share> = blocks.fold(start, sift).map(finish).collect();
-        let mut crowded = vec![false; self.blocks.len()];
-        shares.iter().flat_map(|share| &share.crowded).for_each(|block| crowded[*block as usize] = true);
-        let hits = Groups::new(self.last_rules.len(), shares.iter().flat_map(|share| share.hits.iter().copied()));
-        Speculation { hits, crowded }
-    }
-
-    #[inline]
-    fn cell(&self, member: u32, field: usize) -> Cell {
-        match member.checked_sub(self.records.fetched as u32) {
-            Some(entity) => Cell(entity),
-            None => self.records.golden(member, field),
-        }
+        (0..self.blocks.len() as u32).into_par_iter().with_min_len(64).fold(Share::default, sift).map(finish).collect()
     }
 
     /// Pairs each entity that searches a block with the earlier members that its sketches admit.
     fn sift_block(&self, block: u32, share: &mut Share) {
-        let (clause, pool) = (self.blocks.clause, &self.records.pool);
-        let members = self.members.of_block.get(block);
+        let members = self.members.of(block);
         if members.len() > self.tuning.crowd {
             return share.crowded.push(block);
         }
-        for ((part, _), sketches) in clause.fuzzy.iter().zip(&mut share.sketches) {
-            sketches.clear();
-            sketches
-                .extend(members.iter().map(|member| pool.digest(part.theirs, self.cell(*member, part.their_field))));
-        }
         let mut earlier = 0;
-        for &entity in self.blocks.searchers.get(block) {
-            if (self.last_rules[entity as usize] as usize) < clause.rule {
-                continue;
-            }
+        for (position, &entity) in self.searchers.of(block).iter().enumerate() {
             let own_number = self.records.fetched as u32 + entity;
             earlier += members[earlier..].iter().take_while(|member| **member < own_number).count();
-            self.admit(entity, earlier, share);
+            let sketch = |part, _: &Comparison| self.searchers.sketch(part, block, position);
+            self.members.sift(self.blocks.clause, block, earlier, sketch, &mut share.admitted);
             share.candidates.extend(share.admitted.iter().map(|position| (entity, members[*position as usize])));
             if share.candidates.len() >= GROUP {
                 self.compare_candidates(share);
@@ -125,23 +126,6 @@ impl Speculator<'_> {
                     return;
                 }
             }
-        }
-    }
-
-    /// Finds which of the current block's first `earlier` members every fuzzy part admits.
-    fn admit(&self, entity: u32, earlier: usize, share: &mut Share) {
-        let Share { sketches, admitted, .. } = share;
-        let mut parts = self.blocks.clause.fuzzy.iter().zip(sketches);
-        let ours = |part: &Comparison| self.records.pool.digest(part.ours, Cell(entity));
-        match parts.next() {
-            Some(((part, threshold), theirs)) => threshold.sift(ours(part), &theirs[..earlier], admitted),
-            None => {
-                admitted.clear();
-                admitted.extend(0..earlier as u32);
-            }
-        }
-        for ((part, threshold), theirs) in parts {
-            admitted.retain(|position| threshold.admits(ours(part), theirs[*position as usize]));
         }
     }
 
@@ -156,7 +140,7 @@ impl Speculator<'_> {
                 .for_each(|(_, record)| self.records.prefetch_golden(*record));
             pool.prefetch(group.iter().flat_map(|&(entity, member)| {
                 let ours = clause.our_fields.iter().map(move |field| (*field, Cell(entity)));
-                ours.chain(clause.fields.iter().map(move |field| (*field, self.cell(member, *field))))
+                ours.chain(clause.fields.iter().map(move |field| (*field, cell_of(self.records, member, *field))))
             }));
             for &(entity, member) in group {
                 let is_full =
@@ -164,7 +148,7 @@ impl Speculator<'_> {
                 if is_full {
                     let block = self.blocks.searched_by[entity as usize];
                     crowded.extend((crowded.last() != Some(&block)).then_some(block));
-                } else if clause.holds_as_sketched(pool, entity, &|field| self.cell(member, field)) {
+                } else if clause.holds_as_sketched(pool, entity, &|field| cell_of(self.records, member, field)) {
                     hits.push((entity, member));
                 }
             }

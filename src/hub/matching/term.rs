@@ -8,6 +8,9 @@ use crate::hub::plan::Field;
 use crate::model::Method;
 use crate::similarity::{hash, hash_in_upper_case, sketch};
 
+/// Indexes store digests. Raise this with any change to how they are made, and every hub rebuilds its index.
+pub(super) const DIGEST_VERSION: u32 = 1;
+
 /// A field as a rule reads it. Each row gets a *digest*, which stands for the value until a match looks likely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Term {
@@ -26,7 +29,7 @@ pub(crate) enum Reading {
 }
 
 impl Term {
-    /// The digest of each row: 0 for an empty value or a placeholder. Indexes store these, so they must never change.
+    /// The digest of each row: 0 for an empty value or a placeholder.
     pub(in crate::hub) fn digests(self, field: &Field, column: &Column) -> Vec<u64> {
         let mut digests = vec![0; column.len()];
         let mut rest = &mut digests[..];

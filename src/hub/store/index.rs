@@ -67,9 +67,15 @@ pub(super) fn build(plan: &Plan, golden: Vec<ArrayRef>, live: &BooleanArray) -> 
     columns(&plan.rules).into_iter().map(|indexed| Arc::new(Int64Array::from(column(indexed))) as ArrayRef).collect()
 }
 
-/// Marks as `wanted` the records of a segment that some entity might hit.
-/// Returns, for each clause, the block of each record that is in a searched block and is still not wanted.
-pub(super) fn search(rules: &Rules, records: &RecordBatch, blocks: &[Blocks], wanted: &mut [bool]) -> Vec<Vec<u32>> {
+/// Marks as `wanted` the records of a segment that some entity might hit, other than in the blocks, by clause, that
+/// `is_skipped`. Returns, for each clause, the block of each record that is in a searched block and is still not wanted.
+pub(super) fn search(
+    rules: &Rules,
+    records: &RecordBatch,
+    blocks: &[Blocks],
+    is_skipped: impl Fn(usize, u32) -> bool,
+    wanted: &mut [bool],
+) -> Vec<Vec<u32>> {
     let (mut keys, mut sketches) = (vec![&[][..]; rules.clauses.len()], vec![&[][..]; rules.terms.len()]);
     for (indexed, column) in columns(rules).into_iter().zip(&records.columns()[FIRST_OF_INDEX..]) {
         match indexed {
@@ -81,18 +87,19 @@ pub(super) fn search(rules: &Rules, records: &RecordBatch, blocks: &[Blocks], wa
         }
     }
     let mut scratch = Vec::new();
-    let mut search_clause = |(blocks, keys): (&Blocks, &[i64])| {
+    let mut search_clause = |(clause, (blocks, keys)): (usize, (&Blocks, &[i64]))| {
         let mut passed_over = Vec::new();
         for (record, key) in keys.iter().enumerate() {
             let block = blocks.find(*key as u64);
             if block != NONE && !wanted[record] {
-                wanted[record] = blocks.might_hit(block, |term| sketches[term][record] as u64, &mut scratch);
+                wanted[record] = !is_skipped(clause, block)
+                    && blocks.might_hit(block, |term| sketches[term][record] as u64, &mut scratch);
                 passed_over.push((record, block));
             }
         }
         passed_over
     };
-    let found: Vec<_> = blocks.iter().zip(keys).map(&mut search_clause).collect();
+    let found: Vec<_> = blocks.iter().zip(keys).enumerate().map(&mut search_clause).collect();
     let unwanted = |found: Vec<(usize, u32)>| {
         found.into_iter().filter(|(record, _)| !wanted[*record]).map(|(_, block)| block).collect()
     };

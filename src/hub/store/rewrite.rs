@@ -18,7 +18,7 @@ use crate::lake::Changes;
 use crate::text;
 
 /// Wide records get shorter segments, so that one takes about this much memory at most.
-const SEGMENT_BYTES: usize = 64 << 20;
+const SEGMENT_BYTES: usize = 32 << 20;
 
 /// One segment to write.
 struct Task<'a> {
@@ -141,16 +141,17 @@ impl HubStore<'_> {
         };
         let ids = picks(rows, |link| rule(link).map(|_| records.link(link).identity));
         let changers = picks(rows, |link| Some(records.link(link).changed_by));
-        let lineage: [&dyn Fn(u32) -> i64; 3] =
-            [&|_| self.staging.batch_id() as i64, &|entity| incoming.lineage(entity).0, &|entity| {
-                incoming.lineage(entity).1
-            }];
+        let lineage = vec![
+            gather_integers(&old.lineage[0], &changers, |_| self.staging.batch_id() as i64),
+            gather_integers(&old.lineage[1], &changers, |entity| incoming.lineage(entity).0),
+            gather_integers(&old.lineage[2], &changers, |entity| incoming.lineage(entity).1),
+        ];
         let source = StringViewArray::from_iter_values([self.plan.source_name]);
         Ok(Details {
             sources: Arc::new(text::from_parts(vec![0; rows.len()].into(), Arc::new(source))),
             ids: gather(&old.ids, &ids, &incoming.identities.ids)?,
             rules: gather(&old.rules, &picks(rows, rule), &names.into())?,
-            lineage: old.lineage.iter().zip(lineage).map(|(old, new)| gather_integers(old, &changers, new)).collect(),
+            lineage,
         })
     }
 }

@@ -11,6 +11,7 @@ use super::files::{
 };
 use super::{HubStore, combined, index};
 use crate::error::{Problem, Result};
+use crate::hub::column::text_bytes;
 use crate::hub::plan::{Offer, Plan};
 use crate::lake::Changes;
 
@@ -134,8 +135,7 @@ impl HubStore<'_> {
         let Some(Details { sources, ids, rules, lineage }) = &links.details else { return Ok(Changes::default()) };
         let columns = [sources, ids, &links.golden_ids, rules].into_iter().chain(&links.values).chain(lineage);
         let columns: Vec<_> = columns.cloned().collect();
-        let texts = columns.iter().filter_map(|column| column.as_string_view_opt());
-        let text_bytes = texts.map(|texts| texts.total_buffer_bytes_used() as u64).sum();
+        let text_bytes = columns.iter().map(text_bytes).sum::<usize>() as u64;
         let notes = [(SEGMENT_NOTE, files.first_id), (SOURCE_NOTE, links.source), (TEXT_NOTE, text_bytes)];
         Ok(combined([
             self.tables.links.replace(&self.staging, old_links, (&columns, None), &notes)?,

@@ -1,6 +1,6 @@
 //! Deciding which stored records a sub-batch needs: those linked to its ids, and those that it might hit.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
@@ -27,7 +27,14 @@ pub(crate) struct Selection {
     /// By clause and then block: how many live records are left behind. They still count towards a block's size.
     pub passed_over: Vec<Vec<u32>>,
     /// What is left of the budget for records.
-    pub(super) spare_bytes: usize,
+    pub spare_bytes: usize,
+}
+
+/// A [`Selection`]'s records, and its counts of those passed over.
+type Found = (Vec<Vec<bool>>, Vec<Vec<u32>>);
+
+fn by_block<T: Clone>(blocks: &[Blocks], value: T) -> Vec<Vec<T>> {
+    blocks.iter().map(|blocks| vec![value.clone(); blocks.len()]).collect()
 }
 
 impl HubStore<'_> {
@@ -59,47 +66,72 @@ impl HubStore<'_> {
         blocks: &[Blocks],
     ) -> Result<Option<Selection>> {
         let budget = self.plan.budget.records.min(MAX_ROWS * working_bytes(self.plan));
-        let passed_over = blocks.iter().map(|blocks| vec![0; blocks.len()]).collect();
+        let fitting = |(wanted, passed_over): Found| {
+            let spare_bytes = budget.checked_sub(self.fetched_size(&wanted))?;
+            Some(Selection { wanted, passed_over, spare_bytes })
+        };
         let records: usize = self.segments.iter().map(SegmentFiles::len).sum();
         if records <= incoming.len().saturating_mul(self.plan.tuning.whole_hub_ratio) {
-            let wanted: Vec<_> = self.segments.iter().map(|files| vec![true; files.len()]).collect();
-            if let Some(spare_bytes) = budget.checked_sub(self.fetched_size(&wanted)) {
-                return Ok(Some(Selection { wanted, passed_over, spare_bytes }));
+            let all = self.segments.iter().map(|files| vec![true; files.len()]).collect();
+            if let Some(selection) = fitting((all, by_block(blocks, 0))) {
+                return Ok(Some(selection));
             }
         }
-        let passed_over = Mutex::new(passed_over);
-        let search = |(files, known): (_, &Vec<_>)| self.search(files, known, blocks, &passed_over);
-        let wanted = self.segments.par_iter().zip(known).map(search).collect::<Result<Vec<_>>>()?;
-        let passed_over = passed_over.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let spare_bytes = budget.checked_sub(self.fetched_size(&wanted));
-        let spare_bytes = spare_bytes.or((incoming.len() <= self.plan.tuning.fewest_entities).then_some(0));
-        Ok(spare_bytes.map(|spare_bytes| Selection { wanted, passed_over, spare_bytes }))
+        if let Some(selection) = fitting(self.search(known, blocks, |_, _| false)?) {
+            return Ok(Some(selection));
+        }
+        let (wanted, passed_over) = self.search_around_hot_blocks(known, blocks)?;
+        Ok(match incoming.len() <= self.plan.tuning.fewest_entities {
+            true => Some(Selection { wanted, passed_over, spare_bytes: 0 }),
+            false => fitting((wanted, passed_over)),
+        })
     }
 
+    /// Records that are left behind cannot change. If they alone make a block too large, every entity that searches it
+    /// is ambiguous, and none of them is needed. So this supposes that of every block, and drops the supposition
+    /// wherever it proves false.
+    fn search_around_hot_blocks(&self, known: &[Vec<KnownLink>], blocks: &[Blocks]) -> Result<Found> {
+        let mut hot = by_block(blocks, true);
+        loop {
+            let (wanted, passed_over) = self.search(known, blocks, |clause, block| hot[clause][block as usize])?;
+            let mut is_settled = true;
+            for ((blocks, hot), passed_over) in blocks.iter().zip(&mut hot).zip(&passed_over) {
+                let most = blocks.clause.most_records(self.plan.limits);
+                for (hot, _) in hot.iter_mut().zip(passed_over).filter(|(_, count)| **count <= most) {
+                    is_settled &= !std::mem::take(hot);
+                }
+            }
+            if is_settled {
+                return Ok((wanted, passed_over));
+            }
+        }
+    }
+
+    /// Goes through every segment's index.
     fn search(
         &self,
-        files: &SegmentFiles,
-        known: &[KnownLink],
+        known: &[Vec<KnownLink>],
         blocks: &[Blocks],
-        passed_over: &Mutex<Vec<Vec<u32>>>,
-    ) -> Result<Vec<bool>> {
-        let is_searched = blocks.iter().any(|blocks| blocks.len() > 0);
-        if known.is_empty() && !is_searched {
-            return Ok(Vec::new());
-        }
-        let records = self.tables.records.read(&self.staging, &files.records)?;
-        let ids = integers(records.column(record_column::GOLDEN_ID));
-        let mut wanted = vec![false; ids.len()];
-        known
-            .iter()
-            .filter_map(|link| ids.binary_search(&link.golden_id).ok())
-            .for_each(|record| wanted[record] = true);
-        let left = index::search(&self.plan.rules, &records, blocks, &mut wanted);
-        let mut counts = passed_over.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        for (counts, left) in counts.iter_mut().zip(left) {
-            left.into_iter().for_each(|block| counts[block as usize] += 1);
-        }
-        Ok(if wanted.contains(&true) { wanted } else { Vec::new() })
+        is_skipped: impl Fn(usize, u32) -> bool + Sync,
+    ) -> Result<Found> {
+        let passed_over = Mutex::new(by_block(blocks, 0));
+        let search = |(files, known): (&SegmentFiles, &Vec<KnownLink>)| {
+            if known.is_empty() && blocks.iter().all(|blocks| blocks.len() == 0) {
+                return Ok(Vec::new());
+            }
+            let records = self.tables.records.read(&self.staging, &files.records)?;
+            let ids = integers(records.column(record_column::GOLDEN_ID));
+            let mut wanted = vec![false; ids.len()];
+            let linked = known.iter().filter_map(|link| ids.binary_search(&link.golden_id).ok());
+            linked.for_each(|record| wanted[record] = true);
+            let left = index::search(&self.plan.rules, &records, blocks, &is_skipped, &mut wanted);
+            for (counts, left) in passed_over.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().zip(left) {
+                left.into_iter().for_each(|block| counts[block as usize] += 1);
+            }
+            Ok(if wanted.contains(&true) { wanted } else { Vec::new() })
+        };
+        let wanted = self.segments.par_iter().zip(known).map(search).collect::<Result<_>>()?;
+        Ok((wanted, passed_over.into_inner().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// About how much memory some records take in the working set.

@@ -28,7 +28,7 @@ fn random_settings(rng: &mut StdRng) -> Settings {
     Settings {
         tuning,
         limits: LIMITS,
-        memory: *[80 << 10, 1 << 30, 1 << 30].choose(rng).unwrap(),
+        memory: *[1, 80 << 10, 1 << 30, 1 << 30].choose(rng).unwrap(),
         threads: rng.random_range(1..=3),
         run_rows: rng.random_range(5..60),
     }
