@@ -8,6 +8,7 @@ use arrow::datatypes::Int64Type;
 use indexmap::IndexSet;
 
 use super::HubStore;
+use super::files::SegmentFiles;
 use super::segment::Segment;
 use super::select::{KnownLink, Selection};
 use crate::error::Result;
@@ -16,6 +17,9 @@ use crate::hub::column::Column;
 use crate::hub::incoming::Incoming;
 use crate::hub::records::{Link, OWN_SOURCE, Origin, Record, Stored};
 use crate::hub::values::Values;
+
+/// Beyond this, filling fresh memory with segments that are mostly not wanted costs as much as reading them twice.
+const KEPT_BYTES: usize = 64 << 20;
 
 /// The wanted part of one segment.
 #[derive(Default)]
@@ -28,7 +32,7 @@ struct Part {
 }
 
 impl HubStore<'_> {
-    /// Also returns the segments that it read, as far as memory allows, so that a rewrite need not read them again.
+    /// Also returns some of the segments that it read, so that a rewrite need not read them again.
     pub(in crate::hub) fn fetch(
         &self,
         incoming: &Incoming,
@@ -37,13 +41,8 @@ impl HubStore<'_> {
     ) -> Result<(Stored, Vec<Option<Segment>>)> {
         let others = self.segments.iter().flat_map(|files| files.sources.keys().copied());
         let sources: IndexSet<u64> = [self.source].into_iter().chain(others).collect();
-        let mut spare_bytes = selection.spare_bytes;
-        let tasks = self.segments.iter().zip(&selection.wanted).zip(known).map(|((files, wanted), known)| {
-            let left = spare_bytes.checked_sub(files.memory_size(self.plan)).filter(|_| !wanted.is_empty());
-            spare_bytes = left.unwrap_or(spare_bytes);
-            (files, wanted, known, left.is_some())
-        });
-        let fetched = self.in_lanes(tasks.collect(), self.largest_segment(), |(files, wanted, known, keep)| {
+        let tasks = self.segments.iter().zip(&selection.wanted).zip(known).zip(self.worth_keeping(selection));
+        let fetched = self.in_lanes(tasks.collect(), self.largest_segment(), |(((files, wanted), known), keep)| {
             if wanted.is_empty() {
                 return Ok((Part::default(), None));
             }
@@ -54,6 +53,19 @@ impl HubStore<'_> {
         })?;
         let (parts, segments): (Vec<_>, _) = fetched.into_iter().unzip();
         Ok((self.join(parts, &sources, incoming.len()), segments))
+    }
+
+    /// Which segments to hold in memory until they are rewritten.
+    fn worth_keeping(&self, selection: &Selection) -> Vec<bool> {
+        let mut kept_bytes = 0;
+        let keep = |(files, wanted): (&SegmentFiles, &Vec<bool>)| {
+            let is_mostly_wanted = 2 * wanted.iter().filter(|wanted| **wanted).count() >= files.len();
+            let room = if is_mostly_wanted { selection.spare_bytes } else { selection.spare_bytes.min(KEPT_BYTES) };
+            let keep = !wanted.is_empty() && kept_bytes + files.memory_size(self.plan) <= room;
+            kept_bytes += if keep { files.memory_size(self.plan) } else { 0 };
+            keep
+        };
+        self.segments.iter().zip(&selection.wanted).map(keep).collect()
     }
 
     fn join(&self, parts: Vec<Part>, sources: &IndexSet<u64>, entities: usize) -> Stored {
