@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement as Planned;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, OrderBy, OrderByKind, SelectItem, SetExpr, Statement};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::rules::{RuleError, syntax};
@@ -76,6 +76,17 @@ pub(super) fn name_results(statement: &mut Statement) {
             SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, &mut **right]),
             SetExpr::Select(select) => name_items(&mut select.projection),
             _ => {}
+        }
+    }
+    // After `DISTINCT`, DataFusion finds a computed sort key only by its name.
+    if let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
+        (&*query.body, &mut query.order_by)
+        && select.distinct.is_some()
+    {
+        for item in &select.projection {
+            let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
+            let computed = keys.iter_mut().filter(|key| key.expr == *expr && syntax::as_call(expr).is_some());
+            computed.for_each(|key| key.expr = Expr::Identifier(alias.clone()));
         }
     }
 }

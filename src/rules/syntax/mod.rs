@@ -148,6 +148,9 @@ fn display_call(name: &str, arguments: &[Expr]) -> String {
         ("transform" | "filter" | "exists" | "forall", [array, _, ..]) => {
             format!("{name}({array}, {})", as_text(&arguments[1]).unwrap_or_default())
         }
+        ("negative", [value]) => format!("-{value}"),
+        ("not", [value]) => format!("NOT {value}"),
+        ("isnull", [value]) => format!("{value} IS NULL"),
         ("[]", [container, key]) => format!("{container}[{key}]"),
         (_, [_]) if let Some(kind) = name.strip_suffix(" literal") => format!("{} '{last_text}'", kind.to_uppercase()),
         _ => display_operation(name, &shown),
