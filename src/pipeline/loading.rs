@@ -38,9 +38,11 @@ impl StepRun<'_> {
         while pending.len() > 0 {
             let files: Vec<_> = pending.by_ref().take(if per_file { 1 } else { usize::MAX }).collect();
             let to_archive: Vec<_> = files.iter().filter_map(Pending::to_archive).collect();
+            let still_clear = crate::profile::still_clear(&load.model, lake.snapshot())?;
             let Some(mut report) = self.load_batch(lake, load, files)? else { return Ok(None) };
             report.notes.append(&mut notes);
             let has_failed = report.status == Status::Failed;
+            report.notes.extend(still_clear.filter(|_| !has_failed));
             if has_failed && pending.len() > 0 {
                 report.notes.push(format!("{} later files are held until this one loads", pending.len()));
             }

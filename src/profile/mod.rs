@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 pub(crate) use iqm::Audit;
 pub(crate) use partition::partitioned;
-pub(crate) use secrets::check_key;
+pub(crate) use secrets::{check_key, still_clear};
 
 use crate::error::{Error, Result};
 use crate::lake::{Area, BatchRecord, Changes, DataFile, Follower, Lake, Snapshot, Staging, Table};

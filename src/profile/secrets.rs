@@ -7,7 +7,7 @@ use arrow::datatypes::FieldRef;
 use rayon::prelude::*;
 
 use super::Subject;
-use crate::error::{Problem, Result};
+use crate::error::{Problem, Result, quoted_list};
 use crate::exec::entries::REASON;
 use crate::exec::sealed::{PLACEHOLDER, SEALED, is_source_column, placeholders};
 use crate::lake::{Area, BatchKind, Changes, DataFile, FileReader, MASK_KEY_COUNTER, Snapshot};
@@ -42,6 +42,26 @@ pub(crate) fn check_key(model: &Model, snapshot: &Snapshot) -> Result<Option<u64
             .invalid());
     }
     Ok(Some(key.fingerprint()))
+}
+
+/// If the model masks what the lake has in the clear: where that will still be once the entity has been replaced.
+pub(crate) fn still_clear(model: &Model, snapshot: &Snapshot) -> Result<Option<String>> {
+    let old = if model.has_masks() { snapshot.model(&model.entity)? } else { None };
+    let was_clear =
+        |name: &str| old.as_ref().and_then(|old| old.attribute(name)).is_some_and(|a| a.masking().is_none());
+    let newly = model.attributes.iter().filter(|attribute| attribute.masking().is_some() && was_clear(&attribute.name));
+    let names = quoted_list(newly.map(|attribute| &attribute.name));
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let mut children = Vec::new();
+    for entity in snapshot.entities() {
+        let is_child = snapshot.model(entity)?.is_some_and(|other| other.joined_entities().any(|e| *e == model.entity));
+        children.extend(is_child.then_some(entity));
+    }
+    let first =
+        if children.is_empty() { String::new() } else { format!("`--reload` {}, and then ", quoted_list(children)) };
+    Ok(Some(format!("what was loaded before still has {names} in the clear: {first}run `vacuum` to drop old versions")))
 }
 
 /// Checks the key of a batch that masks, and notes the lake's first.

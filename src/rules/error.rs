@@ -18,7 +18,7 @@ pub struct RuleError {
 pub struct RowError {
     /// The row's index in its batch.
     pub row: usize,
-    /// What went wrong. It does not quote the row's values, which may be masked.
+    /// What went wrong. It may quote the row's values, as `raise_error` does.
     pub message: String,
 }
 

@@ -17,7 +17,7 @@ attributes:
   - {name: email, type: character, mask: hash, pattern: '.+@.+', bi: {name: Contact, transform: upper(email)}}
   - {name: card, type: character, mask: partial}
   - {name: age, type: integer, validate: 'age > 17 OR email IS NULL', eda: metric}
-  - {name: pin, type: integer, mask: nullify, derive: 'cast(card AS int)'}
+  - {name: pin, type: integer, mask: nullify, derive: 'coalesce(try_cast(card AS int), raise_error(card))'}
   - {name: note, type: character, mask: redact, in_use: false}
 ";
 const ORDERS: &str = "
@@ -96,7 +96,7 @@ fn no_clear_value_reaches_the_lake_or_any_output() {
         ("unclosed.csv", &[HEADER, "731900401,\"Ann Zqsecret,ann@zqsecret.org"].concat()),
         (
             "broken.jsonl",
-            "{\"id\": 731900421, \"name\": \"Zqsecret\", \"email\": \"z@zqsecret\", \"card\": 1, \"age\": 20}\n{\"name\": zqsecret}\n",
+            "{\"id\": 731900421, \"name\": \"Zqsecret\", \"email\": \"z@zqsecret\", \"card\": 1, \"age\": 20, \"cc@zqsecret\": 1}\n{\"name\": zqsecret}\n",
         ),
         (
             "broken.xml",
@@ -230,7 +230,9 @@ fn adding_a_mask_is_breaking_and_clears_what_is_served() {
     project.load(&["m.yaml", "e.csv"]);
     project.write("m.yaml", model.replace("length: 9", "length: 9, mask: hash"));
     project.refused(2, &["load", "m.yaml", "e.csv"], &["from no mask to `mask: hash`", "replace"]);
-    discreetly(&project, 0, "load m.yaml e.csv --fill replace --reload");
+    assert!(
+        discreetly(&project, 0, "load m.yaml e.csv --fill replace --reload").contains("still has `a` in the clear")
+    );
     ["lake/data", "lake/quarantine"].iter().for_each(|folder| assert_lake_discreet(&project, folder));
     let closed = project.sql("SELECT * FROM resolved.e");
     assert_eq!(closed.len(), 1);

@@ -108,9 +108,9 @@ fn bi_shows_attributes_as_the_model_in_force_says() {
     project.refused(1, &["model", "push", "m.yaml"], &["BI column `n`", "record 2 of delivery 1"]);
     project.write("m.yaml", model(", bi: {transform: 1 / m}"));
     project.refused(2, &["model", "check", "m.yaml"], &["in `bi` of `n`", "`m`"]);
-    project.write("m.yaml", model(", bi: Count"));
+    project.write("m.yaml", model(", bi: {name: Count, format: '#,##0.0'}"));
     project.json(0, &["model", "push", "m.yaml"]);
-    assert_eq!(project.published("bi/e", "what Count"), ["null|0", "ÉCR|1200"]);
+    assert_eq!(project.published("bi/e", "what Count"), ["null|0.0", "ÉCR|1,200.0"]);
 }
 
 #[test]

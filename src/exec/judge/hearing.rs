@@ -16,7 +16,7 @@ use crate::exec::tally::Findings;
 use crate::input::{DATE_CELLS, FAULT, OPERATION};
 use crate::lake::{DELIVERY_ID, ROW};
 use crate::model::Impute;
-use crate::rules::Rule;
+use crate::rules::{RowError, Rule};
 use crate::text::{self, Text};
 
 pub(super) struct Hearing<'a> {
@@ -172,7 +172,7 @@ impl<'a> Hearing<'a> {
     fn evaluate(&mut self, attribute: &'a JudgedAttribute, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
         let evaluated = rule.evaluate(&self.columns, self.rows);
         let (mut values, mut errors) = (evaluated.values, Vec::new());
-        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, error.message)));
+        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, self.told(error))));
         if attribute.kind.is_text() {
             let texts = text::dictionary(&values)?;
             values = Arc::new(if self.judge.is_hub { empty_as_null(&texts) } else { texts });
@@ -196,8 +196,8 @@ impl<'a> Hearing<'a> {
     fn find_deletes(&mut self, Deletion { rule, .. }: &Deletion) {
         let evaluated = rule.evaluate(&self.columns, self.rows);
         for error in evaluated.errors {
-            self.reject(error.row, None, Verdict::RuleError, |_| {
-                format!("`delete_when` (`{}`) cannot be evaluated: {}", rule.sql().trim(), error.message)
+            self.reject(error.row, None, Verdict::RuleError, |hearing| {
+                format!("`delete_when` (`{}`) cannot be evaluated: {}", rule.sql().trim(), hearing.told(error))
             });
         }
         let truth = evaluated.values.as_boolean();
@@ -349,6 +349,11 @@ impl<'a> Hearing<'a> {
         Ok(columns)
     }
 
+    /// What a reason may say of a rule's error.
+    fn told(&self, error: RowError) -> String {
+        if self.judge.hides_values { "its error is hidden, since it may quote a value".into() } else { error.message }
+    }
+
     fn lineage(&self, column: &str, row: usize) -> i64 {
         self.records[column].as_primitive::<Int64Type>().value(row)
     }
@@ -357,8 +362,9 @@ impl<'a> Hearing<'a> {
     fn test(&mut self, attribute: &'a JudgedAttribute, condition: &Condition) -> BooleanArray {
         let evaluated = condition.rule.evaluate(&self.columns, self.rows);
         for error in evaluated.errors {
-            self.fail_rule(error.row, attribute, &condition.rule, Verdict::RuleError, |inputs| {
-                format!("{} cannot be checked by {}{inputs}: {}", attribute.name, cited(condition), error.message)
+            let (row, error) = (error.row, self.told(error));
+            self.fail_rule(row, attribute, &condition.rule, Verdict::RuleError, |inputs| {
+                format!("{} cannot be checked by {}{inputs}: {error}", attribute.name, cited(condition))
             });
         }
         evaluated.values.as_boolean().clone()

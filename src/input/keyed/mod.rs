@@ -276,6 +276,9 @@ impl Keyed {
     }
 
     fn refuse_at(&self, blob: &Blob, problem: Problem, offset: u64) -> Error {
+        // What looks like a tag may be a value, such as an address in angle brackets.
+        let may_quote = self.wanted.hides_values && problem.message.contains("`<");
+        let problem = if may_quote { Problem::new("this is not valid XML") } else { problem };
         match self.text(blob).and_then(|text| line_of(text, offset)) {
             Ok(line) => problem.at(Place::line(&self.source.name, line)).refused(),
             Err(error) => self.source.unreadable()(error),
@@ -330,7 +333,12 @@ impl Reader for Keyed {
     }
 
     fn extra_columns(&self) -> Vec<String> {
-        self.strays.names()
+        // Records name their own fields, and an object may be keyed by addresses or account numbers.
+        let may_be_a_value = |name: &str| name.contains('@') || name.bytes().filter(u8::is_ascii_digit).count() > 4;
+        let shown = |name: String| {
+            if self.wanted.hides_values && may_be_a_value(&name) { crate::text::HIDDEN.into() } else { name }
+        };
+        self.strays.names().into_iter().map(shown).collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
     fn chunks(&self) -> Option<&[Chunk]> {
