@@ -62,7 +62,7 @@ pub(super) trait Reader: Debug + Send + Sync {
 /// What a file holds.
 pub(super) enum Content {
     Delimited(Packing),
-    Keyed(Keyed),
+    Keyed(Box<Keyed>),
     Other(Arc<dyn Reader>),
 }
 
@@ -80,7 +80,7 @@ impl Content {
                         let csv = Csv::open(&source, blob, packing, wanted)?.into();
                         Arc::new(Delimited { csv, source }) as Arc<dyn Reader>
                     }
-                    Self::Keyed(keyed) => Arc::new(keyed),
+                    Self::Keyed(keyed) => Arc::new(*keyed),
                     Self::Other(reader) => reader,
                 })
             });
@@ -108,7 +108,7 @@ impl Content {
         let is_named_lines = || [".jsonl", ".ndjson"].iter().any(|ending| source.name.contains(ending));
         let empty_lines = (text.trim_ascii().is_empty() && is_named_lines()).then_some(Syntax::Json);
         Ok(match Syntax::of(&text).or(empty_lines) {
-            Some(syntax) => Self::Keyed(Keyed::open(source, blob, packing, syntax, &text, wanted)?),
+            Some(syntax) => Self::Keyed(Keyed::open(source, blob, packing, syntax, &text, wanted)?.into()),
             None => Self::Delimited(packing),
         })
     }

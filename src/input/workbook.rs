@@ -1,9 +1,10 @@
 //! Excel workbooks as deliveries. Cells become the text that means their value, whatever their display format.
 
 use std::fmt::Write as _;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufReader};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::sync_channel;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use arrow::array::{ArrayRef, StringViewBuilder, new_null_array};
 use arrow::datatypes::DataType;
@@ -16,7 +17,7 @@ use super::wanted::{HEADER_LINES, Mapping, Mismatch, likely_header, unnamed};
 use super::{RUN_BYTES, RUN_RECORDS, Wanted};
 use crate::error::{Error, Problem, Result, quoted_list};
 use crate::model::{MAX_COLUMNS, Type};
-use crate::storage::Blob;
+use crate::storage::{Blob, BlobReader};
 
 /// From here up, a cell's number has lost whatever digits it had beyond its first 16.
 const INEXACT: f64 = (1_u64 << 53) as f64;
@@ -29,6 +30,41 @@ pub(super) struct Workbook {
     /// Found only when the file is to be loaded, since opening it reads all its shared text.
     sheets: OnceLock<Vec<Sheet>>,
     strays: Strays,
+    kept: Kept,
+}
+
+type Book = Xlsx<BufReader<BlobReader>>;
+
+/// A workbook that stays open between finding its header and reading it, so that its shared text is read once. Only
+/// one does at a time, or a batch of many would hold them all in memory.
+#[derive(Default)]
+struct Kept(Mutex<Option<Book>>);
+
+static IS_ONE_KEPT: AtomicBool = AtomicBool::new(false);
+
+impl Kept {
+    fn offer(&self, book: Book) {
+        if !IS_ONE_KEPT.swap(true, Ordering::Relaxed) {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(book);
+        }
+    }
+
+    fn take(&self) -> Option<Book> {
+        let book = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        book.inspect(|_| IS_ONE_KEPT.store(false, Ordering::Relaxed))
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl std::fmt::Debug for Kept {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Kept")
+    }
 }
 
 #[derive(Debug)]
@@ -55,10 +91,13 @@ struct Row {
 impl Workbook {
     pub(super) fn new(source: &Source, packing: Packing, wanted: &Wanted) -> Self {
         let (source, wanted) = (source.clone(), wanted.clone());
-        Self { source, packing, wanted, sheets: OnceLock::new(), strays: Strays::default() }
+        Self { source, packing, wanted, sheets: OnceLock::new(), strays: Strays::default(), kept: Kept::default() }
     }
 
-    fn open(&self, blob: &Blob) -> Result<Xlsx<impl Read + Seek + use<>>> {
+    fn open(&self, blob: &Blob) -> Result<Book> {
+        if let Some(book) = self.kept.take() {
+            return Ok(book);
+        }
         // A workbook is itself a zip, which cannot be read from its start.
         let spool = || {
             let mut file = tempfile::NamedTempFile::new()?;
@@ -77,12 +116,7 @@ impl Workbook {
     }
 
     /// Shows `visit` each row that is not blank, until it returns `false`.
-    fn each_row(
-        &self,
-        book: &mut Xlsx<impl Read + Seek>,
-        sheet: &str,
-        mut visit: impl FnMut(&Row) -> bool,
-    ) -> Result<()> {
+    fn each_row(&self, book: &mut Book, sheet: &str, mut visit: impl FnMut(&Row) -> bool) -> Result<()> {
         let mut cells = book.worksheet_cells_reader(sheet).map_err(|error| self.damaged(error))?;
         let zeros = |style: &calamine::Style| {
             let code = style.number_format.as_ref().map_or("", |format| &format.format_code);
@@ -113,7 +147,7 @@ impl Workbook {
     }
 
     /// `Err` holds the nearest thing to a header, or nothing for an empty sheet.
-    fn find_header(&self, book: &mut Xlsx<impl Read + Seek>, name: &str) -> Result<Result<Sheet, Option<Mismatch>>> {
+    fn find_header(&self, book: &mut Book, name: &str) -> Result<Result<Sheet, Option<Mismatch>>> {
         let sheet = |start, named: Vec<bool>, mut mapping: Mapping| {
             // A column with no header is only worth a word if it has a value.
             let blank: Vec<_> = (0..named.len()).filter(|at| !named[*at]).map(unnamed).collect();
@@ -181,6 +215,7 @@ impl Workbook {
             let widest = found.iter().map(|sheet| sheet.mapping.extra.len()).max();
             found.retain(|sheet| Some(sheet.mapping.extra.len()) == widest);
         }
+        self.kept.offer(book);
         match found.len() {
             0 => Err(self.source.refuse(Problem::new("the workbook is empty: it has no header"))),
             2.. if patterns.is_empty() => {
@@ -193,7 +228,7 @@ impl Workbook {
     }
 
     /// Programs that write formulas do not calculate them, and such a cell must not pass for an empty one.
-    fn check_formulas(&self, book: &mut Xlsx<impl Read + Seek>, sheet: &Sheet) -> Result<()> {
+    fn check_formulas(&self, book: &mut Book, sheet: &Sheet) -> Result<()> {
         let mut cells = book.worksheet_cells_reader(&sheet.name).map_err(|error| self.damaged(error))?;
         while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(|error| self.damaged(error))? {
             let (row, column) = (cell.pos.0, cell.pos.1 as usize);

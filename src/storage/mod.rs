@@ -11,7 +11,7 @@ mod upload;
 
 use std::sync::LazyLock;
 
-pub(crate) use blob::Blob;
+pub(crate) use blob::{Blob, BlobReader};
 pub(crate) use remote::{is_url, set_variable};
 pub(crate) use store::{SCRATCH, Store, sync_path};
 pub(crate) use upload::Upload;

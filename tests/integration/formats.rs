@@ -275,3 +275,22 @@ fn a_row_of_totals_is_quarantined_unless_it_is_wanted() {
     let firm = project(MODEL, text.replace("3.5,", "3.5,2025-01-03"));
     [wanted, firm].iter().for_each(|project| assert_eq!(project.load(&["t.yaml", "in"])["rows"]["accepted"], 3));
 }
+
+#[test]
+fn an_export_of_no_records_loads_and_an_error_in_its_place_does_not() {
+    for text in ["[]", r#"{"count": 0, "data": []}"#, "<batch src='a'/>", "<export><rows> </rows></export>"] {
+        assert_eq!(project(MODEL, text).load(&["t.yaml", "in"])["rows"]["read"], 0, "{text}");
+    }
+    for text in
+        [r#"{"error": "busy", "data": []}"#, "<error><text>busy</text></error>", r#"{"data": [{"a": 1}, {"a": 2}]}"#]
+    {
+        project(MODEL, text).refused(1, &["load", "t.yaml", "in"], &["every record lacks"]);
+    }
+    let stated = format!("{MODEL}input: {{records: orders/order}}");
+    for text in [r#"{"orders": {"order": []}}"#, "<orders><made>today</made></orders>"] {
+        assert_eq!(project(&stated, text).load(&["t.yaml", "in"])["rows"]["read"], 0, "{text}");
+    }
+    for text in [r#"{"message": "busy"}"#, "<error><text>busy</text></error>"] {
+        project(&stated, text).refused(1, &["load", "t.yaml", "in"], &["no records at `orders/order`"]);
+    }
+}

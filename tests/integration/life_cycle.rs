@@ -209,3 +209,25 @@ fn a_mistake_in_a_sheet_points_at_its_row() {
         project.refused(2, &["model", "check", "roles.csv"], &words);
     }
 }
+
+#[test]
+fn push_keeps_a_change_feed_and_the_derived_tables_in_step() {
+    let v1 = format!("{V1}  - {{name: day, type: date, bi: true}}\n");
+    let v2 =
+        format!("{v1}  - {{name: note, type: character, bi: Remark}}\ncalendar: {{key: day, attributes: [year]}}\n");
+    let pipeline = "pipeline: p\nsteps: [{load: t, from: 'in/*', sequence_by: day, delete_when: price = 0}]";
+    let project = Project::with(&[
+        ("1.yaml", &v1),
+        ("2.yaml", &v2),
+        ("p.yaml", pipeline),
+        ("in/a", "id,price,day\n1,2,2025-01-05\n2,0,2025-01-05"),
+    ]);
+    project.json(0, &["model", "push", "1.yaml"]);
+    project.json(0, &["run", "p.yaml"]);
+    project.json(0, &["model", "push", "2.yaml"]);
+    assert_eq!(project.published("bi/t", "day Remark"), ["2025-01-05|null"]);
+    assert_eq!(project.published("data/t", "id note").len(), 1);
+    project.write("in/b", "id,price,day,note\n1,3,2025-01-04,old\n2,3,2025-01-04,deleted\n3,3,2025-01-04,new");
+    project.json(0, &["run", "p.yaml"]);
+    assert_eq!(project.published("data/t", "id note"), ["1|null", "3|new"]);
+}

@@ -46,6 +46,20 @@ pub(super) fn possible(text: &[u8], is_whole: bool) -> Vec<Layout> {
     layouts
 }
 
+/// The layout of a document in which no column was found: the outermost, unless it is an export of no records.
+pub(super) fn usual(text: &[u8], is_whole: bool) -> Layout {
+    let mut layouts = possible(text, is_whole);
+    let is_empty_export = |layout: &Layout| {
+        let names = ["data", "items", "records", "results", "rows", "value"];
+        layout.path().last().is_some_and(|key| names.iter().any(|name| name.eq_ignore_ascii_case(key)))
+            && layout.sample(text, true).is_empty()
+    };
+    // An API reports a failure in the same envelope.
+    let has_failed = memchr::memmem::find(text, b"\"error").is_some();
+    let empty = layouts.iter().position(is_empty_export).filter(|_| is_whole && !has_failed);
+    layouts.swap_remove(empty.unwrap_or(0))
+}
+
 fn find_arrays(text: &[u8], start: usize, path: &[String], layouts: &mut Vec<Layout>) {
     let mut at = (text.get(start) == Some(&b'{') && path.len() < MOST_KEYS).then_some(start + 1);
     while let Some(Ok(Some((key, value)))) = at.map(|at| member(text, after_space(text, at))) {

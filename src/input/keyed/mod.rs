@@ -169,7 +169,16 @@ impl Keyed {
         let (bytes, padded) = (text.as_bytes(), [text, table::PADDING].concat());
         if let Some(stated) = &self.wanted.input.records {
             let path = stated.split('/').filter(|key| !key.is_empty()).map(String::from).collect();
-            return Ok((if syntax == Syntax::Xml { Layout::Xml(path) } else { Layout::Json(path) }, true));
+            let layout = if syntax == Syntax::Xml { Layout::Xml(path) } else { Layout::Json(path) };
+            // An empty array or parent is a delivery of no records. A path that leads nowhere is not.
+            let is_there = match layout.path() {
+                [.., parent, _] | [parent] if syntax == Syntax::Xml => xml_layout::has_element(bytes, parent),
+                path => path.is_empty() || json_layout::possible(bytes, is_whole).contains(&layout),
+            };
+            if is_whole && !is_there && layout.sample(bytes, true).is_empty() {
+                return Err(self.no_records_at(stated));
+            }
+            return Ok((layout, true));
         }
         let layouts = match syntax {
             Syntax::Json => json_layout::possible(bytes, is_whole),
@@ -200,12 +209,17 @@ impl Keyed {
                 return Err(self.source.refuse(problem.hint("name one as `input.records`")));
             }
         }
-        Ok(match tried.into_iter().next() {
-            Some(((1.., _), _, layout)) => (layout, saw_outermost),
-            // Nothing fits. The usual layout gives the most helpful account of what is missing.
-            _ if syntax == Syntax::Xml => (xml_layout::usual(bytes), false),
-            _ => (json_layout::possible(bytes, is_whole).swap_remove(0), false),
+        // Where nothing fits, what repeats gives the most helpful account of what is missing.
+        Ok(match tried.into_iter().find(|((fit, _), records, _)| *fit > 0 || *records > 1) {
+            Some(((fit, _), _, layout)) => (layout, fit > 0 && saw_outermost),
+            None if syntax == Syntax::Xml => (xml_layout::usual(bytes, is_whole), false),
+            None => (json_layout::usual(bytes, is_whole), false),
         })
+    }
+
+    fn no_records_at(&self, path: &str) -> Error {
+        let problem = Problem::new(format!("there are no records at `{path}`"));
+        self.source.refuse(problem.hint("`input.records` is a path from the top, such as `export/order`"))
     }
 
     /// Fingerprints the file, and in the same pass finds where it can be cut.
@@ -312,10 +326,7 @@ impl Reader for Keyed {
         if let (1, Some(path)) = (next, &self.wanted.input.records)
             && !self.strays.names().is_empty()
         {
-            let problem = Problem::new(format!("there are no records at `{path}`"));
-            return Err(self
-                .source
-                .refuse(problem.hint("`input.records` is a path from the top, such as `export/order`")));
+            return Err(self.no_records_at(path));
         }
         if !has_parsed {
             return Ok(vec![true; seen.len()]);

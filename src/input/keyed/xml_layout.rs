@@ -141,17 +141,28 @@ pub(super) fn possible(text: &[u8]) -> Vec<Layout> {
     paths.into_iter().map(layout).collect()
 }
 
-/// The root's first child that has fields, or else any child of the root.
-pub(super) fn usual(text: &[u8]) -> Layout {
-    let (mut names, mut at) = (Vec::new(), 0);
-    while let Some((tag, _, end)) = next_tag(text, at).filter(|_| names.len() < 2) {
-        if let Tag::Start(name) | Tag::Empty(name) = tag {
-            names.push(String::from_utf8_lossy(name).into_owned());
-        }
-        at = end;
+/// The names of the elements in order, each with the offset after its start tag.
+fn elements(text: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+    let tags = std::iter::successors(next_tag(text, 0), |(.., end)| next_tag(text, *end));
+    tags.filter_map(
+        |(tag, _, end)| if let Tag::Start(name) | Tag::Empty(name) = tag { Some((name, end)) } else { None },
+    )
+}
+
+pub(super) fn has_element(text: &[u8], wanted: &str) -> bool {
+    elements(text).any(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+/// The layout of a document in which no column was found: the root's first child that has fields, or else the root.
+/// A document of nothing but empty containers has no records.
+pub(super) fn usual(text: &[u8], is_whole: bool) -> Layout {
+    let has_text = |(_, end): (_, usize)| text[end..].trim_ascii_start().first().is_some_and(|next| *next != b'<');
+    let mut path: Vec<_> = elements(text).take(3).map(|(name, _)| String::from_utf8_lossy(name).into_owned()).collect();
+    if let Some(layout) = possible(text).into_iter().find(|layout| layout.path().len() == 2) {
+        return layout;
     }
-    names.resize(2, String::new());
-    possible(text).into_iter().find(|layout| layout.path().len() == 2).unwrap_or(Layout::Xml(names))
+    path.resize(if is_whole && !elements(text).any(has_text) { 3 } else { 1 }, String::new());
+    Layout::Xml(path)
 }
 
 /// The way to the records.

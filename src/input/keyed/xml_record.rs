@@ -166,7 +166,9 @@ impl<'a> Tree<'a> {
             self.met.resize(table.keys.len(), (0, false));
             let (last_visit, had_repeated) = self.met[key];
             self.met[key] = (visit, last_visit == visit);
-            if last_visit == visit && !had_repeated {
+            if last_visit == visit && !table.is_wanted(key) {
+                table.pass(key);
+            } else if last_visit == visit && !had_repeated {
                 let twins = self.inner(outer).filter(|other| self.name(*other) == self.name(index));
                 table.set_copy(key, &twins.map(|twin| self.json(twin)).collect::<Value>().to_string(), true);
             } else if last_visit == visit {
