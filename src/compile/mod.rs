@@ -18,6 +18,7 @@ pub(crate) use attribute::imputation;
 pub(crate) use bi::{BiColumn, bi_columns};
 pub use explain::StageDescription;
 pub(crate) use explain::describe;
+pub(crate) use feed::reading_with;
 
 use crate::error::{Error, Problem, Result};
 use crate::exec::judge::{Calendar, Conversion, Judge};
@@ -70,6 +71,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
             || entities(&model.entity).is_some_and(|known| known.table.index_of(WARNINGS).is_ok());
 
     let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.kind.data_type(), true)).collect();
+    fields.retain(|field| !model.feed.unstored.contains(field.name()));
     fields.extend(nestings.iter().flat_map(|nesting| nesting.nested.clone()));
     fields.extend(calendar.iter().flat_map(Calendar::fields));
     fields.extend(warns.then(|| Field::new(WARNINGS, DataType::Utf8View, true)));

@@ -1,6 +1,6 @@
 //! Imputation that needs more than the row: pending rows, and the stand-in for a missing parent.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use rayon::prelude::*;
 
 use super::Request;
@@ -31,7 +31,8 @@ impl Request<'_> {
                 .collect::<Vec<_>>())
         })?;
         let mut fillings = Vec::new();
-        for (index, attribute) in judge.attributes.iter().enumerate() {
+        for attribute in &judge.attributes {
+            let Ok(index) = schema.index_of(&attribute.name) else { continue };
             let awaited = attribute.imputation.as_ref().filter(|imputation| imputation.method != Impute::Default);
             if let Some(imputation) = awaited.filter(|_| null_counts.iter().any(|nulls| nulls[index] != Some(0))) {
                 fillings.push((index, self.filling(imputation, &attribute.name, &all)?));
@@ -43,14 +44,15 @@ impl Request<'_> {
                 let mut columns = batch?.columns().to_vec();
                 for (index, filling) in &fillings {
                     let Some(nulls) = columns[*index].nulls().map(|nulls| !nulls.inner()) else { continue };
-                    let is_text = judge.attributes[*index].kind.is_text();
+                    let is_text = columns[*index].as_string_view_opt().is_some();
                     let column = if is_text {
                         std::sync::Arc::new(text::dictionary(&columns[*index])?)
                     } else {
                         columns[*index].clone()
                     };
                     columns[*index] = fill_nulls(&column, &nulls, filling)?;
-                    for calendar in judge.calendar.iter().filter(|calendar| calendar.attribute == *index) {
+                    let is_key = |attribute: usize| judge.attributes[attribute].name == *schema.field(*index).name();
+                    for calendar in judge.calendar.iter().filter(|calendar| is_key(calendar.attribute)) {
                         for (field, column) in calendar.fields().zip(calendar.columns(&columns[*index])) {
                             columns[schema.index_of(field.name())?] = column;
                         }

@@ -20,7 +20,7 @@ const KIND: &str = "kind";
 
 /// Refuses a step whose fill mode, `sequence_by` or `delete_when` makes no sense for its model.
 pub(crate) fn check_mode(model: &Model, mode: Fill) -> Result<()> {
-    let (entity, Feed { sequence_by, delete_when, origin }) = (&model.entity, &model.feed);
+    let (entity, Feed { sequence_by, delete_when, origin, .. }) = (&model.entity, &model.feed);
     let refuse = |key, message: String, hint: &str| Err(origin.invalid(key, Problem::new(message).hint(hint)));
     for (key, _) in [("sequence_by", sequence_by), ("delete_when", delete_when)].iter().filter(|(_, set)| set.is_some())
     {

@@ -120,6 +120,9 @@ pub struct Feed {
     /// As [`Step::delete_when`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete_when: Option<String>,
+    /// The attributes that are read only for `delete_when`, and are no columns of the table.
+    #[serde(skip)]
+    pub unstored: Vec<String>,
     /// Where the step was read from.
     #[serde(skip)]
     pub origin: Origin,
@@ -157,6 +160,7 @@ impl Step {
         Feed {
             sequence_by: self.sequence_by.clone(),
             delete_when: self.delete_when.clone(),
+            unstored: Vec::new(),
             origin: self.origin.clone(),
         }
     }

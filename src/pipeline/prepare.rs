@@ -149,7 +149,7 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
     };
     let mode =
         step.fill.unwrap_or(if model.key.is_empty() && model.hub.is_none() { Fill::Append } else { Fill::Merge });
-    let reading = Model { feed: step.feed(), ..reading };
+    let reading = crate::compile::reading_with(reading, step.feed());
     crate::load::check_mode(&reading, mode)?;
     Order::of(step)?;
     let expectations = Expectations::of(step)?;

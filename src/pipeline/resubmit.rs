@@ -13,6 +13,7 @@ use super::batch::add_ancestors;
 use super::prepare::Prepared;
 use super::run::StepRun;
 use super::{BatchReport, Status};
+use crate::compile::reading_with;
 use crate::engine::Engine;
 use crate::error::{Error, Problem, Result};
 use crate::exec::sealed::SEALED;
@@ -76,7 +77,7 @@ impl Resubmission<'_> {
         let (open, step) = (Open::of(lake, &self.model.entity)?, Step::default());
         for Group { mode, feed, ids, mut absent } in self.groups(lake)? {
             let mut prepared = Prepared::alone(&step, self.model, mode);
-            prepared.reading.feed = feed;
+            prepared.reading = reading_with(prepared.reading, feed);
             let (ids, open, edit) = (Arc::new(ids), open.clone(), self.edit.clone());
             let chosen = ids.clone();
             let entries: Entries = Arc::new(move || {

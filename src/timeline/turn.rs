@@ -41,7 +41,8 @@ impl<'a> Taking<'a> {
     pub(crate) fn take(&self, tables: &mut Tables, counts: &mut Rows) -> Result<()> {
         let Self { staging, journal, shape, .. } = *self;
         let (target, key_columns) = (self.target()?, self.key_columns(tables));
-        tables.conform_entries(staging, &shape.quarantine)?;
+        let entry_columns = self.entry_columns(tables);
+        tables.conform_entries(staging, &entry_columns)?;
         if journal.mode == Fill::Replace {
             // The old entries belong to rows that are gone.
             let removed = tables.files(&tables.entry_keys()).to_vec();
@@ -60,7 +61,7 @@ impl<'a> Taking<'a> {
         let rows = self.own(&journal.rows, &journal.table, &shape.table)?;
         // An aggregate has no quarantine.
         if !journal.quarantine.fields().is_empty() {
-            self.update_quarantine(tables, &target, &key_columns, &rows)?;
+            self.update_quarantine(tables, &target, [&entry_columns, &key_columns], &rows)?;
         }
         self.fill(tables, &target, rows, counts)
     }
@@ -69,15 +70,15 @@ impl<'a> Taking<'a> {
         &self,
         tables: &mut Tables,
         target: &Target<'_>,
-        key_columns: &SchemaRef,
+        [entry_columns, key_columns]: [&SchemaRef; 2],
         rows: &[DataFile],
     ) -> Result<()> {
-        let Self { staging, journal, shape, turn, .. } = *self;
+        let Self { staging, journal, turn, .. } = *self;
         if let Some(closing) = &journal.closing {
             let ids = quarantine::read_ids(staging.store(), &closing.ids)?;
             tables.close_entries(staging, |id| ids.contains(&id), (closing.resolution, turn.batch))?;
         }
-        let entries = self.own(&journal.entries, &journal.quarantine, &shape.quarantine)?;
+        let entries = self.own(&journal.entries, &journal.quarantine, entry_columns)?;
         let opened = self.own(&journal.entry_keys, &journal.entry_key_columns, key_columns)?;
         // Under `append`, a key says nothing about which row is meant.
         let can_supersede = journal.is_key && !matches!(journal.mode, Fill::Append | Fill::None);
@@ -91,7 +92,7 @@ impl<'a> Taking<'a> {
             has_one_delivery: journal.deliveries.len() == 1,
         };
         let superseded = if can_supersede { contest.superseded()? } else { Default::default() };
-        tables.change(tables.id(Area::Quarantine), &shape.quarantine, Filled { added: entries, removed: Vec::new() });
+        tables.change(tables.id(Area::Quarantine), entry_columns, Filled { added: entries, removed: Vec::new() });
         if journal.mode != Fill::Append {
             tables.change(tables.entry_keys(), key_columns, Filled { added: opened, removed: Vec::new() });
         }
@@ -133,6 +134,16 @@ impl<'a> Taking<'a> {
         tables.change(deletes, target.schema, Filled { added, removed });
         tables.change(data, target.schema, filled);
         Ok(())
+    }
+
+    /// The columns of the entries. One that only another step's `delete_when` reads stays while entries are open.
+    fn entry_columns(&self, tables: &Tables) -> SchemaRef {
+        let (own, open) = (&self.shape.quarantine, tables.id(Area::Quarantine));
+        let stored =
+            tables.schema(&open).filter(|_| self.journal.mode != Fill::Replace && !tables.files(&open).is_empty());
+        let others =
+            stored.into_iter().flat_map(|stored| stored.fields()).filter(|field| own.index_of(field.name()).is_err());
+        Arc::new(Schema::new(own.fields().iter().chain(others).cloned().collect::<Vec<_>>()))
     }
 
     /// The columns of the entries' keys, in the types that the tables now have. Another step's sequence stays.

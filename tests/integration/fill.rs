@@ -92,6 +92,24 @@ fn a_late_file_never_overwrites_a_newer_change() {
 }
 
 #[test]
+fn a_column_that_only_says_what_to_delete_stays_out_of_the_table() {
+    let model = "entity: t\nkey: [id]\nattributes:
+  - {name: op, type: character, in_use: false}
+  - {name: id, type: integer}
+  - {name: v, type: integer, impute: mean}\n";
+    let project = Project::with(&[("t.yaml", model)]);
+    project.send("1.csv", "op,id,v\nI,1,2\nI,2,\nI,3,4\n", &AS_FEED[2..]);
+    assert_eq!(
+        project.send("2.csv", "op,id,v\nU,1,2\nD,3,\nD,one,\n", &AS_FEED[2..]),
+        "1 quarantined, 1 unchanged, 1 deleted"
+    );
+    // An entry is still a delete after a load that reads no such column.
+    project.send("3.csv", "id,v\n4,4\n", &[]);
+    assert_eq!(project.json(0, &["quarantine", "resubmit", "t", "--all", "--set", "id=1"])["rows"]["deleted"], 1);
+    assert_eq!(project.sql("SELECT * FROM t ORDER BY id"), ["2|3|1|1|2", "4|4|3|3|1"]);
+}
+
+#[test]
 fn a_feed_that_does_not_fit_its_model_is_refused_before_it_runs() {
     let keyless = FEED.replace("key: [id]\n", "");
     let project = Project::with(&[("t.yaml", FEED), ("keyless.yaml", &keyless), ("1.csv", "id,at,op,v\n")]);
