@@ -105,9 +105,13 @@ impl<'a> Taking<'a> {
     fn fill(&self, tables: &mut Tables, target: &Target<'_>, mut rows: Vec<DataFile>, counts: &mut Rows) -> Result<()> {
         let journal = self.journal;
         let keeps_absent = !journal.absent.is_empty() && matches!(journal.mode, Fill::Update | Fill::Merge);
-        if keeps_absent && !journal.is_distinct && journal.deliveries.len() > 1 {
+        let deliveries: Vec<_> =
+            journal.deliveries.iter().filter(|id| self.turn.without.binary_search(id).is_err()).collect();
+        let have_other_columns =
+            deliveries.windows(2).any(|two| journal.absent.get(two[0]) != journal.absent.get(two[1]));
+        if keeps_absent && !journal.is_distinct && have_other_columns {
             // What one delivery leaves alone may have come in the one before.
-            for delivery in &journal.deliveries {
+            for delivery in deliveries {
                 let own = keep_rows(self.staging, target.schema, &rows, DELIVERY_ID, |id| id as u64 == *delivery)?;
                 let journal = Journal { deliveries: vec![*delivery], ..journal.clone() };
                 Taking { journal: &journal, ..*self }.fill(tables, target, own.applied_to(rows.clone()), counts)?;
