@@ -1,5 +1,6 @@
 //! The one entry point that programs and the command line share.
 
+mod ledger;
 mod models;
 mod rows;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
+pub use ledger::{BatchDetails, Lineage, TracedRow};
 pub use models::{Consolidated, ListedModel, ModelVersion};
 
 use crate::engine::{Engine, Resources};
@@ -49,9 +51,11 @@ pub struct ModelCheck {
 }
 
 impl Sluicebox {
-    /// Opens the lake in a folder. Nothing is created until a batch begins.
+    /// Opens the lake in a folder or at a URL, and finishes a publish that was cut short. Nothing else is written
+    /// until a batch begins.
     pub fn open(lake: &str, resources: Resources) -> Result<Self> {
-        let (lake, engine) = (Lake::open(Store::open(lake)?)?, Engine::start(resources)?);
+        let (mut lake, engine) = (Lake::open(Store::open(lake)?)?, Engine::start(resources)?);
+        engine.pool.install(|| lake.finish_publishing());
         Ok(Self { lake: lake.followed_by(Outputs { memory: engine.working_memory() }), engine })
     }
 
@@ -77,8 +81,6 @@ impl Sluicebox {
     /// The same, from the lake as it was just after a batch, if one is given.
     pub fn query_as_of(&mut self, sql: &str, batch: Option<u64>) -> Result<QueryResult<'_>> {
         self.lake.refresh()?;
-        // A reader may lack the right to write. The next writer then finishes what an interrupted one left.
-        let _ = self.lake.publish();
         let past = batch.map(|batch| self.lake.as_of(batch)).transpose()?;
         let session = catalog::session(&self.engine, past.as_ref().unwrap_or(&self.lake))?;
         let plan = self.engine.pool.install(|| self.engine.wait(rules::plan_query(&session.state(), sql)));

@@ -1,9 +1,14 @@
 //! The lake's tables, as `sql` names them.
 
+mod ledger;
+mod rows;
+
 use std::sync::Arc;
 
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::prelude::SessionContext;
+
+pub use rows::{BatchRow, CheckRow, DeliveryRow};
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
@@ -27,8 +32,10 @@ pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
             area.register_table(id.name.to_lowercase(), LakeTable::of(lake.store(), &table.schema, &table.files))?;
         }
     }
-    let history = History { lake: Arc::new(lake.clone()), memory: engine.working_memory() };
+    let lake = Arc::new(lake.clone());
+    let history = History { lake: lake.clone(), memory: engine.working_memory() };
     catalog.register_schema("history", Arc::new(history))?;
+    catalog.register_schema(LEDGER, Arc::new(ledger::LedgerSchema::of(lake)))?;
     session.register_catalog(CATALOG, Arc::new(catalog));
     Ok(session)
 }

@@ -68,6 +68,7 @@ mod hub;
 mod load;
 mod maintain;
 mod rollback;
+mod verify;
 
 mod inspect;
 mod pipeline;
@@ -77,7 +78,9 @@ mod api;
 
 pub mod cli;
 
+pub use api::{BatchDetails, Lineage, TracedRow};
 pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, Sluicebox};
+pub use catalog::{BatchRow, CheckRow, DeliveryRow};
 pub use compile::StageDescription;
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
@@ -87,3 +90,4 @@ pub use maintain::{CompactedTable, VacuumReport};
 pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};
 pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
 pub use steward::{Action, ActionReport, Choice};
+pub use verify::{Finding, Verification};

@@ -69,6 +69,15 @@ pub(super) enum Command {
     /// Remove the files of runs that died, and history older than an age
     #[command(after_help = "Example:\n  sluicebox vacuum --older-than 30d")]
     Vacuum(super::upkeep::Vacuum),
+    /// Trace rows to their file, record, batch and checks
+    #[command(after_help = "Example:\n  sluicebox lineage orders --where 'order_id = 1001'")]
+    Lineage(super::ledger::Trace),
+    /// Check every file against the log, and repair the published folders
+    Verify {
+        /// Report what would be repaired, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -78,6 +87,14 @@ pub(super) enum BatchCommand {
         after_help = "Examples:\n  sluicebox batch rollback 7 --cascade\n  sluicebox batch rollback --process orders --since 2026-03-01 --dry-run"
     )]
     Rollback(super::upkeep::Rollback),
+    /// List batches, failed and interrupted ones too
+    #[command(after_help = "Example:\n  sluicebox batch list --status failed")]
+    List(super::ledger::List),
+    /// Show a batch's deliveries, rows, checks and inputs
+    Show {
+        /// The batch
+        id: u64,
+    },
 }
 
 #[derive(Subcommand)]

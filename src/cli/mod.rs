@@ -4,6 +4,7 @@ mod arguments;
 mod conf;
 mod explain;
 mod init;
+mod ledger;
 mod life_cycle;
 mod model;
 mod progress;
@@ -56,7 +57,18 @@ pub fn main() -> ExitCode {
     signals::exit_status().filter(|_| status != ExitCode::SUCCESS).unwrap_or(status)
 }
 
+/// Every command and option, for making references and completions.
+pub fn command() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 fn dispatch(global: &Global, command: Command) -> Result<Ending> {
+    if matches!(
+        command,
+        Command::Run(_) | Command::Load(_) | Command::Compact(_) | Command::Batch(BatchCommand::Rollback(_))
+    ) {
+        signals::watch()?;
+    }
     match command {
         Command::Run(arguments) => run::run(global, arguments),
         Command::Load(arguments) => run::load(global, arguments),
@@ -68,6 +80,10 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Quarantine(command) => quarantine::quarantine(global, command),
         Command::Compact(arguments) => upkeep::compact(global, &arguments),
         Command::Vacuum(arguments) => upkeep::vacuum(global, &arguments),
+        Command::Batch(BatchCommand::List(arguments)) => ledger::list(global, &arguments),
+        Command::Batch(BatchCommand::Show { id }) => ledger::show(global, id),
+        Command::Lineage(arguments) => ledger::lineage(global, &arguments),
+        Command::Verify { dry_run } => ledger::verify(global, dry_run),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::arguments::{Global, How, Load, PipelineFile, Run};
 use super::conf::Settings;
 use super::progress::Bar;
-use super::{Ending, print, print_json, signals, summary, terminal};
+use super::{Ending, print, print_json, summary, terminal};
 use crate::model::{List, Pipeline, Step};
 use crate::{Problem, Result, RunOptions, Status};
 
@@ -56,7 +56,6 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
 fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How, settings: Settings) -> Result<Ending> {
     let Settings { resources, name } = settings;
     let mut sluicebox = global.open(resources)?;
-    signals::watch()?;
     let bar = Arc::new(Bar::new());
     let report = sluicebox
         .run(pipeline, &RunOptions { steps, reload: how.reload, dry_run: how.dry_run, name, progress: bar.clone() });

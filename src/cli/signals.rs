@@ -10,7 +10,7 @@ use signal_hook::flag;
 use crate::interrupt::SIGNAL;
 use crate::{Error, Result};
 
-/// For commands that write. Any other has nothing to put in order, and just ends.
+/// For commands whose batches can be long. Any other just ends, which is safe too.
 pub(super) fn watch() -> Result<()> {
     let is_second = Arc::new(AtomicBool::new(false));
     let watch = |signal| {

@@ -4,6 +4,7 @@ mod produced;
 mod table;
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -14,6 +15,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::StreamExt;
+use tokio::runtime::{Handle, Runtime};
 
 pub(crate) use produced::{Produced, Runs, chained};
 pub(crate) use table::LakeTable;
@@ -52,7 +54,8 @@ impl Default for Resources {
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub resources: Resources,
-    runtime: tokio::runtime::Runtime,
+    runtime: Handle,
+    owned: Option<Runtime>,
     pub pool: rayon::ThreadPool,
 }
 
@@ -65,9 +68,11 @@ impl Engine {
             .enable_time()
             .build();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(resources.threads).stack_size(STACK_BYTES).build();
+        let runtime = runtime.map_err(|error| Error::io("start threads", error))?;
         Ok(Self {
             resources,
-            runtime: runtime.map_err(|error| Error::io("start threads", error))?,
+            runtime: runtime.handle().clone(),
+            owned: Some(runtime),
             pool: pool.map_err(|error| Error::io("start threads", error))?,
         })
     }
@@ -112,16 +117,32 @@ impl Engine {
         session: &SessionContext,
         plan: LogicalPlan,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
-        let mut stream = self.wait(DataFrame::new(session.state(), plan).execute_stream())?;
-        let mut next = async move || loop {
-            // A query may compute for long before its first row.
-            match (interrupt::check(), tokio::time::timeout(Duration::from_millis(100), stream.next()).await) {
-                (Err(error), _) => return Some(Err(error)),
-                (_, Ok(batch)) => return batch.map(|batch| Ok(batch?)),
-                _ => {}
+        let mut stream = Some(self.wait(DataFrame::new(session.state(), plan).execute_stream())?);
+        Ok(std::iter::from_fn(move || {
+            // A query may compute for long without a pause, so this thread only waits, and watches for a signal.
+            let (mut rest, (sender, receiver)) = (stream.take()?, mpsc::channel());
+            let task = self.runtime.spawn(async move { sender.send((rest.next().await, rest)).is_ok() });
+            loop {
+                match (interrupt::check(), receiver.recv_timeout(Duration::from_millis(100))) {
+                    (Err(error), _) => return Some(Err(error)),
+                    (_, Ok((batch, rest))) => {
+                        stream = Some(rest);
+                        return batch.map(|batch| Ok(batch?));
+                    }
+                    (_, Err(RecvTimeoutError::Timeout)) => {}
+                    _ => return self.wait(task).err()?.try_into_panic().ok().map(|panic| Err(Error::bug(&*panic))),
+                }
             }
-        };
-        Ok(std::iter::from_fn(move || self.wait(next())))
+        }))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if interrupt::is_requested() {
+            // A query that was left may never reach a point at which it could be stopped.
+            self.owned.take().into_iter().for_each(Runtime::shutdown_background);
+        }
     }
 }
 

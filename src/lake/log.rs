@@ -1,5 +1,6 @@
 //! The files of the commit log: numbered entries, and checkpoints that spare reading them all.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
@@ -17,7 +18,7 @@ const CHECKPOINT_EVERY: u64 = 32;
 /// A checkpoint is kept for good at each multiple of this, for reading the past.
 pub(super) const MILESTONE_EVERY: u64 = 1024;
 pub(super) const LOG: &str = "_store/log";
-const CHECKPOINT: &str = "_store/checkpoint.json";
+pub(super) const CHECKPOINT: &str = "_store/checkpoint.json";
 
 /// One step in the history of a lake.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ struct Versioned<T> {
     content: T,
 }
 
-fn key(number: u64) -> String {
+pub(super) fn key(number: u64) -> String {
     format!("{LOG}/{number:020}.json")
 }
 
@@ -60,6 +61,11 @@ pub(super) fn append(store: &Store, number: u64, entry: &Entry) -> Result<bool> 
         // An entry that is there counts for every reader, whatever went wrong after it arrived.
         Err(error) => is_ours().ok().filter(|ours| *ours).ok_or(error),
     }
+}
+
+/// The numbers of the entries that are there.
+pub(super) fn numbers(store: &Store) -> Result<BTreeSet<u64>> {
+    Ok(store.list(LOG)?.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect())
 }
 
 /// Up to `most` entries from number `first` on, as far as the log goes.
@@ -93,15 +99,18 @@ fn milestone_key(version: u64) -> String {
 
 /// For the writer of the snapshot's last entry. The entry stands whatever happens here.
 pub(super) fn checkpoint_if_due(store: &Store, snapshot: &Snapshot) {
-    if snapshot.version.is_multiple_of(CHECKPOINT_EVERY)
-        && snapshot.ledger.save(store).is_ok()
-        && let Ok(bytes) = encode(store, CHECKPOINT, snapshot)
-    {
-        let _ = store.put(CHECKPOINT, bytes.clone());
-        if snapshot.version.is_multiple_of(MILESTONE_EVERY) {
-            let _ = store.put(&milestone_key(snapshot.version), bytes);
-        }
+    if snapshot.version.is_multiple_of(CHECKPOINT_EVERY) {
+        let _ = write_checkpoint(store, snapshot);
     }
+}
+
+pub(super) fn write_checkpoint(store: &Store, snapshot: &Snapshot) -> Result<()> {
+    snapshot.ledger.save(store)?;
+    let bytes = encode(store, CHECKPOINT, snapshot)?;
+    if snapshot.version.is_multiple_of(MILESTONE_EVERY) {
+        store.put(&milestone_key(snapshot.version), bytes.clone())?;
+    }
+    store.put(CHECKPOINT, bytes)
 }
 
 pub(super) fn encode(store: &Store, key: &str, content: &impl Serialize) -> Result<Bytes> {

@@ -4,8 +4,7 @@
 //! with one log entry. The [`Ledger`] records every batch. Sluicebox reads only through a [`Snapshot`] of the log. [`Lake::publish`]
 //! then makes the plain folders equal to it, for everyone else.
 
-#![allow(dead_code, unused_imports, reason = "not every verb that uses the ledger exists yet")]
-
+mod audit;
 mod journal;
 mod lease;
 mod ledger;

@@ -24,6 +24,14 @@ impl Snapshot {
         })
     }
 
+    /// The path and the text of the file that shows an entity's model in force.
+    pub(super) fn current_model_file(&self, entity: &str) -> (String, String) {
+        (
+            format!("meta/current/{entity}.json"),
+            format!("{:#}\n", self.model_versions(entity).last().unwrap_or_default()),
+        )
+    }
+
     /// The model of an entity as a batch used it, coalesced with those of its ancestors, which are unchanged.
     pub(crate) fn tracked_model(&self, batch: &BatchRecord, entity: &str) -> Option<Value> {
         let used = |entity: &str| self.model_version(entity, *batch.models.get(entity)?);
@@ -47,15 +55,14 @@ impl Lake {
     /// Writes the model files of the batches that ended after a snapshot version.
     pub(super) fn publish_models(&self, since: u64) -> Result<()> {
         let (snapshot, mut files) = (self.snapshot(), std::collections::BTreeMap::new());
-        let mut put =
-            |key: String, model: Option<&Value>| files.extend(model.map(|model| (key, format!("{model:#}\n"))));
+        let file = |key: String, model: Option<&Value>| model.map(|model| (key, format!("{model:#}\n")));
         for batch in self.ledger().ended_after(since)?.into_iter().filter(|batch| batch.has_committed()) {
             for entity in &batch.pushed {
                 let earlier = batch.models.get(entity).map_or(0, |number| number - 1);
-                put(archive_path(entity, earlier), snapshot.model_version(entity, earlier));
-                put(format!("meta/current/{entity}.json"), snapshot.model_versions(entity).last());
+                files.extend(file(archive_path(entity, earlier), snapshot.model_version(entity, earlier)));
+                files.extend([snapshot.current_model_file(entity)]);
             }
-            put(track_path(batch), snapshot.tracked_model(batch, &batch.entity).as_ref());
+            files.extend(file(track_path(batch), snapshot.tracked_model(batch, &batch.entity).as_ref()));
         }
         self.store().put_all(files)
     }

@@ -4,39 +4,59 @@
 //! the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use super::lease::Lock;
 use super::parquet::{ParquetWriter, WriterOptions};
-use super::{Area, Lake, Table, TableId};
+use super::{Area, DataFile, Lake, Table, TableId};
 use crate::error::Result;
 use crate::storage::{Store, sync_path};
 
 const MARKER: &str = "_store/published";
 const LOCK: &str = "_store/publish.lock";
 const DRAFTS: &str = "_store/publishing";
-const COMPLETE: &str = "_SUCCESS";
+pub(super) const COMPLETE: &str = "_SUCCESS";
 
 impl Lake {
     /// Brings every published folder and model file up to date.
     pub(crate) fn publish(&mut self) -> Result<()> {
-        if self.store().is_rehearsal() || published_version(self.store())? == self.snapshot().version {
+        self.publish_when_free(true)
+    }
+
+    /// Finishes what a writer left unpublished, unless one is at it now. A reader may lack the right to, and the next
+    /// writer then does.
+    pub(crate) fn finish_publishing(&mut self) {
+        let _ = self.publish_when_free(false);
+    }
+
+    /// Keeps other publishers out. Without `wait`, `None` if one is at work.
+    pub(super) fn lock_publishing(&self, wait: bool) -> Result<Option<Lock>> {
+        Lock::take(self.store(), LOCK, wait)
+    }
+
+    fn publish_when_free(&mut self, wait: bool) -> Result<()> {
+        let last_commit = self.snapshot().written_at.values().copied().max().unwrap_or(0);
+        if self.store().is_rehearsal() || last_commit == 0 || published_version(self.store())? >= last_commit {
             return Ok(());
         }
-        let lock = self.store().local(LOCK).map(|path| File::create(path).and_then(|file| file.lock().map(|()| file)));
-        let _lock = lock.transpose().map_err(self.store().failed("lock", LOCK))?;
+        let Some(_lock) = self.lock_publishing(wait)? else { return Ok(()) };
         self.refresh()?;
         let (store, snapshot) = (self.store(), self.snapshot());
         let since = published_version(store)?;
-        for (id, table) in snapshot.tables() {
-            if table.changed_at > since && Area::PUBLISHED.contains(&id.area) {
-                publish_table(store, id, table)?;
-            }
-        }
-        self.publish_models(since)?;
+        let is_due = |(id, table): &(&TableId, &Table)| table.changed_at > since && Area::PUBLISHED.contains(&id.area);
+        let publish = |(id, table): (&TableId, &Table)| {
+            let is_linked = table.lost_files_at <= since && link_last_file(store, id, table)?;
+            if is_linked { Ok(()) } else { publish_table(store, id, table) }
+        };
+        let due: Vec<_> = snapshot.tables().filter(is_due).collect();
+        // Each waits for a disk or a store far longer than it computes.
+        let (tables, models) = rayon::join(|| due.into_par_iter().try_for_each(publish), || self.publish_models(since));
+        tables.and(models)?;
+        clear_drafts(store);
         store.put(MARKER, snapshot.version.to_string())
     }
 }
@@ -45,15 +65,32 @@ fn published_version(store: &Store) -> Result<u64> {
     Ok(store.get(MARKER)?.and_then(|bytes| std::str::from_utf8(&bytes).ok()?.parse().ok()).unwrap_or(0))
 }
 
-fn publish_table(store: &Store, id: &TableId, table: &Table) -> Result<()> {
-    let mut files: Vec<_> =
-        table.files.iter().map(|file| (file.published_name(&table.schema), file.path.clone())).collect();
-    if files.is_empty() {
-        let path = empty_file(store, table)?;
-        files.push((path.rsplit('/').next().unwrap_or(&path).into(), path));
+/// Publishes a table that has only gained files, if the last is the only new one. That takes the same time however
+/// many it has, and one more link is atomic by itself.
+fn link_last_file(store: &Store, id: &TableId, table: &Table) -> Result<bool> {
+    let (Some(root), [.., before, last]) = (store.local(""), &table.files[..]) else { return Ok(false) };
+    let (folder, name) = (root.join(id.to_string()), last.published_name(&table.schema));
+    if !folder.join(before.published_name(&table.schema)).exists() || folder.join(&name).exists() {
+        return Ok(false);
     }
-    let wanted = files.iter().map(|(name, path)| (name.as_str(), path.as_str())).collect();
-    let folder = id.to_string();
+    link_all(&root, &folder, [(&&*name, &&*last.path)].into_iter())
+        .map_err(store.failed("publish", &id.to_string()))?;
+    Ok(true)
+}
+
+/// The files of a table's folder, by their names there.
+pub(super) fn published_files(table: &Table) -> Result<BTreeMap<String, DataFile>> {
+    let placeholder = table.files.is_empty().then(|| empty_file(table)).transpose()?.map(|(file, _)| file);
+    Ok(table.files.iter().cloned().chain(placeholder).map(|file| (file.published_name(&table.schema), file)).collect())
+}
+
+pub(super) fn publish_table(store: &Store, id: &TableId, table: &Table) -> Result<()> {
+    if table.files.is_empty() {
+        let (file, bytes) = empty_file(table)?;
+        store.create(&file.path, bytes.into())?;
+    }
+    let (files, folder) = (published_files(table)?, id.to_string());
+    let wanted = files.iter().map(|(name, file)| (name.as_str(), file.path.as_str())).collect();
     match store.local("") {
         Some(root) => swap_folder(&root, &folder, &wanted).map_err(store.failed("publish", &folder)),
         None => copy_objects(store, &folder, &wanted),
@@ -61,11 +98,37 @@ fn publish_table(store: &Store, id: &TableId, table: &Table) -> Result<()> {
 }
 
 /// A file with the table's schema and no rows, so that a glob over an empty table still works.
-fn empty_file(store: &Store, table: &Table) -> Result<String> {
+fn empty_file(table: &Table) -> Result<(DataFile, Vec<u8>)> {
     let (bytes, _) = ParquetWriter::new(Vec::new(), table.schema.clone(), WriterOptions::default())?.finish()?;
-    let path = format!("_store/empty/empty-{:016x}.parquet", twox_hash::XxHash3_64::oneshot(&bytes));
-    store.create(&path, bytes.into())?;
-    Ok(path)
+    let checksum = twox_hash::XxHash3_64::oneshot(&bytes);
+    let path = format!("_store/empty/empty-{checksum:016x}.parquet");
+    Ok((DataFile { path, rows: 0, bytes: bytes.len() as u64, checksum, notes: Default::default() }, bytes))
+}
+
+/// Whether we gave a file its name. Any other is somebody else's, and is moved under [`DRAFTS`] but never removed.
+fn is_ours(name: &str) -> bool {
+    let stem = name.rsplit('/').next().and_then(|name| name.strip_suffix(".parquet")).unwrap_or_default();
+    let is_hex = |part: &str, least| part.len() >= least && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match stem.split('-').collect::<Vec<_>>()[..] {
+        ["empty", checksum] => is_hex(checksum, 16),
+        [batch, time, random] => is_hex(batch, 8) && is_hex(time, 13) && is_hex(random, 8),
+        _ => false,
+    }
+}
+
+/// Removes our own links from the folders that were switched out, or that a dead publisher left.
+pub(super) fn clear_drafts(store: &Store) {
+    fn clear(folder: &Path) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                clear(&entry.path());
+                let _ = fs::remove_dir(entry.path());
+            } else if is_ours(&entry.file_name().to_string_lossy()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+    store.local(DRAFTS).iter().for_each(|drafts| clear(drafts));
 }
 
 /// Builds the folder aside from hard links, and exchanges the two in one step.
@@ -73,30 +136,11 @@ fn swap_folder(root: &Path, folder: &str, wanted: &BTreeMap<&str, &str>) -> io::
     let target = root.join(folder);
     let area = target.parent().unwrap_or(root);
     fs::create_dir_all(area)?;
-    let present = file_names(&target)?;
-    let missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
-    if !present.is_empty() && present.len() + missing.clone().count() == wanted.len() && missing.clone().count() <= 1 {
-        // One more link is atomic by itself, and costs the same however many files the table has.
-        return link_all(root, &target, missing);
-    }
     let draft = root.join(DRAFTS).join(uuid::Uuid::new_v4().simple().to_string());
     fs::create_dir_all(&draft)?;
     link_all(root, &draft, wanted.iter())?;
-    if !target.exists() {
-        fs::rename(&draft, &target)?;
-        return sync_path(area);
-    }
-    exchange(&draft, &target)?;
-    sync_path(area)?;
-    // Only our own links go. What somebody else put in the folder stays in the draft, and is not lost.
-    let is_ours = |name: &&String| {
-        let link = fs::metadata(draft.join(name));
-        name.ends_with(".parquet")
-            && link.is_ok_and(|file| file.permissions().readonly() || wanted.contains_key(name.as_str()))
-    };
-    present.iter().filter(is_ours).try_for_each(|name| fs::remove_file(draft.join(name)))?;
-    folders_of(&draft, present.iter().map(String::as_str)).iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
-    Ok(())
+    if target.exists() { exchange(&draft, &target) } else { fs::rename(&draft, &target) }?;
+    sync_path(area)
 }
 
 /// Durably gives some of the lake's files their names in a folder. A name may start with partitions' folders.
@@ -117,26 +161,6 @@ fn folders_of<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> BTreeS
     inner.map(|inner| folder.join(inner)).chain([folder.to_owned()]).collect()
 }
 
-/// The sorted names in a folder that may not exist. A partition's folder stands for the names in it.
-fn file_names(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let mut names = Vec::new();
-    for entry in entries {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.contains('=') && entry.file_type()?.is_dir() {
-            names.extend(file_names(&entry.path())?.into_iter().map(|inner| format!("{name}/{inner}")));
-        } else {
-            names.push(name);
-        }
-    }
-    names.sort();
-    Ok(names)
-}
-
 fn exchange(draft: &Path, target: &Path) -> io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     renameat_with(CWD, draft, CWD, target, RenameFlags::EXCHANGE).or_else(|_| {
@@ -151,10 +175,13 @@ fn exchange(draft: &Path, target: &Path) -> io::Result<()> {
 /// An object store cannot switch a folder in one step, so `_SUCCESS` is absent while it changes.
 fn copy_objects(store: &Store, folder: &str, wanted: &BTreeMap<&str, &str>) -> Result<()> {
     let key = |name: &str| format!("{folder}/{name}");
-    store.delete(&key(COMPLETE))?;
-    let present = store.list(folder)?;
+    let (cleared, present) = rayon::join(|| store.delete(&key(COMPLETE)), || store.list(folder));
+    let present = cleared.and(present)?;
     let missing = wanted.iter().filter(|(name, _)| present.binary_search(&name.to_string()).is_err());
-    store.copy_all(missing.map(|(name, path)| (path.to_string(), key(name))))?;
-    store.delete_all(present.iter().filter(|name| !wanted.contains_key(name.as_str())).map(|name| key(name)))?;
+    let unwanted = || present.iter().filter(|name| !wanted.contains_key(name.as_str()) && *name != COMPLETE);
+    let draft = format!("{DRAFTS}/{}", uuid::Uuid::new_v4().simple());
+    let foreign = unwanted().filter(|name| !is_ours(name)).map(|name| (key(name), format!("{draft}/{name}")));
+    store.copy_all(missing.map(|(name, path)| (path.to_string(), key(name))).chain(foreign))?;
+    store.delete_all(unwanted().map(|name| key(name)))?;
     store.put(&key(COMPLETE), "")
 }

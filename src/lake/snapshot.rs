@@ -101,7 +101,8 @@ impl Snapshot {
             self.models.entry(entity).or_default().push(model);
         }
         for change in changes.tables {
-            let new = Table { schema: change.schema.clone(), files: Vec::new(), changed_at: self.version };
+            let new =
+                Table { schema: change.schema.clone(), files: Vec::new(), changed_at: self.version, lost_files_at: 0 };
             let table = self.tables.entry(change.table).or_insert(new.into());
             if table.schema == change.schema && change.added.is_empty() && change.removed.is_empty() {
                 continue;
@@ -111,6 +112,7 @@ impl Snapshot {
             table.schema = change.schema;
             table.files.extend(change.added);
             if !change.removed.is_empty() {
+                table.lost_files_at = self.version;
                 let removed: HashSet<_> = change.removed.iter().collect();
                 table.files.retain(|file| !removed.contains(&file.path));
             }

@@ -114,6 +114,8 @@ pub(crate) struct Table {
     pub files: Vec<DataFile>,
     /// The number of the log entry that last changed it.
     pub changed_at: u64,
+    /// And of the last that took a file out of it.
+    pub lost_files_at: u64,
 }
 
 impl Table {

@@ -89,7 +89,12 @@ impl Lake {
         }
         let mut snapshot = self.snapshot_at(batch.ended_at)?;
         snapshot.counters.insert(super::HORIZON.into(), horizon);
-        Ok(Self { snapshot, ..self.clone() })
+        Ok(self.with_snapshot(snapshot))
+    }
+
+    /// The same lake, seen through another snapshot.
+    pub(super) fn with_snapshot(&self, snapshot: Snapshot) -> Self {
+        Self { snapshot, ..self.clone() }
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -11,6 +11,8 @@ mod queries;
 mod report;
 mod resubmit;
 mod run;
+#[cfg(test)]
+mod tests;
 
 pub use explain::StepExplanation;
 pub(crate) use explain::explain;

@@ -171,6 +171,10 @@ impl StepRun<'_> {
             let error = interrupt::check().err().unwrap_or(error).problems();
             done.add(BatchReport { status: Status::Failed, error, ..self.planned.report() });
         }
+        if done.reports.iter().any(|report| report.status == Status::Failed) {
+            // Whatever went wrong, the next run reads every file afresh.
+            memo.seen.clear();
+        }
         // The memo only saves time and explains a wait, so the step stands whatever becomes of it.
         if let Some(last) = done.reports.last()
             && note_outcome(lake, &mut memo, last).is_ok()

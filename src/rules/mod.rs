@@ -29,7 +29,7 @@ pub use error::{RowError, RuleError};
 pub use functions::function_reference;
 pub(crate) use java_regex::compile_regex;
 pub use java_regex::java_regex;
-pub use query::{plan_query, session, tables_read};
+pub use query::{check_syntax, plan_query, session, tables_read};
 pub use rule::{Evaluated, Rule};
 pub use scope::Scope;
 pub use time::{DatePattern, ParsedDateTime};

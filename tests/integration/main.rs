@@ -1,10 +1,13 @@
 //! The one integration-test binary.
 
 mod calendars;
+mod commands;
+mod deliveries;
 mod fill;
 mod formats;
 mod histories;
 mod hub;
+mod ledger;
 mod life_cycle;
 mod masks;
 mod mistakes;
@@ -20,3 +23,4 @@ mod rules_examples;
 mod rules_random;
 mod rules_spark;
 mod stages;
+mod steps;

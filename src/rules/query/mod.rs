@@ -62,6 +62,11 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
     Ok(compile::compile(plan, state.config_options())?)
 }
 
+/// Fails unless the text is one whole expression.
+pub fn check_syntax(expression: &str) -> Result<(), RuleError> {
+    syntax::parse_tokens(syntax::tokenize(expression)?.0, |parser| parser.parse_expr()).map(drop)
+}
+
 /// The tables that a query names, in lower case, each with its schema if it gives one.
 pub fn tables_read(sql: &str) -> Result<Vec<(Option<String>, String)>, RuleError> {
     let (mut tokens, depth) = syntax::tokenize(sql)?;
