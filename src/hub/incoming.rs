@@ -57,11 +57,6 @@ pub(super) struct Identities {
     hasher: foldhash::fast::RandomState,
 }
 
-/// About how much memory a run takes, with all that is built for its entities.
-pub(super) fn footprint(plan: &Plan, run: &Judged) -> usize {
-    run.memory_size() + run.len() * working_bytes(plan)
-}
-
 /// What one link and its record take beside the text of their values.
 pub(super) fn working_bytes(plan: &Plan) -> usize {
     96 + 24 * plan.fields.len() + 8 * plan.rules.terms.len() + 36 * plan.rules.clauses.len()

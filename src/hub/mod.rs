@@ -13,6 +13,7 @@ mod apply;
 mod column;
 mod entries;
 mod incoming;
+mod intake;
 mod matching;
 mod plan;
 mod prefetch;
@@ -23,13 +24,12 @@ mod store;
 mod tests;
 mod values;
 
-use std::collections::VecDeque;
-
 use crate::error::Result;
 use crate::exec::{Judged, Tally};
 use crate::lake::{Changes, Snapshot, Staging};
 use crate::model::Model;
 use incoming::Incoming;
+use intake::Intake;
 use matching::{Blocks, Matcher};
 use plan::Plan;
 use records::Records;
@@ -66,38 +66,18 @@ pub(crate) fn incorporate(
 fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result<Judged>>) -> Result<Outcome> {
     let mut store = HubStore::open(plan, request)?;
     let mut tally = Tally::default();
-    let mut entities = entities.fuse();
-    let mut waiting = VecDeque::new();
-    let mut most_rows = incoming::MAX_ROWS;
-    loop {
-        let mut runs = Vec::new();
-        let (mut rows, mut bytes) = (0, 0);
-        while rows == 0 || rows < most_rows && bytes < plan.budget.entities {
-            let read = || Some(entities.next()?.inspect(|run| tally.count_stages(run)));
-            let Some(run) = waiting.pop_front().map(Ok).or_else(read) else {
-                break;
-            };
-            let mut run: Judged = run?;
-            if run.len() > most_rows - rows {
-                waiting.push_front(run.slice(most_rows - rows..run.len()));
-                run = run.slice(0..most_rows - rows);
-            }
-            rows += run.len();
-            bytes += incoming::footprint(plan, &run);
-            runs.push(run);
-        }
-        if rows == 0 {
-            return Ok(Outcome { changes: store.into_changes(), tally });
-        }
+    let mut counted = Tally::default();
+    let mut intake = Intake::new(entities.inspect(|run| run.iter().for_each(|run| counted.count_stages(run))));
+    while let Some(runs) = intake.next_sub_batch(plan)? {
         match take_sub_batch(plan, &mut store, &runs, &mut tally)? {
             Taken::Yes => {}
-            Taken::WithRoomToSpare => most_rows = (most_rows * 2).min(incoming::MAX_ROWS),
-            Taken::TooManyRecords => {
-                most_rows = rows / 2;
-                runs.into_iter().rev().for_each(|run| waiting.push_front(run));
-            }
+            Taken::WithRoomToSpare => intake.allow_more(),
+            Taken::TooManyRecords => intake.put_back(runs),
         }
     }
+    drop(intake);
+    tally.add(counted);
+    Ok(Outcome { changes: store.into_changes(), tally })
 }
 
 enum Taken {

@@ -68,7 +68,7 @@ pub(super) fn build(plan: &Plan, golden: Vec<ArrayRef>, live: &BooleanArray) -> 
 }
 
 /// Marks as `wanted` the records of a segment that some entity might hit, other than in the blocks, by clause, that
-/// `is_skipped`. Returns, for each clause, the block of each record that is in a searched block and is still not wanted.
+/// `is_skipped`. Returns, for each clause, the searched block of each record that is still not wanted.
 pub(super) fn search(
     rules: &Rules,
     records: &RecordBatch,
