@@ -81,13 +81,13 @@ def calendar_table(data: Path, out: Path) -> None:
     run(data, out, f"SELECT sales.*, period AS calendar_period FROM sales JOIN '{data}/days.csv' USING (day)")
 
 
-PARTED = """SELECT *, week(day) AS calendar_iso_week, year(day) AS partition_year, month(day) AS partition_month"""
+PARTED = "SELECT *, week(day) AS calendar_iso_week"
 
 
 def partition_month(data: Path, out: Path) -> None:
-    run(data, out, f"{PARTED} FROM sales", "partition_year, partition_month")
+    run(data, out, f"{PARTED}, year(day) AS year, month(day) AS month FROM sales", "year, month")
 
 
 def partition_day(data: Path, out: Path) -> None:
-    rows = f"{PARTED}, day(day) AS partition_day FROM sales"
+    rows = f"{PARTED}, year(day) AS partition_year, month(day) AS partition_month, day(day) AS partition_day FROM sales"
     run(data, out, rows, "partition_year, partition_month, partition_day")

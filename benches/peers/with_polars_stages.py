@@ -85,7 +85,7 @@ def partitioned(data: Path, out: Path, **levels: pl.Expr) -> None:
 
 
 def partition_month(data: Path, out: Path) -> None:
-    partitioned(data, out, partition_year=c.day.dt.year(), partition_month=c.day.dt.month())
+    partitioned(data, out, year=c.day.dt.year(), month=c.day.dt.month())
 
 
 def partition_day(data: Path, out: Path) -> None:

@@ -47,10 +47,11 @@ impl Sluicebox {
         Ok(QueryResult { schema: open.schema, batches })
     }
 
-    /// Writes open entries to a `.xlsx` or `.csv` file for correction, and returns how many.
-    pub fn export_entries(&mut self, entity: &str, choice: &Choice, file: &Path) -> Result<u64> {
+    /// Writes open entries to a `.xlsx` or `.csv` file for correction, and returns how many. Sealed text is
+    /// written only if `unseal`.
+    pub fn export_entries(&mut self, entity: &str, choice: &Choice, file: &Path, unseal: bool) -> Result<u64> {
         self.lake.refresh()?;
-        steward::export(&self.lake, &self.engine, entity, choice, file)
+        steward::export(&self.lake, &self.engine, entity, choice, file, unseal)
     }
 
     /// Resubmits the entries whose rows in an exported file were changed.

@@ -11,7 +11,6 @@ use super::summary::effects;
 use super::terminal::{columns, count, counted, plain, shell_word};
 use super::{Ending, print, print_done, sql};
 use crate::exec::sealed::SEALED;
-use crate::mask::KEY_VARIABLE;
 use crate::{Action, ActionReport, Choice, Problem, QueryResult, Resources, Result};
 
 /// How many entries a table shows, unless told.
@@ -35,7 +34,13 @@ pub(super) enum Command {
     },
     /// Show every field of some entries
     #[command(after_help = "Example:\n  sluicebox quarantine show orders 40000000017")]
-    Show(Entries),
+    Show {
+        #[command(flatten)]
+        entries: Entries,
+        /// For an entity with masks, show the sealed text in the clear; needs the mask key
+        #[arg(long)]
+        reveal: bool,
+    },
     /// Send entries through the row stages again, under the model in force
     #[command(after_help = "Example:\n  sluicebox quarantine resubmit orders 40000000017 --set quantity=3")]
     Resubmit {
@@ -65,6 +70,9 @@ pub(super) enum Command {
         /// A `.xlsx` or `.csv` file
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
+        /// For an entity with masks, write the sealed text in the clear; needs the mask key
+        #[arg(long)]
+        reveal: bool,
     },
     /// Resubmit the entries whose rows in an exported sheet were changed
     #[command(after_help = "Example:\n  sluicebox quarantine import orders fixes.xlsx")]
@@ -132,7 +140,7 @@ impl Signature {
 pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
     match command {
         Command::List { entries, limit, format } => list(global, &entries, limit, format),
-        Command::Show(entries) => show(global, &entries),
+        Command::Show { entries, reveal } => show(global, &entries, reveal),
         Command::Resubmit { entries, values, signature } => {
             let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
             let report = global.open(signature.machine.resources())?.resubmit_entries(&action, &choice, &values)?;
@@ -154,9 +162,13 @@ pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
             let report = global.open(signature.machine.resources())?.import_entries(&action, &file)?;
             tell(global, &action, &report, "resubmitted", "unchanged in the sheet, and left alone")
         }
-        Command::Export { entries, output } => {
-            let written =
-                global.open(Resources::default())?.export_entries(&entries.entity, &entries.choice(), &output)?;
+        Command::Export { entries, output, reveal } => {
+            let written = global.open(Resources::default())?.export_entries(
+                &entries.entity,
+                &entries.choice(),
+                &output,
+                reveal,
+            )?;
             if global.json {
                 return print_done(&json!({"entries": written, "file": output}), false);
             }
@@ -192,14 +204,9 @@ fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option
     Ok(Ending::Done)
 }
 
-fn show(global: &Global, entries: &Entries) -> Result<Ending> {
+fn show(global: &Global, entries: &Entries, reveal: bool) -> Result<Ending> {
     let mut sluicebox = global.open(Resources::default())?;
-    let result = sluicebox.entries(
-        &entries.entity,
-        &entries.stated_choice()?,
-        None,
-        std::env::var_os(KEY_VARIABLE).is_some(),
-    )?;
+    let result = sluicebox.entries(&entries.entity, &entries.stated_choice()?, None, reveal)?;
     if global.json {
         return sql::write(result, Format::Json, None);
     }

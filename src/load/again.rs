@@ -14,9 +14,10 @@ use super::Request;
 use crate::engine::{Produced, Runs};
 use crate::error::Result;
 use crate::exec::{Batches, Judged, Layout, Stage, Tally, Verdict, Written, then};
-use crate::fill::as_deletes;
+use crate::fill::{Filled, as_deletes};
 use crate::input::{DATE_CELLS, Delivery, FAULT, MAX_RECORDS, RECORD};
 use crate::lake::{Area, Closing, Journal, Resolution, Turn};
+use crate::profile::Audit;
 use crate::quarantine::{self, Ids, QUARANTINE_ID, REASON};
 use crate::text;
 use crate::timeline::{Tables, Taking};
@@ -40,10 +41,15 @@ impl Request<'_> {
         for plan in self.plans_of_entries(&again.entries)? {
             written.add(&engine.run(plan?)?)?;
         }
+        let audit = Audit::of(self.model, &self.compiled.table, staging, &written)?.of_retry();
         let Written { accepted, pending, deletes, quarantined, entry_keys, mut tally } = written;
         // A few late rows are no sample, so the table's rows count towards a statistic too.
         let sample = [tables.files(&tables.id(Area::Data)), &accepted].concat();
-        let rows = [self.impute(&sample, &pending)?, accepted, deletes.into_iter().map(as_deletes).collect()].concat();
+        let mut rows = [self.impute(&sample, &pending)?, accepted].concat();
+        for change in audit.record(&rows)?.tables {
+            tables.change(change.table, &change.schema, Filled { added: change.added, removed: Vec::new() });
+        }
+        rows.extend(deletes.into_iter().map(as_deletes));
         let journal = Journal {
             deliveries: quarantine::deliveries_of(&again.ids),
             rows,

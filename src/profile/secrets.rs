@@ -61,13 +61,15 @@ pub(crate) fn still_clear(model: &Model, snapshot: &Snapshot) -> Result<Option<S
     }
     let first =
         if children.is_empty() { String::new() } else { format!("`--reload` {}, and then ", quoted_list(children)) };
-    Ok(Some(format!("what was loaded before still has {names} in the clear: {first}run `vacuum` to drop old versions")))
+    Ok(Some(format!(
+        "what was loaded before still has {names} in the clear: {first}drop old versions with `vacuum --older-than 0s`"
+    )))
 }
 
 /// Checks the key of a batch that masks, and notes the lake's first.
 pub(super) fn hold_to_one_key(subject: &Subject<'_>, changes: &mut Changes) -> Result<()> {
     let before = subject.lake.snapshot();
-    if matches!(subject.batch.kind, BatchKind::Load | BatchKind::Resolve | BatchKind::Steward)
+    if matches!(subject.batch.kind, BatchKind::Load | BatchKind::Retry | BatchKind::Resolve | BatchKind::Steward)
         && (subject.batch.kind != BatchKind::Steward || subject.batch.counts.rows.read > 0)
         && let Some(fingerprint) = check_key(subject.model, before)?
         && before.counter(MASK_KEY_COUNTER) == 0

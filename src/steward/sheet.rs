@@ -13,7 +13,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use super::{Choice, sorted};
 use crate::engine::Engine;
 use crate::error::{Error, Place, Problem, Result};
-use crate::exec::sealed::SEALED;
+use crate::exec::sealed::{PLACEHOLDER, SEALED};
 use crate::input::{FAULT, Found, RECORD, Wanted};
 use crate::lake::{Lake, ROW};
 use crate::load::in_order;
@@ -38,8 +38,15 @@ fn looks_like_formula(cell: &str) -> bool {
     cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }
 
-/// Writes the chosen entries, unsealed, and returns how many they are.
-pub(crate) fn export(lake: &Lake, engine: &Engine, entity: &str, choice: &Choice, file: &Path) -> Result<u64> {
+/// Writes the chosen entries, and returns how many they are. Sealed text stays so, unless it is to `reveal` it.
+pub(crate) fn export(
+    lake: &Lake,
+    engine: &Engine,
+    entity: &str,
+    choice: &Choice,
+    file: &Path,
+    reveal: bool,
+) -> Result<u64> {
     let (is_workbook, open) = (is_workbook(file)?, Open::of(lake, entity)?);
     let ids = choice.ids(lake, entity, &open)?;
     if ids.len() > MOST_ENTRIES {
@@ -51,7 +58,7 @@ pub(crate) fn export(lake: &Lake, engine: &Engine, entity: &str, choice: &Choice
         open.schema.fields().iter().map(|f| f.name().clone()).filter(|name| name != SEALED).collect();
     let mut rows = vec![names.clone()];
     for entries in sorted(engine, lake, &open, ids, None)? {
-        let (entries, first) = (quarantine::unseal(entries?)?, rows.len());
+        let (entries, first) = (if reveal { quarantine::unseal(entries?)? } else { entries? }, rows.len());
         rows.resize(first + entries.num_rows(), Vec::new());
         for name in &names {
             let cells = ArrayFormatter::try_new(&entries[name], &FormatOptions::new())?;
@@ -80,7 +87,7 @@ pub(super) struct Corrections {
 impl Corrections {
     pub(super) fn read(lake: &Lake, engine: &Engine, entity: &str, open: &Open, file: &Path) -> Result<Self> {
         let mut cells = read_cells(engine, open, file)?;
-        let rows = cells.len();
+        let (rows, is_sealed) = (cells.len(), open.schema.index_of(SEALED).is_ok());
         if rows > 0 {
             let ids = Choice { ids: cells.keys().copied().collect(), condition: None }.ids(lake, entity, open)?;
             for entries in open.chosen(&Arc::new(ids)) {
@@ -91,7 +98,10 @@ impl Corrections {
                             .filter(|c| c.is_valid(row))
                             .map_or("", |c| c.value(row))
                     };
-                    cells.entry(*id).or_default().retain(|(at, cell)| cell != stored(*at));
+                    cells
+                        .entry(*id)
+                        .or_default()
+                        .retain(|(at, cell)| cell != stored(*at) && !(is_sealed && cell == PLACEHOLDER));
                 }
             }
         }
@@ -138,6 +148,8 @@ fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::Has
         name: alias(at),
         column: model::List(vec![field.name().clone()]),
         optional: field.name() != QUARANTINE_ID,
+        // So that no message quotes a sheet of secrets.
+        mask: (field.name() == SEALED).then_some(model::Mask::Redact),
         ..Attribute::default()
     };
     let fields = || open.schema.fields().iter().enumerate();
@@ -168,7 +180,8 @@ fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::Has
                 return Err(refuse(fault.into()));
             }
             let id = cell(open.schema.index_of(QUARANTINE_ID)?, row).trim();
-            let id = id.parse().map_err(|_| refuse(format!("{} is no `{QUARANTINE_ID}`", text::quoted(id))))?;
+            let shown = || if open.schema.index_of(SEALED).is_ok() { text::HIDDEN.into() } else { text::quoted(id) };
+            let id = id.parse().map_err(|_| refuse(format!("{} is no `{QUARANTINE_ID}`", shown())))?;
             if rows.insert(id, editable.iter().map(|at| (*at, cell(*at, row).to_owned())).collect()).is_some() {
                 return Err(refuse(format!("the entry {id} is in the sheet twice")));
             }

@@ -133,6 +133,48 @@ fn no_clear_value_reaches_the_lake_or_any_output() {
 }
 
 #[test]
+fn retries_corrections_history_and_rollback_work_on_sealed_entries() {
+    let project = keyed(&[
+        ("customers.yaml", CUSTOMERS),
+        ("orders.yaml", ORDERS),
+        ("c.csv", &[HEADER, RECORDS].concat()),
+        ("later.csv", &[HEADER, "731900401,Ann Zqsecret,new@zqsecret.org,731900411,31,\n"].concat()),
+        ("o.csv", "id,customer\n1,731900404\n2,731900405\n"),
+    ]);
+    for command in [
+        "load customers.yaml c.csv",
+        "load orders.yaml o.csv",
+        "quarantine list customers --json",
+        "quarantine show customers --all",
+        "quarantine resubmit customers 10000000004 --set age=44 --set email=set@zqsecret.org",
+        "quarantine resubmit customers 10000000003 --set email=still.no.zqsecret",
+        "quarantine export customers --where _row=5 --output sheet.csv",
+    ] {
+        discreetly(&project, 0, command);
+    }
+    let sheet = std::fs::read_to_string(project.path("sheet.csv")).unwrap();
+    assert_discreet("the sheet", &sheet);
+    project.write("sheet.csv", sheet.replace(&"<sealed>,".repeat(5), &format!("{}55,", "<sealed>,".repeat(4))));
+    discreetly(&project, 0, "quarantine import customers sheet.csv");
+    discreetly(&project, 0, "load orders.yaml o.csv");
+    let joined = "SELECT o.id, age, card FROM orders o JOIN customers c ON customer = c.id ORDER BY 1";
+    assert_eq!(project.sql(joined), ["1|44|*****0414", "2|55|*****0415"]);
+    assert!(
+        project.call(&["quarantine", "show", "customers", "10000000007", "--reveal"]).stdout.contains("gil@zqsecret")
+    );
+
+    let before = project.published("data/customers", "id email age");
+    let later = project.load(&["customers.yaml", "later.csv"])["batch_id"].to_string();
+    assert_eq!(project.sql("SELECT count(*) FROM history.customers WHERE _valid_to_batch IS NOT NULL"), ["1"]);
+    for table in ["history.customers", "resolved.customers", "resolved.orders"] {
+        assert_discreet(table, &project.sql(&format!("SELECT * FROM {table}")).join(" "));
+    }
+    discreetly(&project, 0, &format!("batch rollback {later}"));
+    assert_eq!(project.published("data/customers", "id email age"), before);
+    assert_lake_discreet(&project, "lake");
+}
+
+#[test]
 fn a_hub_matches_masked_values_and_keeps_them_to_itself() {
     let model = "
 entity: person
@@ -237,4 +279,7 @@ fn adding_a_mask_is_breaking_and_clears_what_is_served() {
     let closed = project.sql("SELECT * FROM resolved.e");
     assert_eq!(closed.len(), 1);
     assert_discreet("resolved.e", &closed[0]);
+    assert_discreet("history.e", &project.sql("SELECT * FROM history.e").join(" "));
+    discreetly(&project, 0, "vacuum --older-than 0s");
+    assert_lake_discreet(&project, "lake/_store/files");
 }

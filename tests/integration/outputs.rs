@@ -90,6 +90,15 @@ fn bi_and_eda_follow_the_rows_through_every_kind_of_change() {
         project.load(&["m.yaml", file].into_iter().chain(options.split(' ')).collect::<Vec<_>>());
         assert_outputs_follow_rows(&project, &format!("{file} {options}"));
     }
+    // Rollbacks, out of order and with a compaction among them.
+    for batch in ["10", "9", "8", "3", "", "5", "1"] {
+        project.json(0, &if batch.is_empty() { vec!["compact"] } else { vec!["batch", "rollback", batch, "--yes"] });
+        assert_outputs_follow_rows(&project, &format!("without {batch}"));
+        assert_eq!(project.sql(&format!("SELECT count(*) FROM iqm.sales WHERE _batch_id = 0{batch}")), ["0"]);
+        let rows = project.published("data/sales", "day").into_iter().filter(|day| day == "2026-01-02").count();
+        let folder = "data/sales/partition_year=2026/partition_month=1/partition_day=2";
+        assert!(rows == 0 || project.published(folder, "day") == vec!["2026-01-02"; rows], "{batch}");
+    }
 }
 
 #[test]
@@ -157,6 +166,15 @@ attributes:
     project.load(&["m.yaml", "b.csv", "--reload"]);
     assert_eq!(project.sql(drift), ["4|total|4.0|2.0|1.0"]);
     assert_eq!(project.sql("SELECT DISTINCT _batch_id FROM iqm.e ORDER BY 1"), ["2", "4"]);
+
+    project.write("q.csv", "id\n9\n");
+    project.load(&["p.yaml", "q.csv"]);
+    project.json(0, &["load", "m.yaml", "b.csv"]);
+    let retried = "SELECT written, drift FROM iqm.e WHERE is_retry AND measure = 'total'";
+    assert_eq!(project.sql(retried), ["100.0|null"]);
+    // Without the first batch, its orphan was never retried and nothing came before the second.
+    project.json(0, &["batch", "rollback", "2", "--cascade", "--yes"]);
+    assert_eq!(project.sql("SELECT DISTINCT _batch_id, drift FROM iqm.e"), ["4|null"]);
 }
 
 #[test]

@@ -149,9 +149,9 @@ fn sealed_entries_are_corrected_with_the_key_and_stay_sealed() {
         String::from_utf8(output.stdout).unwrap()
     };
     call(&["load", "t.yaml", "1.csv"]);
-    assert!(call(&["quarantine", "show", "t", "--all"]).contains("secret"));
+    assert!(call(&["quarantine", "show", "t", "--all", "--reveal"]).contains("secret"));
     assert!(!call(&["quarantine", "list", "t", "--json"]).contains("secret"));
-    project.refused(1, &["quarantine", "export", "t", "-o", "out.csv"], &["SLUICEBOX_MASK_KEY"]);
+    project.refused(1, &["quarantine", "export", "t", "-o", "out.csv", "--reveal"], &["SLUICEBOX_MASK_KEY"]);
     call(&["quarantine", "resubmit", "t", "--where", "note = 'secret'", "--set", "n=11"]);
     call(&["quarantine", "resubmit", "t", "--all", "--set", "n=1"]);
     assert_eq!(project.sql("SELECT n, length(note) FROM t"), ["1|32"]);

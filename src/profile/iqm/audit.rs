@@ -29,6 +29,7 @@ pub(crate) struct Audit<'a> {
     /// Of the rows that the batch has at present.
     written: Totals,
     by_file: HashMap<String, Totals>,
+    is_retry: bool,
 }
 
 impl<'a> Audit<'a> {
@@ -45,10 +46,16 @@ impl<'a> Audit<'a> {
             duplicates: Totals::default(),
             written: Totals::default(),
             by_file: HashMap::new(),
+            is_retry: false,
         };
         audit.measure(&[&written.accepted[..], &written.pending].concat())?;
         audit.check()?;
         Ok(audit)
+    }
+
+    /// Says that the rows come from quarantine.
+    pub(crate) fn of_retry(self) -> Self {
+        Self { is_retry: true, ..self }
     }
 
     /// Notes that only these files are left, now that each key has one row.
@@ -141,6 +148,7 @@ impl<'a> Audit<'a> {
             .map(|all| all.get(delivery, attribute));
         let line = |measure: &str, code: Option<&String>, scale, amount: &dyn Fn(&Total) -> f64| Measurement {
             batch: self.staging.batch_id(),
+            is_retry: self.is_retry,
             delivery,
             attribute: attribute.into(),
             measure: measure.into(),

@@ -52,7 +52,7 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
         let reopened = &stored[stored.len() - usize::from(stored.last().is_some_and(is_small))..];
         reopened.iter().try_for_each(|file| table::copy(store, file, &mut writer))?;
         for file in stored.iter().rev().filter(|_| !own.is_empty()) {
-            earlier.splice(..0, table::read(store, file, &table::public_schema())?);
+            earlier.splice(..0, table::read(store, file, &table::public_schema())?.into_iter().filter(|m| !m.is_retry));
             if batches_in(&earlier) > EARLIER_BATCHES {
                 break;
             }
@@ -75,7 +75,7 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
         earlier.retain(|measurement| measurement.batch >= oldest);
         let measurements = with_drift(measurements, &earlier);
         table::write_public(&mut writer, &measurements)?;
-        earlier.extend(measurements.into_iter().map(|(measurement, _)| measurement));
+        earlier.extend(measurements.into_iter().map(|(measurement, _)| measurement).filter(|m| !m.is_retry));
     }
     let mut changes = Changes::default();
     changes.table(Area::Iqm.table(&model.entity), &table::public_schema()).remove(removed).add(writer.finish()?);
@@ -170,7 +170,8 @@ impl<'a> Sums<'a> {
 
 /// One batch's measurements, added up over its deliveries and compared with `earlier` ones.
 fn with_drift(measurements: Vec<Measurement>, earlier: &[Measurement]) -> Vec<(Measurement, Drift)> {
-    let Some(batch) = measurements.first().map(|first| first.batch) else { return Vec::new() };
+    let Some(&Measurement { batch, is_retry, .. }) = measurements.first() else { return Vec::new() };
+    let earlier = if is_retry { &[] } else { earlier };
     let (mut own, usual) = (Sums::of(&measurements), Sums::of(earlier));
     // A code that stops coming is drift too.
     for (line, amounts) in &usual.0 {
@@ -189,7 +190,8 @@ fn with_drift(measurements: Vec<Measurement>, earlier: &[Measurement]) -> Vec<(M
             _ => Some(level - usual),
         });
         let (attribute, measure, code) = (attribute.into(), measure.into(), code.map(String::from));
-        let measurement = Measurement { batch, delivery: 0, attribute, measure, code, amounts: *amounts, scale: 1.0 };
+        let measurement =
+            Measurement { batch, is_retry, delivery: 0, attribute, measure, code, amounts: *amounts, scale: 1.0 };
         (measurement, [level, usual_level, drift])
     };
     own.0.iter().map(row).collect()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, Schema, SchemaRef};
 
 use crate::error::Result;
@@ -13,12 +13,15 @@ const TEXTS: [&str; 3] = ["attribute", "measure", "code"];
 const AMOUNTS: [&str; 4] = ["before_nesting", "orphans", "duplicates", "written"];
 /// Among [`Measurement::amounts`].
 pub(super) const WRITTEN: usize = 3;
+const IS_RETRY: &str = "is_retry";
 const SCALE: &str = "scale";
 
 /// One measure of one attribute, in one batch or in one of its deliveries.
 #[derive(Clone, Debug)]
 pub(super) struct Measurement {
     pub batch: u64,
+    /// Rows that come late from quarantine are no sample of their source, and have no part in drift.
+    pub is_retry: bool,
     pub delivery: u64,
     pub attribute: String,
     pub measure: String,
@@ -35,7 +38,8 @@ pub(super) type Drift = [Option<f64>; 3];
 fn schema<const N: usize>(own: [(&str, DataType); N]) -> SchemaRef {
     let (texts, amounts) =
         (TEXTS.map(|name| (name, DataType::Utf8View)), AMOUNTS.map(|name| (name, DataType::Float64)));
-    let columns = [(BATCH_ID, DataType::Int64)].into_iter().chain(texts).chain(amounts).chain(own);
+    let columns =
+        [(BATCH_ID, DataType::Int64), (IS_RETRY, DataType::Boolean)].into_iter().chain(texts).chain(amounts).chain(own);
     Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).collect::<Vec<_>>()))
 }
 
@@ -50,6 +54,7 @@ pub(super) fn public_schema() -> SchemaRef {
 fn shared_columns<'a>(rows: impl Iterator<Item = &'a Measurement> + Clone) -> Vec<ArrayRef> {
     let mut columns: Vec<ArrayRef> = vec![
         Arc::new(Int64Array::from_iter_values(rows.clone().map(|row| row.batch as i64))),
+        Arc::new(BooleanArray::from_iter(rows.clone().map(|row| Some(row.is_retry)))),
         Arc::new(StringViewArray::from_iter_values(rows.clone().map(|row| &row.attribute))),
         Arc::new(StringViewArray::from_iter_values(rows.clone().map(|row| &row.measure))),
         Arc::new(StringViewArray::from_iter(rows.clone().map(|row| row.code.as_deref()))),
@@ -86,11 +91,13 @@ pub(super) fn read(store: &Store, file: &DataFile, schema: &SchemaRef) -> Result
         let batch: RecordBatch = batch?;
         let integers = |name| batch.column_by_name(name).map(|column| column.as_primitive::<Int64Type>());
         let (batches, deliveries) = (batch[BATCH_ID].as_primitive::<Int64Type>(), integers(DELIVERY_ID));
+        let retries = batch[IS_RETRY].as_boolean();
         let scales = batch.column_by_name(SCALE).map(|column| column.as_primitive::<Float64Type>());
         let [attributes, measures, codes] = TEXTS.map(|name| batch[name].as_string_view());
         let amounts = AMOUNTS.map(|name| batch[name].as_primitive::<Float64Type>());
         rows.extend(codes.iter().enumerate().map(|(row, code)| Measurement {
             batch: batches.value(row) as u64,
+            is_retry: retries.value(row),
             delivery: deliveries.map_or(0, |deliveries| deliveries.value(row) as u64),
             attribute: attributes.value(row).into(),
             measure: measures.value(row).into(),
