@@ -18,7 +18,7 @@ def sluicebox(binary: Path, lake: Path, *arguments: str | Path) -> Contender:
 
 def after(setups: dict[str, Contender], timed: dict[str, Contender], runs: int) -> dict[str, Figures]:
     """Each timed contender works on what its own setup has just left."""
-    contenders = {}
+    contenders: dict[str, Contender] = {}
     for name, contender in timed.items():
         contenders |= {f"{name}, setting up": setups[name], name: replace(contender, continues=True)}
     return {name: figures for name, figures in race(contenders, runs).items() if name in timed}

@@ -18,11 +18,12 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
+
 from parquet_readers import read_with_spark
 
 LEVELS = ["year", "month", "day"]
 READERS: dict[str, Callable[[Path], pa.Table]] = {
-    "duckdb": lambda folder: duckdb.sql(f"FROM '{folder}/**/*.parquet'").to_arrow_table(),
+    "duckdb": lambda folder: duckdb.execute(f"FROM '{folder}/**/*.parquet'").to_arrow_table(),
     "polars": lambda folder: pl.read_parquet(folder).to_arrow(),
     "pyarrow": lambda folder: pyarrow.dataset.dataset(folder, partitioning="hive").to_table(),
     "spark": read_with_spark,

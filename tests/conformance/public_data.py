@@ -16,10 +16,10 @@ from typing import Any
 import duckdb
 
 DATA = Path(os.environ.get("SLUICEBOX_SHARED", "../shared")).resolve() / "data"
-FLIGHT_NUMBERS = (
-    "year month day dep_time sched_dep_time dep_delay arr_time sched_arr_time arr_delay flight air_time distance "
-    "hour minute"
-).split()
+FLIGHT_NUMBERS = [
+    *("year", "month", "day", "hour", "minute", "flight", "air_time", "distance"),
+    *("dep_time", "sched_dep_time", "dep_delay", "arr_time", "sched_arr_time", "arr_delay"),
+]
 
 
 def model(entity: str, types: dict[str, str], **more: Any) -> str:
@@ -28,7 +28,8 @@ def model(entity: str, types: dict[str, str], **more: Any) -> str:
 
 
 def sluicebox(binary: Path, folder: Path, *arguments: str) -> Any:
-    done = subprocess.run([binary, *arguments, "--lake", "lake", "--json"], cwd=folder, capture_output=True, text=True)
+    command: list[str | Path] = [binary, *arguments, "--lake", "lake", "--json"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"sluicebox {' '.join(arguments)} failed: {done.stderr}")
     return json.loads(done.stdout)
@@ -49,7 +50,9 @@ def csv_spectrum(binary: Path, folder: Path) -> None:
         (folder / "model.json").write_text(model(entity, dict.fromkeys(rows[0], "character")))
         sluicebox(binary, folder, "load", "model.json", str(file))
         columns = ", ".join(f'"{name}"' for name in rows[0])
-        found = duckdb.sql(f"SELECT {columns} FROM '{folder}/lake/data/{entity}/*.parquet' ORDER BY _row").fetchall()
+        found = duckdb.execute(
+            f"SELECT {columns} FROM '{folder}/lake/data/{entity}/*.parquet' ORDER BY _row"
+        ).fetchall()
         expect(f"csv-spectrum {file.name}", found, [tuple(value or None for value in row.values()) for row in rows])
 
 

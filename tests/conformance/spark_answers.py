@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import spark_cases
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession, functions
+
+import spark_cases
 
 SETTINGS = {
     "spark.driver.bindAddress": "127.0.0.1",
