@@ -71,7 +71,8 @@ impl Ranges {
 
 /// For a file that has gained rows, or whose key has changed its type.
 pub(crate) fn forget_range(file: &mut DataFile) {
-    file.notes.retain(|name, _| name != LEAST && name != GREATEST);
+    file.notes.remove(LEAST);
+    file.notes.remove(GREATEST);
 }
 
 /// For a file that holds the rows of some others.

@@ -39,7 +39,10 @@ pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<Found>> {
     }
     files.sort();
     files.dedup();
-    files.iter().map(|path| Found::file(path)).collect()
+    // Another run may have archived one since the listing.
+    let look =
+        |path: &PathBuf| Some(Found::file(path)).filter(|found| found.is_ok() || path.symlink_metadata().is_ok());
+    files.iter().filter_map(look).collect()
 }
 
 /// The same for the keys of a bucket, with one listing of the folder before the first wildcard.

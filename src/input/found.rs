@@ -79,7 +79,7 @@ impl Found {
     pub(crate) fn is_unchanged(&self) -> Result<bool> {
         Ok(match &self.place {
             Whereabouts::File(path) => {
-                path.exists() && Self::file(path).map(|now| (now.bytes, now.modified))? == (self.bytes, self.modified)
+                Self::file(path).is_ok_and(|now| (now.bytes, now.modified) == (self.bytes, self.modified))
             }
             Whereabouts::Object(bucket, object) => {
                 bucket.head(object.location.as_ref())?.is_some_and(|now| Self::object(bucket, now).stamp == self.stamp)
@@ -93,7 +93,8 @@ impl Found {
             Whereabouts::File(path) => Survey::named(&self.name, path, None, wanted),
             Whereabouts::Object(bucket, object) => {
                 let copy = bucket.download(object)?;
-                Survey::named(&self.name, &copy.to_path_buf(), Some(copy), wanted)
+                let path = copy.to_path_buf();
+                Survey::named(&self.name, &path, Some(copy), wanted)
             }
         }
     }

@@ -11,6 +11,7 @@ mod ledger;
 mod log;
 mod memo;
 mod models;
+mod notes;
 pub(crate) mod parquet;
 mod partition;
 mod past;

@@ -6,6 +6,7 @@ use std::fmt;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::notes::Notes;
 use super::{Journal, Revision};
 use crate::error::{Error, Result};
 use crate::model::Model;
@@ -101,8 +102,8 @@ pub(crate) struct DataFile {
     /// The XXH3 hash of its bytes, which `verify` checks.
     pub checksum: u64,
     /// What the verb that wrote it wants to know without opening it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub notes: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Notes::is_empty")]
+    pub notes: Notes,
 }
 
 /// A table as of one snapshot. Every file has exactly this schema.

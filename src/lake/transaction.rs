@@ -177,6 +177,10 @@ impl Lake {
             return Ok(Ended::Committed(batch));
         }
 
+        if committed.is_err() && self.refresh().is_ok() && self.is_overtaken(&batch) {
+            // What it tripped over may be the other writer's doing.
+            committed = Ok(false);
+        }
         let mut ending = BatchRecord { changed: Default::default(), pushed: Default::default(), ..batch.clone() };
         ending.counts.rows = ending.counts.rows.only_judged();
         ending.status = if committed.is_ok() { BatchStatus::Overtaken } else { BatchStatus::Failed };

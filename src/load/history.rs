@@ -1,6 +1,6 @@
 //! What a step has loaded so far, according to the ledger.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::order::Standing;
 use crate::error::Result;
@@ -146,6 +146,10 @@ impl<'a> History<'a> {
                 }
             }
         }
+        // A file that grew, or was loaded again, is redone once, as it was last.
+        let outgrown: HashSet<_> =
+            waiting.iter().flat_map(|later| later.extends.iter().chain(&later.replaces)).collect();
+        waiting.retain(|delivery| !outgrown.contains(&delivery.id));
         waiting.sort_by_key(|delivery| delivery.id);
         waiting.dedup_by_key(|delivery| delivery.id);
         Ok(waiting)

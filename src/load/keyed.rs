@@ -91,7 +91,7 @@ impl Request<'_> {
     pub(super) fn quarantine_repeats(&self, target: &Target<'_>, written: &mut Written) -> Result<bool> {
         let (mut kinds, mut files) = ([&mut written.accepted, &mut written.pending, &mut written.deletes], Vec::new());
         for (kind, own) in (0..).zip(&mut kinds) {
-            own.iter_mut().for_each(|file| _ = file.notes.insert(KIND.into(), kind));
+            own.iter_mut().for_each(|file| file.notes.insert(KIND.into(), kind));
             files.append(own);
         }
         let outcome = target.drop_repeats(&files)?;

@@ -114,7 +114,7 @@ impl Join<'_> {
         }
         let mut joined = writer.finish()?;
         for file in &mut joined {
-            file.notes.extend(self.files[0].notes.clone());
+            file.notes.merge(&self.files[0].notes);
             note_joined_range(file, &self.files);
         }
         Ok(joined)

@@ -4,15 +4,26 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
 use crate::error::{Error, Result};
 use crate::input::{Found, Whereabouts, locate};
 use crate::storage::{Store, is_url, sync_path};
 
 /// Moves a file into the folder or URL `archive`, unless it has changed or gone since it was found.
 pub(super) fn archive(file: &Found, folder: &Path, archive: &str) -> Result<()> {
-    if !file.is_unchanged()? {
-        return Ok(());
+    match file
+        .is_unchanged()
+        .and_then(|is_unchanged| if is_unchanged { transfer(file, folder, archive) } else { Ok(()) })
+    {
+        // Another run was quicker.
+        Err(_) if !file.is_unchanged()? => Ok(()),
+        outcome => outcome,
     }
+}
+
+fn transfer(file: &Found, folder: &Path, archive: &str) -> Result<()> {
     let failed = |error| Error::io(format!("archive {}", file.name), error);
     let (download, path) = match &file.place {
         Whereabouts::File(path) => (None, path.clone()),
@@ -38,7 +49,7 @@ pub(super) fn archive(file: &Found, folder: &Path, archive: &str) -> Result<()> 
             .and_then(|_| upload.finish())
             .map_err(failed)?;
     } else {
-        link(&path, Path::new(&locate(folder, archive)), file).map_err(failed)?;
+        place(&path, Path::new(&locate(folder, archive)), file).map_err(failed)?;
     }
     drop(download);
     match &file.place {
@@ -63,14 +74,17 @@ fn free_key(bucket: &Store, prefix: &str, file: &Found) -> Result<String> {
     Ok(format!("{prefix}/{}", names(file).find(|name| !taken.contains_key(name)).unwrap_or_default()))
 }
 
-/// Gives the bytes at `path` a new name in `folder`, durably.
-fn link(path: &Path, folder: &Path, file: &Found) -> io::Result<()> {
+/// Moves the file at `path` into `folder`, or where that cannot be done in one step, copies it there.
+fn place(path: &Path, folder: &Path, file: &Found) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for target in names(file).map(|name| folder.join(name)).filter(|target| target.symlink_metadata().is_err()) {
         // A relative link would lead nowhere from its new folder, and another disk takes only a copy.
-        let linked =
-            if path.is_symlink() { Err(io::ErrorKind::Unsupported.into()) } else { fs::hard_link(path, &target) };
-        let placed = linked.or_else(|_| {
+        let moved = if path.is_symlink() {
+            Err(Errno::XDEV)
+        } else {
+            renameat_with(CWD, path, CWD, &target, RenameFlags::NOREPLACE)
+        };
+        let placed = moved.or_else(|_| {
             let mut copy = tempfile::NamedTempFile::new_in(folder)?;
             fs::copy(path, copy.path())?;
             copy.as_file_mut().set_modified(file.modified.into())?;

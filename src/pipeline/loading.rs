@@ -24,7 +24,17 @@ impl StepRun<'_> {
         let history = History::of(lake.ledger(), &load.model.entity, &load.name, step, load.mode)?;
         let inbox = Inbox { step, folder: &self.pipeline.folder, mode: load.mode, wanted: &wanted, history: &history };
         let Selection { mut pending, is_indivisible, loaded, held, mut notes } =
-            inbox.select(self.options.reload, seen)?;
+            match inbox.select(self.options.reload, seen) {
+                Ok(selection) => selection,
+                Err(error) => {
+                    // Another run may have loaded and archived the files while they were looked at.
+                    let version = lake.snapshot().version;
+                    lake.refresh()?;
+                    let is_outdated =
+                        lake.ledger().ended_after(version)?.iter().any(|batch| batch.writes(&load.model.entity));
+                    return if is_outdated { Ok(None) } else { Err(error) };
+                }
+            };
         // With `--reload`, what an earlier attempt has loaded is pending again.
         let finished: HashSet<_> = done.reports.iter().flat_map(|report| &report.files).collect();
         pending.retain(|pending| !self.options.reload || !finished.contains(&pending.arrival.file.name));

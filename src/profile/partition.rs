@@ -44,7 +44,7 @@ pub(super) fn arrange(subject: &Subject<'_>, changes: &mut Changes) -> Result<Ch
     let Some(splitter) = Splitter::of(model, &table.schema, staging, subject.memory) else {
         let stale: Vec<_> = table.files.iter().filter(|file| file.partition().is_some()).collect();
         let copy = |file: &&DataFile| {
-            staging.rewrite(&DataFile { notes: BTreeMap::new(), ..(*file).clone() }, &table.schema, |_| Ok(None))
+            staging.rewrite(&DataFile { notes: Default::default(), ..(*file).clone() }, &table.schema, |_| Ok(None))
         };
         let copies = stale.par_iter().map(copy).collect::<Result<Vec<_>>>()?.concat();
         if !stale.is_empty() {

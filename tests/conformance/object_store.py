@@ -95,6 +95,11 @@ class Proxy(ThreadingHTTPServer):
         self.requests: list[str] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A client that is killed hangs up.
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
 
 class Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"

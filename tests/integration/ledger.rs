@@ -163,3 +163,32 @@ fn a_signal_ends_the_batch_and_keeps_the_earlier_ones() {
         project.json(0, &["verify"]);
     }
 }
+
+#[test]
+fn a_signature_in_a_url_is_sent_to_its_store_and_shown_nowhere() {
+    use std::io::{BufRead, BufReader, Write};
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", server.local_addr().unwrap());
+    let (sender, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let _ = sender.send(lines.take_while(|line| !line.is_empty()).collect::<String>());
+            let body = "<Error><Code>Denied</Code><Message>No</Message><Detail>sig=hushhush</Detail></Error>";
+            let _ =
+                write!(client, "HTTP/1.1 403 No\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    let project = Project::with(&[("m.yaml", MODEL)]);
+    for arguments in [
+        ["load", "m.yaml", "az://box/in/*.csv?sv=1&sig=hushhush"],
+        ["verify", "--lake", "az://box/lake?sv=1&sig=hushhush"],
+    ] {
+        let mut command = project.command(&[&arguments[..], &["--json"]].concat());
+        command.env_clear().env("AZURE_STORAGE_ACCOUNT_NAME", "me").env("AZURE_STORAGE_SAS_KEY", "sig=other");
+        let output = command.env("AZURE_STORAGE_ENDPOINT", &endpoint).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(said.contains("az://box/") && said.contains("Denied") && !said.contains("hush"), "{said}");
+        assert!(requests.try_iter().last().unwrap().contains("sig=hushhush"));
+    }
+}
