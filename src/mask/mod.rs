@@ -3,6 +3,7 @@
 //! A masked value depends only on the value, the mask and the key, never on the column or the entity. That is what
 //! lets masked keys join. Lakes outlive releases, so no mask may ever change its output: the tests pin each one.
 
+mod block;
 mod fake;
 mod format;
 mod key;

@@ -7,15 +7,19 @@ use aes::cipher::{BlockCipherEncrypt, KeyInit};
 use aes::{Aes256Enc, Block};
 use fpe::ff1::{FF1, NumeralString, Operations};
 
+use super::block::OneBlockAes;
+
 /// FF1 is approved only for domains of at least this many values.
 pub(super) const FF1_LEAST: u128 = 1_000_000;
 /// As many as FF1 has.
 const FEISTEL_ROUNDS: u8 = 10;
 
 pub(super) struct Permutations {
-    decimal: FF1<Aes256Enc>,
-    binary: FF1<Aes256Enc>,
-    feistel: Aes256Enc,
+    decimal: FF1<OneBlockAes>,
+    binary: FF1<OneBlockAes>,
+    feistel: OneBlockAes,
+    /// The same cipher, for many blocks at once.
+    wide_feistel: Aes256Enc,
     /// For each small number that has been masked, one more than the result. They are few, and come again and again.
     small_numbers: OnceLock<Vec<AtomicU32>>,
 }
@@ -26,7 +30,8 @@ impl Permutations {
         Self {
             decimal: in_radix(10),
             binary: in_radix(2),
-            feistel: Aes256Enc::new(feistel.into()),
+            feistel: OneBlockAes::new(feistel.into()),
+            wide_feistel: Aes256Enc::new(feistel.into()),
             small_numbers: OnceLock::new(),
         }
     }
@@ -96,7 +101,7 @@ impl Permutations {
                     // The size of 0 keeps these blocks apart from those of `derange`.
                     *block = (u128::from(round) | u128::from(*value as u32) << 32).to_le_bytes().into();
                 }
-                self.feistel.encrypt_blocks(&mut blocks[..values.len()]);
+                self.wide_feistel.encrypt_blocks(&mut blocks[..values.len()]);
                 for (value, block) in values.iter_mut().zip(&blocks) {
                     *value = value.rotate_left(32) ^ i64::from(first_word(block) as u32);
                 }
