@@ -166,7 +166,7 @@ fn retries_corrections_history_and_rollback_work_on_sealed_entries() {
     let before = project.published("data/customers", "id email age");
     let later = project.load(&["customers.yaml", "later.csv"])["batch_id"].to_string();
     assert_eq!(project.sql("SELECT count(*) FROM history.customers WHERE _valid_to_batch IS NOT NULL"), ["1"]);
-    for table in ["history.customers", "resolved.customers", "resolved.orders"] {
+    for table in ["history.customers", "resolved.customers", "resolved.orders", "ledger.batches"] {
         assert_discreet(table, &project.sql(&format!("SELECT * FROM {table}")).join(" "));
     }
     discreetly(&project, 0, &format!("batch rollback {later}"));

@@ -99,6 +99,7 @@ fn bi_and_eda_follow_the_rows_through_every_kind_of_change() {
         let folder = "data/sales/partition_year=2026/partition_month=1/partition_day=2";
         assert!(rows == 0 || project.published(folder, "day") == vec!["2026-01-02"; rows], "{batch}");
     }
+    project.json(0, &["verify"]);
 }
 
 #[test]
