@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::RowSelection;
+use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
 use super::Target;
@@ -56,9 +57,15 @@ impl Target<'_> {
             let old_rows: Vec<_> = alike.iter().map(|pair| pair.old).collect();
             let (new, old) =
                 rayon::join(|| self.digests(incoming, &new_rows, &round), || self.digests(existing, &old_rows, &round));
-            let (new, mut old) = (new?.concat(), old?.into_iter().flatten());
+            let (new, old, mut rest) = (new?.concat(), old?, &alike[..]);
+            let groups: Vec<_> = old.iter().map(|old| (old, rest.split_off(..old.len()).unwrap_or_default())).collect();
+            let judge = |(old, pairs): (&Vec<u128>, &[Pair])| -> Vec<bool> {
+                let places: Vec<u32> = pairs.iter().map(|pair| places[pair.arrival as usize]).collect();
+                old.iter().zip(places).map(|(old, place)| *old == new[place as usize]).collect()
+            };
+            let mut verdicts = groups.into_par_iter().map(judge).collect::<Vec<_>>().into_iter().flatten();
             alike.retain(|pair| {
-                let is_alike = old.next() == Some(new[places[pair.arrival as usize] as usize]);
+                let is_alike = verdicts.next() == Some(true);
                 if !is_alike {
                     differs(*pair);
                 }

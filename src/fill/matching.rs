@@ -84,7 +84,9 @@ struct Arrivals {
 
 impl Arrivals {
     fn of(parts: Vec<Self>) -> Self {
-        let mut all = Self::default();
+        let (rows, ranked) = parts.iter().fold((0, 0), |sum, part| (sum.0 + part.keys.len(), sum.1 + part.ranks.len()));
+        let (keys, positions, ranks) = (Vec::with_capacity(rows), Vec::with_capacity(rows), Vec::with_capacity(ranked));
+        let mut all = Self { keys, positions, ranks, ..Self::default() };
         for mut part in parts {
             all.keys.append(&mut part.keys);
             all.positions.append(&mut part.positions);
@@ -112,13 +114,17 @@ impl Arrivals {
         all
     }
 
+    /// The arrival that has a key, or [`ABSENT`].
     #[inline]
-    fn find(&self, key: u128) -> Option<u32> {
-        if let Some((least, arrivals)) = &self.dense {
-            return arrivals.get(usize::try_from(key.wrapping_sub(*least)).ok()?).copied().filter(|at| *at != ABSENT);
-        }
-        let hash = hash(&key);
-        self.shards[shard_of(hash, self.shards.len())].find(hash, |at| self.keys[*at as usize] == key).copied()
+    fn find(&self, key: u128) -> u32 {
+        let found = match &self.dense {
+            Some((least, arrivals)) => usize::try_from(key.wrapping_sub(*least)).ok().and_then(|at| arrivals.get(at)),
+            None => {
+                let hash = hash(&key);
+                self.shards[shard_of(hash, self.shards.len())].find(hash, |at| self.keys[*at as usize] == key)
+            }
+        };
+        found.copied().unwrap_or(ABSENT)
     }
 }
 
@@ -147,6 +153,7 @@ impl Target<'_> {
         }
         let store = self.staging.store();
         let are_deletes: Vec<bool> = incoming.iter().map(holds_deletes).collect();
+        let has_deletes = are_deletes.contains(&true);
         for slice in Slice::enough_for(incoming.iter().map(|file| file.rows * ROW_BYTES).sum(), self.memory) {
             let arrivals = Arrivals::of(row_groups(store, incoming, |group| self.arrivals(&group, slice))?);
             let meet = |group: RowGroup<'_>| {
@@ -155,12 +162,12 @@ impl Target<'_> {
                     return Ok(met);
                 }
                 self.visit_keys(&group, |first, keys, rank| {
-                    for (row, arrival) in
-                        (0..keys.len()).filter_map(|row| Some((row, arrivals.find(keys.digest(row))?)))
-                    {
+                    // Looked up apart from the rest, so that the cache misses overlap.
+                    let found: Vec<u32> = (0..keys.len()).map(|row| arrivals.find(keys.digest(row))).collect();
+                    for (row, arrival) in found.into_iter().enumerate().filter(|(_, arrival)| *arrival != ABSENT) {
                         let sequence =
                             arrivals.ranks.get(arrival as usize).map_or(Ordering::Equal, |new| new.cmp(&rank(row)));
-                        let is_delete = are_deletes[arrivals.positions[arrival as usize].file as usize];
+                        let is_delete = has_deletes && are_deletes[arrivals.positions[arrival as usize].file as usize];
                         let fate = Fate::on_meeting(mode, is_delete, was_deleted, sequence);
                         met.push((Pair { old: group.position(first + row), arrival }, fate));
                     }
@@ -169,21 +176,31 @@ impl Target<'_> {
             };
             let met = row_groups(store, existing, meet)?;
             let positions = { arrivals }.positions;
+            // Rows are met in the table's order, so these are written all over. A byte each stays in cache.
+            let mut settled = vec![Fate::Alone; positions.len()];
             let mut settle = |Pair { old, arrival }, fate: Fate| {
-                let Position { file, row } = positions[arrival as usize];
-                let fates = &mut fates[file as usize];
-                fates.resize(incoming[file as usize].rows as usize, Fate::Alone);
-                fates[row as usize] = fate;
+                settled[arrival as usize] = fate;
                 if fate.is_stored() {
                     outdated.mark(old);
                 }
             };
-            let mut alike = Vec::new();
+            let mut alike = Vec::with_capacity(met.iter().map(Vec::len).sum());
             for (pair, fate) in met.into_iter().flatten() {
                 settle(pair, fate);
-                alike.extend((fate == Fate::Unchanged).then_some(pair));
+                if fate == Fate::Unchanged {
+                    alike.push(pair);
+                }
             }
             self.compare(existing, incoming, &positions, alike, |pair| settle(pair, Fate::Updated))?;
+            for (Position { file, row }, fate) in
+                positions.into_iter().zip(settled).filter(|(_, fate)| *fate != Fate::Alone)
+            {
+                let fates = &mut fates[file as usize];
+                if fates.is_empty() {
+                    *fates = vec![Fate::Alone; incoming[file as usize].rows as usize];
+                }
+                fates[row as usize] = fate;
+            }
         }
         Ok((fates, outdated))
     }

@@ -95,6 +95,7 @@ impl Keys {
     }
 
     /// 128 bits that differ whenever the keys do, short of a chance in 10^38.
+    #[inline]
     pub(crate) fn digest(&self, row: usize) -> u128 {
         match self.key(row) {
             Key::Integer(key) => key as u128,
