@@ -48,6 +48,12 @@ def orders_fingerprint(accepted: Path, quarantined: Path) -> Fingerprint:
     return fingerprint(rounded) | {f"quarantine {part}": value for part, value in rejected.items()}
 
 
+def repeated(once: Fingerprint, times: int) -> Fingerprint:
+    """The fingerprint of a table that has each row `times` over. Every part ends in a count or a sum."""
+    parts = {part: value.rpartition(" ") for part, value in once.items()}
+    return {part: f"{label}{space}{int(total) * times}" for part, (label, space, total) in parts.items()}
+
+
 def require_same(who: str, found: Fingerprint, expected: Fingerprint) -> None:
     differing = [part for part in expected | found if found.get(part) != expected.get(part)]
     if differing:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import merges
 import stages
-from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, require_same
+from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, repeated, require_same
 from generate import changes, formats, oversize, sales, tables
 from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
@@ -166,24 +166,31 @@ def delta(bench: Bench) -> Result:
     return Result(figures, [Measure("time against the build", ratio, at_most=0.5)])
 
 
-def tenfold(
-    bench: Bench, pipeline: str, generator: Generator, rows: int
-) -> tuple[dict[str, Input], dict[str, Figures]]:
-    inputs = {"tenth": bench.input(generator, rows // 10), "whole": bench.input(generator, rows)}
-    return inputs, race({name: bench.sluicebox(pipeline, data, lake=name) for name, data in inputs.items()}, bench.runs)
-
-
 def load_scaling(bench: Bench) -> Result:
-    inputs, figures = tenfold(bench, "orders", generate_orders, ORDER_ROWS)
-    for name, data in inputs.items():
-        require_same(name, lake_orders_fingerprint(bench.out / name), data.expected)
-    tenth, whole = figures["tenth"], figures["whole"]
-    time = Measure("time for ten times the rows", whole.seconds / tenth.seconds, at_most=12)
-    return Result(figures, [time, Measure("memory for ten times the rows", whole.peak_mb / tenth.peak_mb, at_most=1.5)])
+    data, contenders = bench.input(generate_orders, ORDER_ROWS), {}
+    copies = {"once": 1, "tenfold": 10}
+    for name, count in copies.items():
+        folder = bench.out / f"{name}-input"
+        folder.mkdir()
+        for copy in range(count):
+            (folder / f"{copy}.csv").symlink_to(data.folder / "orders.csv")
+        contenders[name] = bench.sluicebox("orders-copies", data, "--var", f"copies={folder}", lake=name)
+    figures = race(contenders, bench.runs)
+    for name, count in copies.items():
+        require_same(name, lake_orders_fingerprint(bench.out / name), repeated(data.expected, count))
+    once, tenfold = figures["once"], figures["tenfold"]
+    time = Measure("time for ten times the rows", tenfold.seconds / once.seconds, at_most=12)
+    return Result(
+        figures, [time, Measure("memory for ten times the rows", tenfold.peak_mb / once.peak_mb, at_most=1.5)]
+    )
 
 
 def hub_scaling(bench: Bench) -> Result:
-    inputs, figures = tenfold(bench, "people", generate_people, PEOPLE_ROWS)
+    inputs = {
+        "tenth": bench.input(generate_people, PEOPLE_ROWS // 10),
+        "whole": bench.input(generate_people, PEOPLE_ROWS),
+    }
+    figures = race({name: bench.sluicebox("people", data, lake=name) for name, data in inputs.items()}, bench.runs)
     pairs = {}
     for name, data in inputs.items():
         People(data.folder).check_hub(name, bench.out / name)
