@@ -3,6 +3,7 @@
 //! They use the entity's model in force, and take each entry as its own delivery was taken: with that fill mode,
 //! `sequence_by` and `delete_when`.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -109,8 +110,8 @@ impl Resubmission<'_> {
         for delivery in quarantine::deliveries_of(&self.ids) {
             let unknown = || Problem::new(format!("the ledger has no delivery {delivery}")).refused();
             let (batch, _) = lake.ledger().delivery(delivery)?.ok_or_else(unknown)?;
-            if !journals.contains_key(&batch.id) {
-                journals.insert(batch.id, lake.changes_of(batch)?.journals.pop());
+            if let Entry::Vacant(unread) = journals.entry(batch.id) {
+                unread.insert(lake.changes_of(batch)?.journals.pop());
             }
             let journal = journals[&batch.id].as_ref();
             // The rows that a `replace` cleared are gone already.
