@@ -106,6 +106,10 @@ impl Sluicebox {
                 let problem = Problem::new(format!("`{}` has no source `{source}`", model.entity));
                 return Err(problem.suggest(source, sources().map(|(name, _)| name)).invalid());
             }
+            if source.is_none() && !files.is_empty() && sources().any(|(_, own)| model.for_source(own) != model) {
+                let problem = Problem::new(format!("the sources of `{}` write their files differently", model.entity));
+                return Err(problem.hint("say whose these are with `--source`").invalid());
+            }
             for (name, settings) in sources() {
                 let for_source = pipeline::compile_against(&model.for_source(settings), folder, snapshot)?;
                 compiled = if source == Some(name) { for_source } else { compiled };

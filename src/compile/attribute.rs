@@ -102,6 +102,7 @@ impl Compiler<'_> {
             filters: self.conditions("filter", &attribute.filter),
             // A hub judges `required` on the golden record.
             required: model.hub.is_none() && (attribute.required || model.key.contains(&attribute.name)),
+            optional: attribute.optional,
             checks: self.checks(),
             validations: self.conditions("validate", &attribute.validate),
             qualities: self.conditions("quality", &attribute.quality),

@@ -18,12 +18,22 @@ pub(super) fn check_stated(model: &Model, judged: &[JudgedAttribute], problems: 
     for (attribute, judged) in in_use.iter().zip(judged).filter(|(attribute, _)| attribute.mask.is_none()) {
         let inputs = judged.expression.iter().flat_map(|rule| rule.columns()).map(|at| in_use[at % in_use.len()]);
         let computed = inputs.into_iter().find(is_masked).map(|input| ("is computed from", input));
-        let shared =
-            || headers(attribute).iter().find_map(|header| Some(("may read the same column as", *secret.get(header)?)));
+        let own = || attribute.headers().filter(|_| attribute.derive.is_none());
+        let masked = || model.attributes.iter().filter(|other| is_masked(other) && other.derive.is_none());
+        let overlaps = |other: &&Attribute| own().any(|a| other.headers().any(|b| encloses(a, b) || encloses(b, a)));
+        let shared = || {
+            let same = headers(attribute).iter().find_map(|header| secret.get(header).copied());
+            same.or_else(|| masked().find(overlaps)).map(|masked| ("may read the same column as", masked))
+        };
         if let Some((how, masked)) = computed.or_else(shared) {
             let problem = Problem::new(format!("`{}` {how} `{}`, which is masked", attribute.name, masked.name))
                 .hint("give it a `mask` of its own, or `mask: none` if its values may be seen");
             problems.push(model.origin_of(attribute).locate("name", problem));
         }
     }
+}
+
+/// Whether, in JSON or XML, the field `outer` holds the field `inner`.
+fn encloses(outer: &str, inner: &str) -> bool {
+    inner.match_indices(['.', '/']).any(|(at, _)| loosely(&inner[..at]) == loosely(outer))
 }

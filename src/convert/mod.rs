@@ -121,7 +121,9 @@ impl Converter {
         }
         let printed = self.for_printed(column.data_type());
         let column = text::views(column)?;
-        Ok(printed.as_ref().unwrap_or(self).read(&column))
+        let mut converted = printed.as_ref().unwrap_or(self).read(&column);
+        converted.spellings.small = number::count_below_a_thousand(&converted.values);
+        Ok(converted)
     }
 
     /// The column as trimmed text, with every spelling of null as null.

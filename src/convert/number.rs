@@ -1,6 +1,10 @@
 //! Numbers in any spelling that has one meaning.
 
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+
 use super::{Fault, Spellings, wrong};
+use crate::vector::vectorised;
 
 const TWO_MEANINGS: &str = "could have a decimal mark or a thousands separator: set `input.decimal` to \".\" or \",\"";
 
@@ -129,4 +133,26 @@ pub(super) fn double(text: &str, mark: Option<u8>, spellings: &mut Spellings) ->
         }
         _ => wrong("does not fit a double"),
     }
+}
+
+/// How many of a column's values are numbers with at most three digits before the mark.
+pub(super) fn count_below_a_thousand(column: &ArrayRef) -> u64 {
+    let zeros_and_small = vectorised(
+        #[inline(always)]
+        || match column.data_type() {
+            DataType::Int64 => {
+                column.as_primitive::<Int64Type>().values().iter().filter(|n| n.unsigned_abs() < 1000).count()
+            }
+            DataType::Float64 => {
+                column.as_primitive::<Float64Type>().values().iter().filter(|n| n.abs() < 1000.0).count()
+            }
+            DataType::Decimal128(_, scale) => {
+                let thousand = 10_u128.saturating_pow(*scale as u32 + 3);
+                column.as_primitive::<Decimal128Type>().values().iter().filter(|n| n.unsigned_abs() < thousand).count()
+            }
+            _ => 0,
+        },
+    );
+    // A null's place holds a zero.
+    zeros_and_small.saturating_sub(column.null_count()) as u64
 }

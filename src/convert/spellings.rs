@@ -11,6 +11,8 @@ pub(crate) struct Spellings {
     pub ambiguous: u64,
     /// Values in the same style that happen to have one, such as `31/01/2025` or `1,234,567`.
     pub alike: u64,
+    /// Numbers too small to have a thousands separator, which say nothing about the style.
+    pub small: u64,
     /// Values with a decimal comma.
     pub commas: u64,
     /// Values with a decimal point, and those of them that could be thousands, such as `1.234`.
@@ -25,6 +27,7 @@ impl Spellings {
         self.values += other.values;
         self.ambiguous += other.ambiguous;
         self.alike += other.alike;
+        self.small += other.small;
         self.commas += other.commas;
         self.points += other.points;
         self.points_like_thousands += other.points_like_thousands;
@@ -33,8 +36,10 @@ impl Spellings {
 
     /// Why the column as a whole cannot be read without a setting, if that is so.
     pub(crate) fn objection(&self) -> Option<String> {
-        if let Some((record, fault)) = self.example.as_ref().filter(|_| (self.ambiguous + self.alike) * 2 > self.values)
-        {
+        let in_style = self.ambiguous + self.alike;
+        let is_more_than_stray = self.ambiguous >= 3 && in_style * 100 >= self.values;
+        let telling = if is_more_than_stray { self.values.saturating_sub(self.small) } else { self.values };
+        if let Some((record, fault)) = self.example.as_ref().filter(|_| in_style * 2 > telling) {
             return Some(format!("is written in an ambiguous way throughout: in record {record}, {fault}"));
         }
         let points_may_group = self.points > 0 && self.points == self.points_like_thousands;

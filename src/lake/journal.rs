@@ -52,6 +52,9 @@ pub(crate) struct Journal {
     /// Whether reloaded deliveries take their turns where the earlier ones did, ahead of later batches.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_in_place: bool,
+    /// For each late delivery, the newer one that it takes its turn before.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub precedes: BTreeMap<u64, u64>,
     /// Replaced deliveries from before a vacuum. Their turns cannot be undone, so their rows are just removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub purges: Vec<u64>,
@@ -101,6 +104,7 @@ impl Journal {
             closing: None,
             replaces: BTreeMap::new(),
             is_in_place: false,
+            precedes: BTreeMap::new(),
             purges: Vec::new(),
         }
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use arrow::error::ArrowError;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -101,11 +102,7 @@ impl FileReader {
         let conform = move |batch: RecordBatch| {
             let column = |(field, source): (&Arc<Field>, &Option<usize>)| match source {
                 None => Ok(new_null_array(field.data_type(), batch.num_rows())),
-                Some(source) => cast_with_options(
-                    batch.column(projected.partition_point(|other| other < source)),
-                    field.data_type(),
-                    &CastOptions { safe: false, ..CastOptions::default() },
-                ),
+                Some(source) => widen(batch.column(projected.partition_point(|other| other < source)), field),
             };
             let columns = wanted.fields().iter().zip(&sources).map(column).collect::<Result<_, _>>()?;
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
@@ -114,4 +111,17 @@ impl FileReader {
         let reader = builder.build().map_err(|error| failed(error.into()))?;
         Ok(reader.map(move |batch| batch.and_then(&conform).map_err(|error| failed(error.into()))))
     }
+}
+
+/// A stored column in a field's type. Fails if that would change a value.
+fn widen(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
+    let integers = column.as_primitive_opt::<Int64Type>().filter(|_| *field.data_type() == DataType::Float64);
+    if integers.is_some_and(|integers| integers.iter().flatten().any(|value| value as f64 as i128 != i128::from(value)))
+    {
+        return Err(ArrowError::CastError(format!(
+            "`{}` has an integer that `numeric` cannot hold exactly",
+            field.name()
+        )));
+    }
+    cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
 }

@@ -253,6 +253,9 @@ pub(crate) struct DeliveryRecord {
     /// Earlier deliveries whose rows it took the place of.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces: Vec<u64>,
+    /// If it came late, the newer delivery that it takes its turn before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub precedes: Option<u64>,
     /// Columns that the model lacks.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_columns: Vec<String>,

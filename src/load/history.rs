@@ -19,7 +19,7 @@ pub(crate) struct History<'a> {
     name: &'a str,
     step: &'a Step,
     mode: Fill,
-    /// The log entry of the last `replace`. What came before it is no longer in the table.
+    /// The log entry of the step's last `replace`. What came before it is no longer in the table.
     floor: u64,
 }
 
@@ -40,12 +40,9 @@ pub(super) struct Loaded<'a> {
 
 impl<'a> History<'a> {
     pub(crate) fn of(ledger: Ledger<'a>, entity: &'a str, name: &'a str, step: &'a Step, mode: Fill) -> Result<Self> {
-        // Two steps that both replace one table would take turns for ever if each minded the other.
-        let clears = |batch: &BatchRecord| {
-            batch.status == BatchStatus::Succeeded
-                && mode != Fill::None
-                && (mode != Fill::Replace || batch.step == name)
-        };
+        // Another step's `replace` does not make this step's files new: they would overwrite a newer snapshot.
+        let clears =
+            |batch: &BatchRecord| batch.status == BatchStatus::Succeeded && mode != Fill::None && batch.step == name;
         let floor = ledger.last(Topic::Replacing(entity), clears)?.map_or(0, |batch| batch.ended_at);
         Ok(Self { ledger, entity, name, step, mode, floor })
     }
@@ -128,6 +125,16 @@ impl<'a> History<'a> {
             }
         }
         Ok(parts)
+    }
+
+    /// The deliveries that a rollback named, and whose paths have had none since.
+    pub(super) fn kept_out(&self) -> Result<Vec<&'a DeliveryRecord>> {
+        let (mut paths, mut named) = (HashSet::new(), Vec::new());
+        for batch in self.batches() {
+            let latest = self.loaded_by(batch?).rev().map(|old| old.delivery).filter(|old| paths.insert(&old.path));
+            named.extend(latest.filter(|old| old.rolled_back.is_some()));
+        }
+        Ok(named)
     }
 
     /// The deliveries that a rollback cascaded to, and that have not been loaded since.

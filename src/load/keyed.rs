@@ -6,12 +6,13 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, Schema};
 
 use super::{Request, in_order};
-use crate::error::{Problem, Result};
+use crate::error::{Place, Problem, Result};
+use crate::exec::judge::JudgedAttribute;
 use crate::exec::keys::describe;
 use crate::exec::{Cause, Judged, Layout, QuarantineWriter, Stage, Written};
 use crate::fill::{Repeat, Target};
 use crate::input::Part;
-use crate::lake::{DELIVERY_ID, Journal, ROW};
+use crate::lake::{Area, DELIVERY_ID, FileReader, Journal, ROW};
 use crate::model::{Feed, Fill, Model, Type};
 use crate::quarantine::Rejection;
 
@@ -83,8 +84,60 @@ impl Request<'_> {
 
     /// The table's columns that are one of some attributes, or that one of them decides alone.
     fn columns_from(&self, attributes: &[String]) -> Vec<String> {
+        let attributes = self.with_derived(attributes);
         let names = self.compiled.table.fields().iter().map(|field| field.name());
         names.filter(|name| self.source_of(name).is_some_and(|source| attributes.contains(source))).cloned().collect()
+    }
+
+    /// Some attributes, and those that are derived from nothing else.
+    fn with_derived(&self, attributes: &[String]) -> Vec<String> {
+        let mut all = attributes.to_vec();
+        for derived in self.compiled.judge.attributes.iter().filter(|attribute| attribute.source.is_none()) {
+            if self.inputs_of(derived).next().is_some() && self.inputs_of(derived).all(|input| all.contains(input)) {
+                all.push(derived.name.clone());
+            }
+        }
+        all
+    }
+
+    fn inputs_of<'a>(&'a self, attribute: &'a JudgedAttribute) -> impl Iterator<Item = &'a String> {
+        let all = &self.compiled.judge.attributes;
+        attribute.expression.iter().flat_map(|rule| rule.columns()).map(|column| &all[column % all.len()].name)
+    }
+
+    /// An update keeps the stored value of a column that its delivery lacks. A value computed from that column and
+    /// from others that the delivery has would be computed from a null, and so disagree with its row.
+    pub(super) fn check_absent_inputs(&self) -> Result<()> {
+        let updates = !self.model.key.is_empty() && matches!(self.mode, Fill::Merge | Fill::Update);
+        let stored = self.snapshot.files(&Area::Data.table(&self.model.entity));
+        let holds_values = |name: &str| {
+            let holds = |file| {
+                let reader = FileReader::open(self.staging.store(), file)?;
+                let chunks = reader.metadata().row_groups().iter().flat_map(|group| group.columns());
+                let mut chunks = chunks.filter(|chunk| chunk.column_descr().name() == name);
+                Ok(chunks.any(|chunk| {
+                    chunk.statistics().and_then(|s| s.null_count_opt()) != Some(chunk.num_values() as u64)
+                }))
+            };
+            stored.iter().map(holds).find(|holds: &Result<bool>| !matches!(holds, Ok(false))).unwrap_or(Ok(false))
+        };
+        for delivery in self.deliveries.iter().filter(|delivery| updates && !delivery.absent.is_empty()) {
+            let absent = self.with_derived(&delivery.absent);
+            for computed in self.compiled.judge.attributes.iter().filter(|attribute| !absent.contains(&attribute.name))
+            {
+                for input in self.inputs_of(computed).filter(|input| absent.contains(input)) {
+                    if holds_values(input)? {
+                        let message = format!(
+                            "`{}` is computed from `{input}`, which the table has and this file lacks",
+                            computed.name
+                        );
+                        let hint = format!("send the column for `{input}`, or compute `{}` in a query", computed.name);
+                        return Err(Problem::new(message).at(Place::file(delivery.name())).hint(hint).refused());
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Quarantines the written rows whose key comes again in their delivery. Returns whether all keys then differ.

@@ -49,8 +49,8 @@ pub(crate) struct Request<'a> {
     pub deliveries: &'a [Arc<Delivery>],
     /// For each of them that is reloaded, the earlier deliveries whose rows it takes the place of.
     pub replaced: &'a BTreeMap<u64, Vec<u64>>,
-    /// Whether those take their turns where the earlier ones did, and not after the batch's other deliveries.
-    pub is_in_place: bool,
+    /// For each of them that is late, the newer delivery that it takes its turn before.
+    pub precedes: &'a BTreeMap<u64, u64>,
     pub lake: &'a Lake,
     pub snapshot: &'a Snapshot,
     pub staging: &'a Staging,
@@ -61,6 +61,7 @@ pub(crate) struct Request<'a> {
 /// Loads an entity that is not a hub.
 pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     let Request { lake, engine, staging, .. } = *request;
+    request.check_absent_inputs()?;
     let (mut journal, mut written) = (request.journal(), Written::default());
     for plan in request.plans()? {
         written.add(&engine.run(plan?)?)?;
@@ -75,8 +76,8 @@ pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     let (mut tally, mut changes) = request.complete(&mut journal, written, audit)?;
 
     let (entity, counts) = (&request.model.entity, &mut tally.counts.rows);
-    if !request.replaced.is_empty() {
-        (journal.replaces, journal.is_in_place) = (request.replaced.clone(), request.is_in_place);
+    if !request.replaced.is_empty() || !request.precedes.is_empty() {
+        (journal.replaces, journal.precedes) = (request.replaced.clone(), request.precedes.clone());
         changes.extend(Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?);
         return Ok((changes, tally));
     }

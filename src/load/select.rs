@@ -17,8 +17,8 @@ pub(crate) struct Pending {
     pub extends: Option<(u64, u64)>,
     /// Earlier deliveries whose rows it takes the place of.
     pub replaces: Vec<u64>,
-    /// Whether it is loaded again only so as to follow a late file.
-    pub is_repeat: bool,
+    /// If it is late, the newer delivery that it takes its turn before.
+    pub precedes: Option<u64>,
 }
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub(crate) struct Selection {
 
 impl Pending {
     fn whole(arrival: Arrival) -> Self {
-        Self { arrival, extends: None, replaces: Vec::new(), is_repeat: false }
+        Self { arrival, extends: None, replaces: Vec::new(), precedes: None }
     }
 
     /// The file to archive once it is loaded.
@@ -50,7 +50,7 @@ impl Inbox<'_> {
     pub(crate) fn select(&self, reload: bool, seen: &mut Seen) -> Result<Selection> {
         let (mut arrivals, mut selection) = (self.arrivals(seen)?, Selection::default());
         if self.mode != Fill::Replace || arrivals.is_empty() {
-            self.add_cascaded(&mut arrivals)?;
+            self.add_rolled_back(&mut arrivals, reload)?;
         }
         let identities: Vec<_> = arrivals.iter().map(|arrival| (&*arrival.file.path, &*arrival.fingerprint)).collect();
         let earlier = self.history.earlier(&identities)?;
@@ -65,7 +65,7 @@ impl Inbox<'_> {
         }
         if self.step.batch == Batching::Latest {
             arrivals.drain(..arrivals.len() - 1);
-            if let Some(newer) = self.newer_than(arrivals[0].standing())?.last().filter(|_| !reload) {
+            if let Some(newer) = self.later_snapshot(arrivals[0].standing())?.filter(|_| !reload) {
                 selection
                     .notes
                     .push(format!("{} is older than {}, which is loaded", arrivals[0].file.name, newer.path));
@@ -79,14 +79,21 @@ impl Inbox<'_> {
         }
         if !reload {
             self.hold_after_gap(&mut selection)?;
-            self.repeat_after_late(&mut selection)?;
+            self.place_late(&mut selection)?;
         }
         Ok(selection)
     }
 
-    /// Adds the files that a rollback left to be redone, where `from` no longer finds them.
-    fn add_cascaded(&self, arrivals: &mut Vec<Arrival>) -> Result<()> {
+    /// Adds the files that a rollback left to be redone, and for a reload the archived ones that it named, where `from` no longer
+    /// finds them.
+    fn add_rolled_back(&self, arrivals: &mut Vec<Arrival>, reload: bool) -> Result<()> {
         let mut waiting = self.history.awaiting_redo()?;
+        if reload && self.step.archive.is_some() {
+            waiting.extend(
+                self.history.kept_out()?.into_iter().filter(|old| arrivals.iter().all(|now| now.file.path != old.path)),
+            );
+            waiting.sort_by_key(|delivery| delivery.id);
+        }
         if self.mode == Fill::Replace
             && let Some(last) = waiting.last()
             && let Some((batch, _)) = self.history.ledger.delivery(last.id)?
@@ -110,9 +117,11 @@ impl Inbox<'_> {
         selection.is_indivisible = true;
         let is_same = |batch: &BatchRecord| {
             let then: HashSet<_> = batch.deliveries.iter().map(|old| (&old.path, &old.fingerprint)).collect();
-            // Some may have been archived already.
+            // What an interrupted move to the archive left behind is older than its batch. A new set is not.
+            let is_left_over =
+                self.step.archive.is_some() && arrivals.iter().all(|now| now.file.modified < batch.started_at);
             batch.fill == Some(Fill::Replace)
-                && (then.len() == arrivals.len() || self.step.archive.is_some())
+                && (then.len() == arrivals.len() || is_left_over)
                 && arrivals.iter().all(|now| then.contains(&(&now.file.path, &now.fingerprint)))
         };
         for batch in self.history.batches().take_while(|_| !reload) {
@@ -226,8 +235,10 @@ impl Inbox<'_> {
                 self.history.loaded_by(batch?).filter(|old| old.delivery.rolled_back.is_none()).collect();
             let is_newer = |old: &&Loaded<'_>| old.standing.is_some_and(|old| old.is_newer_than(file));
             newer.extend(in_table.iter().rev().filter(is_newer).map(|old| old.delivery));
-            // Files load in order, so nothing before an older one is newer.
-            if in_table.iter().all(|old| old.standing.is_some_and(|old| file.is_newer_than(old)))
+            // Nothing before an older file is newer, unless that one came late itself.
+            if in_table
+                .iter()
+                .all(|old| old.delivery.precedes.is_none() && old.standing.is_some_and(|old| file.is_newer_than(old)))
                 && !in_table.is_empty()
             {
                 break;
@@ -239,30 +250,50 @@ impl Inbox<'_> {
         Ok(newer)
     }
 
-    /// Where the last row of a key wins, a late file would overwrite newer changes. So the newer files follow it again.
-    fn repeat_after_late(&self, selection: &mut Selection) -> Result<()> {
-        let last_wins = matches!(self.mode, Fill::Merge | Fill::Update) && self.step.sequence_by.is_none();
-        let first = selection.pending.iter().map(|pending| &pending.arrival).find(|arrival| arrival.is_matched);
-        let Some(late) =
-            first.filter(|late| last_wins && (late.position.is_some() || late.standing().date().is_some()))
-        else {
+    /// A loaded snapshot that comes after a file in the step's order.
+    fn later_snapshot(&self, file: Standing<'_>) -> Result<Option<&DeliveryRecord>> {
+        let last = self.history.batches().next().transpose()?;
+        let mut loaded = last.into_iter().flat_map(|batch| self.history.loaded_by(batch));
+        let folder = |path: &str| path.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+        let is_later = |old: Standing<'_>| folder(old.path) == folder(file.path) && old.key() > file.key();
+        let later = loaded.find(|old| old.delivery.rolled_back.is_none() && old.standing.is_some_and(is_later));
+        Ok(later.map(|old| old.delivery).or(self.newer_than(file)?.pop()))
+    }
+
+    /// Where the last row of a key wins, a late file would overwrite newer changes. So it takes its turn before them.
+    fn place_late(&self, selection: &mut Selection) -> Result<()> {
+        if !matches!(self.mode, Fill::Merge | Fill::Update) || self.step.sequence_by.is_some() {
             return Ok(());
-        };
+        }
+        for index in 0..selection.pending.len() {
+            let late = &selection.pending[index].arrival;
+            let is_ordered = late.is_matched && (late.position.is_some() || late.standing().date().is_some());
+            let newer = if is_ordered { self.newer_than(late.standing())? } else { Vec::new() };
+            let order = |old: &&&DeliveryRecord| Standing { path: &old.path, position: old.position.as_deref() }.key();
+            let Some(next) = newer.iter().min_by_key(order) else { continue };
+            if self.step.source.is_some() {
+                return self.repeat_after_late(index, &newer, selection);
+            }
+            selection.notes.push(format!("{} is late, and takes its turn before {}", late.file.name, next.path));
+            selection.pending[index].precedes = Some(next.id);
+        }
+        Ok(())
+    }
+
+    /// A hub's past cannot be told again, so there the newer files follow the late one once more.
+    fn repeat_after_late(&self, late: usize, newer: &[&DeliveryRecord], selection: &mut Selection) -> Result<()> {
+        let late = &selection.pending[late].arrival;
         let mut repeats = Vec::new();
-        for newer in self.newer_than(late.standing())? {
+        for newer in newer {
             if selection.pending.iter().any(|pending| pending.arrival.file.path == newer.path) {
                 continue;
             }
             let problem =
                 Problem::new(format!("it is late, and could overwrite the changes of {}, which is gone", newer.path));
-            let hint = "bring that file back, give the step a `sequence_by`, or load this one as it is with `--reload`";
+            let hint = "bring that file back, or load this one as it is with `--reload`";
             let arrival =
                 self.recover(newer)?.ok_or_else(|| problem.at(Place::file(&late.file.name)).hint(hint).refused())?;
-            repeats.push(Pending {
-                replaces: self.history.parts_of(newer)?,
-                is_repeat: true,
-                ..Pending::whole(arrival)
-            });
+            repeats.push(Pending { replaces: self.history.parts_of(newer)?, ..Pending::whole(arrival) });
         }
         if !repeats.is_empty() {
             selection.notes.push(format!(

@@ -25,8 +25,11 @@ pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
             continue;
         };
         if before.kind != after.kind {
+            // A number's mask depends on its type, and a double cannot tell all integer keys apart.
+            let loses_identity = !before.kind.is_text() && before.masking().is_some()
+                || after.kind == Type::Numeric && old.key.contains(name);
             note(
-                !holds_all_of(after.kind, before.kind),
+                loses_identity || !holds_all_of(after.kind, before.kind),
                 format!("`{name}` changes from {} to {}", before.kind, after.kind),
             );
         }

@@ -26,7 +26,7 @@ impl StepRun<'_> {
         files: Vec<Pending>,
     ) -> Result<Option<BatchReport>> {
         let names = files.iter().map(|file| file.arrival.file.name.clone()).collect();
-        let delivery = |Pending { arrival, extends, replaces, .. }: &Pending| DeliveryRecord {
+        let delivery = |Pending { arrival, extends, replaces, precedes }: &Pending| DeliveryRecord {
             path: arrival.file.path.clone(),
             bytes: arrival.file.bytes,
             fingerprint: arrival.fingerprint.clone(),
@@ -34,6 +34,7 @@ impl StepRun<'_> {
             extends: extends.map(|(id, _)| id),
             records: extends.map_or(0, |(_, records)| records),
             replaces: replaces.clone(),
+            precedes: *precedes,
             ..DeliveryRecord::default()
         };
         let archive = load.step.archive.as_ref().map(|archive| crate::input::locate(&self.pipeline.folder, archive));
@@ -68,7 +69,7 @@ impl Prepared<'_> {
         let compiled = self.compile(snapshot)?;
         add_ancestors(model, snapshot, &mut record.models)?;
         let (mut deliveries, mut replaced) = (Vec::new(), BTreeMap::new());
-        let (mut trailers, is_in_place) = (Vec::new(), files.iter().all(|file| !file.is_repeat));
+        let (mut trailers, mut precedes) = (Vec::new(), BTreeMap::new());
         for (mut file, recorded) in files.into_iter().zip(&mut record.deliveries) {
             let mut survey = file.arrival.take_survey(&compiled.wanted)?;
             recorded.bytes = survey.bytes();
@@ -81,6 +82,7 @@ impl Prepared<'_> {
             note_extra_columns(&delivery, step, recorded)?;
             step.source.iter().try_for_each(|source| delivery.check_source(source))?;
             deliveries.push(delivery);
+            precedes.extend(file.precedes.map(|newer| (recorded.id, newer)));
             replaced.extend((!file.replaces.is_empty()).then_some((recorded.id, file.replaces)));
         }
 
@@ -91,7 +93,7 @@ impl Prepared<'_> {
             mode: *mode,
             deliveries: &deliveries,
             replaced: &replaced,
-            is_in_place,
+            precedes: &precedes,
             lake,
             snapshot,
             staging,

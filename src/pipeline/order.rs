@@ -166,15 +166,10 @@ fn in_dependency_order(mut waiting: Vec<Planned<'_>>) -> Result<Vec<Planned<'_>>
     Ok(ordered)
 }
 
-/// A check guards the steps that are written after it and read a table that it reads, unless it waits for them itself.
+/// A check guards the steps that are written after it, unless it waits for them itself.
 fn hold_after_checks(ordered: &mut [Planned<'_>]) {
-    let mut checks = Vec::new();
-    for step in ordered.iter() {
-        if let (Work::Query(query), "") = (&step.work, &*step.entity) {
-            checks.push((step.place, query.entities().map(String::from).collect::<Vec<_>>()));
-        }
-    }
-    for (check, tables) in checks {
+    let checks: Vec<_> = ordered.iter().filter(|step| step.entity.is_empty()).map(|step| step.place).collect();
+    for check in checks {
         let mut awaited = HashSet::from([check]);
         for step in ordered.iter().rev() {
             if awaited.contains(&step.place) {
@@ -183,7 +178,7 @@ fn hold_after_checks(ordered: &mut [Planned<'_>]) {
         }
         for step in ordered.iter_mut().filter(|step| step.place > check && !awaited.contains(&step.place)) {
             // Checks do not hold each other, so that one run reports them all.
-            if !step.entity.is_empty() && tables.iter().any(|table| step.reads(table)) {
+            if !step.entity.is_empty() {
                 step.needs.push(check);
             }
         }

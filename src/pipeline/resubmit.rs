@@ -92,7 +92,7 @@ impl Resubmission<'_> {
                 mode,
                 deliveries: &[],
                 replaced: &BTreeMap::new(),
-                is_in_place: false,
+                precedes: &BTreeMap::new(),
                 lake,
                 snapshot: lake.snapshot(),
                 staging,

@@ -129,6 +129,22 @@ impl<'a> Reach<'a> {
                 );
             }
             check_can_go(batch)?;
+            for later in ledger.newest_first(crate::lake::Topic::Path(&delivery.path)) {
+                let later = later?;
+                let stays =
+                    |again: &&DeliveryRecord| again.rolled_back.is_none() && !request.deliveries.contains(&again.id);
+                let is_in_place =
+                    later.status == crate::lake::BatchStatus::Succeeded && !request.batches.contains(&later.id);
+                if let Some(again) =
+                    later.deliveries.iter().filter(stays).find(|again| is_in_place && again.replaces.contains(id))
+                {
+                    let problem = Problem::new(format!(
+                        "delivery {id} was loaded again as delivery {}, which has its rows",
+                        again.id
+                    ));
+                    return Err(problem.hint(format!("add `--delivery {}`", again.id)).refused());
+                }
+            }
             let new = Taken { batch, named: Named::Deliveries(BTreeSet::new()), is_cascaded: false };
             if let Named::Deliveries(named) = &mut self.taken.entry(batch.id).or_insert(new).named {
                 named.insert(*id);

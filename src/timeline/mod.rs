@@ -130,7 +130,8 @@ impl<'a> Timeline<'a> {
         self.retell(&self.order(), engine, staging, &mut Rows::default())
     }
 
-    /// The changes of the running batch, whose journal replaces earlier deliveries: as if those had been as they are now.
+    /// The changes of the running batch, whose journal replaces earlier deliveries or has late ones: as if they had
+    /// been as they are now, and had come in order.
     pub(crate) fn reload(
         mut self,
         engine: &Engine,
@@ -140,17 +141,24 @@ impl<'a> Timeline<'a> {
     ) -> Result<Changes> {
         let batch = staging.batch_id();
         // Appended rows that have no key are the same in any order, and so are the newest deliveries in any place.
-        journal.is_in_place &= journal.is_key || journal.mode != Fill::Append;
+        journal.is_in_place = journal.is_key || journal.mode != Fill::Append;
         journal.is_in_place &=
             self.order_with(batch, &journal).iter().skip_while(|t| t.batch != batch).any(|t| t.batch != batch);
         let mut wanted = self.order_with(batch, &journal);
         if let Some(vacuumed) = self.first_vacuumed(&wanted) {
+            if !journal.precedes.is_empty() {
+                let message = format!(
+                    "a file is late, and a vacuum has dropped the history of batch {vacuumed}, which it would precede"
+                );
+                let hint = "give the step a `sequence_by`, or load the files that are there with `--reload`";
+                return Err(Problem::new(message).hint(hint).refused());
+            }
             if journal.is_in_place {
                 let message = format!(
                     "these files cannot be loaded in their place: a vacuum has dropped the history of batch {vacuumed}"
                 );
                 return Err(Problem::new(message)
-                    .hint("reload the later files with them, or use `fill: replace`")
+                    .hint("reload the later files with them, in one batch (`batch: together`), or use `fill: replace`")
                     .refused());
             }
             journal.purges = std::mem::take(&mut journal.replaces).into_values().flatten().collect();

@@ -6,8 +6,26 @@ use super::Timeline;
 use crate::lake::{Journal, Turn};
 use crate::model::Fill;
 
-/// Where in the past something stands: a batch's log entry, a delivery of that batch, and the batch's id.
-type Place = (u64, u64, u64);
+/// Where in the past something stands.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    /// The log entry of `batch`.
+    version: u64,
+    /// A delivery of that batch, then each late one that came before the last, then [`u64::MAX`].
+    path: Vec<u64>,
+    batch: u64,
+}
+
+impl Place {
+    fn of(version: u64, delivery: u64, batch: u64) -> Self {
+        Self { version, path: vec![delivery, u64::MAX], batch }
+    }
+
+    /// The place of a late delivery: just before this one, and after those that were put there earlier.
+    fn preceded_by(&self, late: u64) -> Self {
+        Self { path: [&self.path[..self.path.len() - 1], &[late, u64::MAX]].concat(), ..*self }
+    }
+}
 
 impl Timeline<'_> {
     pub(super) fn order(&self) -> Vec<Turn> {
@@ -19,18 +37,18 @@ impl Timeline<'_> {
         for (batch, original) in self.batches.iter().filter(|(id, o)| !o.is_upkeep && !self.undone.batches.contains(id))
         {
             let mut left = deliveries(*batch).filter(|delivery| !gone.contains(delivery));
-            let whole = ((original.version, 0, *batch), *batch, None);
+            let whole = (Place::of(original.version, 0, *batch), *batch, None);
             match original.journals.first() {
                 None | Some(Journal { mode: Fill::Replace, .. }) => items.push(whole),
                 Some(journal) if journal.deliveries.is_empty() => items.push(whole),
                 Some(Journal { closing: Some(_), .. }) => items.extend(left.next().map(|_| whole)),
-                Some(_) => items.extend(left.map(|delivery| (places[&delivery], *batch, Some(delivery)))),
+                Some(_) => items.extend(left.map(|delivery| (places[&delivery].clone(), *batch, Some(delivery)))),
             }
         }
         items.sort_unstable();
         let mut newest = (0, 0);
         let turn = |items: &[(Place, u64, Option<u64>)]| {
-            let ((.., place), batch, first) = items[0];
+            let (Place { batch: place, .. }, batch, first) = items[0];
             let own: HashSet<_> = items.iter().filter_map(|(.., delivery)| *delivery).collect();
             let is_out =
                 |delivery: &u64| if first.is_some() { !own.contains(delivery) } else { gone.contains(delivery) };
@@ -39,7 +57,7 @@ impl Timeline<'_> {
             newest = newest.max((self.batches[&batch].version, batch));
             Turn { batch, without, place, shape: newest.1 }
         };
-        items.chunk_by(|a, b| (a.0.2, a.1) == (b.0.2, b.1)).map(turn).collect()
+        items.chunk_by(|a, b| (a.0.batch, a.1) == (b.0.batch, b.1)).map(turn).collect()
     }
 
     /// The journals of loads, with their batches' ids and log entries.
@@ -49,12 +67,14 @@ impl Timeline<'_> {
     }
 
     fn places_of_deliveries(&self) -> HashMap<u64, Place> {
-        let mut places = HashMap::new();
+        let mut places = HashMap::<u64, Place>::new();
         for (batch, version, journal) in self.loads() {
             for delivery in &journal.deliveries {
                 let replaced = journal.replaces.get(delivery).filter(|_| journal.is_in_place).into_iter().flatten();
-                let earlier = replaced.filter_map(|earlier| places.get(earlier).copied()).min();
-                places.insert(*delivery, earlier.unwrap_or((version, *delivery, batch)));
+                let earlier = replaced.filter_map(|earlier| places.get(earlier).cloned()).min();
+                let late = || Some(places.get(journal.precedes.get(delivery)?)?.preceded_by(*delivery));
+                let own = Place::of(version, if journal.mode == Fill::Replace { 0 } else { *delivery }, batch);
+                places.insert(*delivery, earlier.or_else(late).unwrap_or(own));
             }
         }
         places

@@ -89,8 +89,68 @@ fn a_late_file_never_overwrites_a_newer_change() {
     run(&gone, 0);
     std::fs::remove_dir_all(gone.path("in")).unwrap();
     send(&gone, &[("t_2026-01-02.csv", "late")]);
-    gone.refused(1, &["run", "p.yaml"], &["is late", "t_2026-01-03.csv"]);
+    run(&gone, 0);
     assert_eq!(values(&gone), "newest");
+    gone.json(0, &["vacuum", "--older-than", "0s"]);
+    send(&gone, &[("t_2026-01-01.csv", "later still")]);
+    gone.refused(1, &["run", "p.yaml"], &["is late", "vacuum"]);
+    assert_eq!(values(&gone), "newest");
+}
+
+#[test]
+fn late_files_take_their_turns_in_order_and_undo_no_later_work() {
+    let project = project(KEYED, "");
+    project.write("in/t_2026-01-05.csv", "id,v\n1,fifth\nx,mended\n");
+    run(&project, 0);
+    project.json(0, &["quarantine", "resubmit", "t", "--all", "--set", "id=9"]);
+    project.write("fix.csv", "id,v\n1,fixed\n");
+    project.load(&["m.yaml", "fix.csv"]);
+    for (day, rows) in
+        [(2, "2,second\n3,second"), (4, "1,fourth\n2,fourth"), (1, "3,first\n4,first"), (3, "2,third\n4,third")]
+    {
+        project.write(&format!("in/t_2026-01-0{day}.csv"), format!("id,v\n{rows}\n"));
+        run(&project, 0);
+    }
+    assert_eq!(project.published("data/t", "id v"), ["1|fixed", "2|fourth", "3|second", "4|third", "9|mended"]);
+    project.json(0, &["batch", "rollback", "5"]);
+    assert_eq!(project.published("data/t", "id v")[1], "2|third");
+}
+
+#[test]
+fn another_steps_replace_does_not_make_old_files_new() {
+    let steps = "[{load: m.yaml, name: full, from: all.csv, fill: replace}, {load: m.yaml, name: delta, from: 'in/*'}]";
+    let project = Project::with(&[
+        ("m.yaml", KEYED),
+        ("all.csv", "id,v\n1,a\n"),
+        ("p.yaml", &format!("{{pipeline: p, steps: {steps}}}")),
+    ]);
+    send(&project, &[("1.csv", "changed")]);
+    run(&project, 0);
+    project.write("all.csv", "id,v\n1,newest\n");
+    run(&project, 0);
+    assert_eq!(values(&project), "newest");
+}
+
+#[test]
+fn a_reload_finds_what_was_rolled_back_in_the_archive_and_then_stands_for_it() {
+    let project = project(KEYED, "archive: done");
+    send(&project, &[("1.csv", "a")]);
+    run(&project, 0);
+    project.json(0, &["batch", "rollback", "1"]);
+    project.json(0, &["run", "p.yaml", "--reload"]);
+    assert_eq!(values(&project), "a");
+    send(&project, &[("1.csv", "a")]);
+    project.json(0, &["run", "p.yaml", "--reload"]);
+    project.refused(1, &["batch", "rollback", "--delivery", "2"], &["loaded again as delivery 3"]);
+}
+
+#[test]
+fn latest_never_goes_back_to_a_file_that_it_passed_over() {
+    let project = project(KEYED, "batch: latest, fill: replace, archive: done");
+    send(&project, &[("s1.csv", "old"), ("s2.csv", "new")]);
+    run(&project, 0);
+    run(&project, 0);
+    assert_eq!(values(&project), "new");
 }
 
 #[test]
@@ -188,6 +248,12 @@ fn a_half_archived_set_does_not_replace_the_whole() {
     std::fs::rename(project.path("done/2.csv"), project.path("in/2.csv")).unwrap();
     assert_eq!(run(&project, 0)[0]["status"], "skipped");
     assert_eq!((values(&project), names(&project, "in")), ("a b".into(), String::new()));
+
+    // The same bytes, sent anew, are a smaller set.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    send(&project, &[("2.csv", "b")]);
+    run(&project, 0);
+    assert_eq!(values(&project), "b");
 }
 
 #[test]

@@ -123,3 +123,35 @@ fn a_folder_that_is_not_a_lake_is_left_alone() {
     project.refused(2, &["load", "m.yaml", "data/t/t.csv", "--lake", "."], &["is not part of a lake"]);
     assert_eq!(files_under(&project.path("")).len(), 2);
 }
+
+#[test]
+fn a_wider_type_that_would_change_a_value_is_refused() {
+    let project = Project::with(&[("m.yaml", MODEL), ("t.csv", "id\n9007199254740993\n")]);
+    project.load(&["m.yaml", "t.csv"]);
+    project.write("m.yaml", MODEL.replace("integer", "numeric"));
+    project.refused(1, &["model", "push", "m.yaml"], &["cannot hold exactly"]);
+    assert_eq!(project.published("data/t", "id"), ["9007199254740993"]);
+}
+
+#[test]
+fn a_field_that_holds_a_masked_one_needs_its_own_mask() {
+    let more = "  - {name: email, column: contact.email, type: character, mask: redact}\n  - {name: contact, type: character}\n";
+    Project::with(&[("m.yaml", &format!("{MODEL}{more}"))]).refused(
+        2,
+        &["model", "check", "m.yaml"],
+        &["`contact` may read"],
+    );
+}
+
+#[test]
+fn adding_a_mask_leaves_no_clear_code_in_the_measurements() {
+    let model = |mask: &str| format!("entity: t\nattributes: [{{name: code, type: character, iqm: true{mask}}}]");
+    let project = Project::with(&[("m.yaml", &model("")), ("t.csv", "code\nPLANTED\n")]);
+    project.load(&["m.yaml", "t.csv"]);
+    project.write("m.yaml", model(", mask: redact"));
+    project.load(&["m.yaml", "t.csv", "--fill", "replace"]);
+    project.json(0, &["vacuum", "--older-than", "0s"]);
+    assert_eq!(project.sql("SELECT DISTINCT _batch_id FROM iqm.t"), ["2"]);
+    let holds_it = |file: &std::path::PathBuf| std::fs::read(file).unwrap().windows(7).any(|bytes| bytes == b"PLANTED");
+    assert_eq!(files_under(&project.path("lake")).into_iter().find(holds_it), None);
+}

@@ -252,3 +252,44 @@ attributes: [{name: id, type: integer, filter: id % 100 > 0}, {name: k, type: ch
     );
     assert!(plain == outcome(&["--master", "local[4]", "--memory", "1M"]));
 }
+
+#[test]
+fn small_numbers_do_not_excuse_a_column_of_thousands_separators() {
+    let amounts: String = (0..200).map(|n| if n % 20 == 0 { "\"1,500\"\n".into() } else { format!("{n}\n") }).collect();
+    let project = Project::with(&[
+        ("m.yaml", "entity: t\nattributes: [{name: x, type: integer}]"),
+        ("t.csv", &format!("x\n{amounts}")),
+    ]);
+    project.refused(1, &["load", "m.yaml", "t.csv"], &["throughout", "`input.decimal`"]);
+}
+
+#[test]
+fn nothing_is_derived_from_a_column_that_was_left_out() {
+    let attributes = "attributes: [{name: id, type: integer}, {name: q, type: integer}, {name: price, type: integer, optional: true}";
+    let project = Project::with(&[
+        (
+            "alone.yaml",
+            &format!("entity: alone\nkey: id\n{attributes}, {{name: d, type: integer, derive: price * 2}}]"),
+        ),
+        (
+            "mixed.yaml",
+            &format!("entity: mixed\nkey: id\n{attributes}, {{name: d, type: integer, derive: price * q}}]"),
+        ),
+        (
+            "hub.yaml",
+            &format!(
+                "entity: hub\nhub: {{id: id, sources: {{s: {{}}}}}}\n{attributes}, {{name: d, type: integer, derive: id * q}}]"
+            ),
+        ),
+        ("all.csv", "id,q,price\n1,2,10\n"),
+        ("q.csv", "id,q\n1,3\n"),
+        ("price.csv", "id,price\n1,11\n"),
+    ]);
+    project.load(&["alone.yaml", "all.csv"]);
+    project.load(&["alone.yaml", "q.csv"]);
+    assert_eq!(project.published("data/alone", "q price d"), ["3|10|20"]);
+    project.load(&["mixed.yaml", "all.csv"]);
+    project.refused(1, &["load", "mixed.yaml", "q.csv"], &["`d` is computed from `price`"]);
+    project.load(&["hub.yaml", "all.csv", "price.csv", "--source", "s"]);
+    assert_eq!(project.published("golden/hub", "q price d"), ["2|11|2"]);
+}

@@ -46,10 +46,7 @@ fn aggregates_follow_their_inputs_and_checks_guard_them() {
     );
 
     project.write("in/2.csv", "shop,amount\nb,-4\n");
-    assert_eq!(
-        run(&project, 1, &["p.yaml"]),
-        "sales:succeeded no_refunds:failed totals:held best:held constant:skipped"
-    );
+    assert_eq!(run(&project, 1, &["p.yaml"]), "sales:succeeded no_refunds:failed totals:held best:held constant:held");
     let failed = project.sql("SELECT name, rows, detail FROM ledger.checks WHERE NOT passed");
     assert!(
         failed.len() == 1 && failed[0].starts_with("no_refunds|1|") && failed[0].contains("amount: -4"),

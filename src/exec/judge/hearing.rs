@@ -162,7 +162,10 @@ impl<'a> Hearing<'a> {
             let Some(rule) = &attribute.expression else { continue };
             (self.columns[index], self.spoiled[index]) = self.evaluate(attribute, rule, "derived")?;
             if let Some(any_input) = self.inputs_present(rule).into_iter().cloned().reduce(|a, b| &a | &b) {
-                self.present[index] = any_input;
+                // An omitted input is not an empty one, so what would be derived from it is omitted too.
+                let inputs = rule.columns().iter().map(|column| column % self.present.len());
+                let needed = inputs.filter(|input| !self.judge.attributes[*input].optional);
+                self.present[index] = needed.fold(any_input, |all, input| &all & &self.present[input]);
             }
         }
         Ok(())

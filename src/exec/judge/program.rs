@@ -48,6 +48,8 @@ pub(crate) struct JudgedAttribute {
     pub expression: Option<Rule>,
     pub filters: Vec<Condition>,
     pub required: bool,
+    /// Whether a hub's derivations may do without it.
+    pub optional: bool,
     pub checks: Vec<Check>,
     pub validations: Vec<Condition>,
     pub qualities: Vec<Condition>,

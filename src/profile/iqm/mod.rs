@@ -44,10 +44,22 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
     }
     let rewrites_the_past = batch.kind == BatchKind::Rollback || replaced_by(batch).next().is_some();
     let (mut writer, mut earlier) = (staging.writer(table::public_schema()), Vec::new());
-    let (removed, files, withdrawn) = if rewrites_the_past {
+    let is_own = |file: &&DataFile| file.notes.get(BATCH_NOTE) == Some(&batch.id);
+    let before = subject.lake.snapshot().model(&model.entity)?.unwrap_or_default();
+    let is_newly_masked = |attribute: &crate::model::Attribute| {
+        attribute.masking().is_some() && before.attribute(&attribute.name).is_some_and(|old| old.masking().is_none())
+    };
+    let mut changes = Changes::default();
+    let (removed, files, withdrawn) = if model.attributes_in_use().any(is_newly_masked) && !all.is_empty() {
+        // Earlier measurements hold the clear codes, so the record starts again.
+        changes
+            .table(measured(&model.entity), &table::private_schema())
+            .remove(all.iter().filter(|file| !is_own(file)));
+        (stored, all.iter().filter(is_own).collect(), Withdrawn::default())
+    } else if rewrites_the_past {
         (stored, all.iter().collect(), Withdrawn::find(subject)?)
     } else {
-        let own: Vec<&DataFile> = all.iter().filter(|file| file.notes.get(BATCH_NOTE) == Some(&batch.id)).collect();
+        let own: Vec<&DataFile> = all.iter().filter(is_own).collect();
         let is_small = |file: &DataFile| file.rows < FILE_ROWS && !own.is_empty();
         let reopened = &stored[stored.len() - usize::from(stored.last().is_some_and(is_small))..];
         reopened.iter().try_for_each(|file| table::copy(store, file, &mut writer))?;
@@ -77,7 +89,6 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
         table::write_public(&mut writer, &measurements)?;
         earlier.extend(measurements.into_iter().map(|(measurement, _)| measurement).filter(|m| !m.is_retry));
     }
-    let mut changes = Changes::default();
     changes.table(Area::Iqm.table(&model.entity), &table::public_schema()).remove(removed).add(writer.finish()?);
     Ok(changes)
 }
