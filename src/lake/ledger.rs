@@ -17,7 +17,7 @@ use crate::model::Fill;
 use crate::storage::Store;
 
 /// A volume is closed once it has this many batches and deliveries.
-const VOLUME_ITEMS: usize = 512;
+const VOLUME_ITEMS: usize = 256;
 
 /// Something that batches can be looked up by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod log;
 mod memo;
 mod models;
 mod notes;
+mod packed;
 pub(crate) mod parquet;
 mod partition;
 mod past;

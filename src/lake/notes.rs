@@ -36,7 +36,15 @@ impl Notes {
     }
 
     pub(crate) fn insert(&mut self, name: String, value: u64) {
-        self.set(shared(&name), value);
+        self.put(&name, value);
+    }
+
+    pub(super) fn put(&mut self, name: &str, value: u64) {
+        self.set(shared(name), value);
+    }
+
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
+        self.0.iter().copied()
     }
 
     fn set(&mut self, name: &'static str, value: u64) {

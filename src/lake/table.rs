@@ -112,6 +112,7 @@ pub(crate) struct Table {
     #[serde(with = "columns")]
     pub schema: SchemaRef,
     /// In the order in which they were added.
+    #[serde(with = "super::packed")]
     pub files: Vec<DataFile>,
     /// The number of the log entry that last changed it.
     pub changed_at: u64,
