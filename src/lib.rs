@@ -33,13 +33,14 @@
 
 #![warn(missing_docs)]
 
-mod error;
-mod interrupt;
 mod secret;
-
-pub mod model;
-mod text;
 mod vector;
+
+mod error;
+mod text;
+
+mod interrupt;
+pub mod model;
 
 mod convert;
 mod mask;
@@ -56,12 +57,16 @@ mod exec;
 mod compile;
 mod engine;
 
-mod catalog;
 mod fill;
-mod history;
+
 mod profile;
 mod quarantine;
+
 mod timeline;
+
+mod history;
+
+mod catalog;
 
 mod aggregate;
 mod hub;
@@ -72,6 +77,7 @@ mod verify;
 
 mod inspect;
 mod pipeline;
+
 mod steward;
 
 mod api;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::Sluicebox;
 use crate::catalog::{BatchRow, CheckRow, DeliveryRow};
 use crate::error::{Error, Problem, Result};
-use crate::lake::{Area, BATCH_ID, BatchRecord, DELIVERY_ID, ROW, TableId};
+use crate::lake::{Area, BATCH_ID, BatchKind, BatchRecord, DELIVERY_ID, ROW, TableId, Topic};
 use crate::verify::{Verification, verify};
 
 /// Everything that the ledger knows of one batch.
@@ -93,6 +93,22 @@ impl Sluicebox {
         })
     }
 
+    /// A batch's details, with the result of each check step that next read its entity.
+    fn with_later_checks(&self, batch: &BatchRecord) -> Result<BatchDetails> {
+        let (mut details, mut next) = (self.details(batch)?, BTreeMap::new());
+        for check in self.lake.ledger().newest_first(Topic::Kind(BatchKind::Check)) {
+            match check? {
+                check if check.ended_at < batch.ended_at => break,
+                check if check.based_on >= batch.ended_at && check.inputs.contains(&batch.entity) => {
+                    next.insert(&check.step, check);
+                }
+                _ => {}
+            }
+        }
+        details.checks.extend(next.into_values().flat_map(CheckRow::all_of));
+        Ok(details)
+    }
+
     /// Traces up to `most` rows of a table, those for which a Spark SQL condition is true, to where they came from.
     pub fn lineage(&mut self, table: &str, condition: Option<&str>, most: usize) -> Result<Lineage> {
         self.lake.refresh()?;
@@ -132,7 +148,8 @@ impl Sluicebox {
         };
         let rows = found.into_iter().take(most).map(trace).collect::<Result<Vec<_>>>()?;
         let ids: BTreeSet<_> = rows.iter().filter_map(|row| row.batch_id).collect();
-        let batches = ids.into_iter().filter_map(|id| ledger.batch(id).transpose()).map(|batch| self.details(batch?));
+        let batches =
+            ids.into_iter().filter_map(|id| ledger.batch(id).transpose()).map(|batch| self.with_later_checks(batch?));
         Ok(Lineage {
             table: format!("{}.{}", id.area.name(), id.name),
             rows,

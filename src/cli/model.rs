@@ -28,13 +28,10 @@ pub(super) fn model(global: &Global, command: ModelCommand) -> Result<Ending> {
         } else {
             format!(", with {}", counted(check.warnings.len() as u64, "warning"))
         };
-        print(
-            &check
-                .files
-                .iter()
-                .map(describe)
-                .fold(format!("The model of `{}` is valid{warnings}.\n", check.entity), |all, file| all + &file),
-        )?;
+        let files: String = check.files.iter().map(describe).collect();
+        let unchecked =
+            if files.is_empty() { "" } else { "\nRepeated keys and missing parents show in `load --dry-run`.\n" };
+        print(&format!("The model of `{}` is valid{warnings}.\n{files}{unchecked}", check.entity))?;
     }
     Ok(if is_compatible { Ending::Done } else { Ending::Failed })
 }

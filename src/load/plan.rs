@@ -7,6 +7,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::Request;
 use crate::compile::Compiled;
+use crate::engine::Resources;
 use crate::error::Result;
 use crate::exec::keys::Slice;
 use crate::exec::{Nest, OnRecords, Write, scan, then};
@@ -16,6 +17,8 @@ use crate::model::{Impute, Orphans};
 
 /// Each partition writes its own files, so a small input is not worth several.
 const PARTITION_BYTES: u64 = 2 << 20;
+/// What a partition holds while it writes: its open row groups, and a run of records.
+const PARTITION_MEMORY: usize = 128 << 20;
 /// A partition takes this much of a file at a time.
 const PART_BYTES: u64 = 16 << 20;
 
@@ -92,7 +95,15 @@ impl Request<'_> {
             let report = self.on_records.clone();
             let on_records = Arc::new(move |records| report(records / count));
             let nests = parents.iter().zip(pass).map(nest).collect::<Result<_>>()?;
-            Ok(plan(self.compiled, parts, nests, self.staging, self.engine.resources.threads, on_records))
+            let Resources { threads, memory } = self.engine.resources;
+            Ok(plan(
+                self.compiled,
+                parts,
+                nests,
+                self.staging,
+                threads.min((memory / PARTITION_MEMORY).max(2)),
+                on_records,
+            ))
         }))
     }
 }

@@ -52,6 +52,9 @@ fn aggregates_follow_their_inputs_and_checks_guard_them() {
         failed.len() == 1 && failed[0].starts_with("no_refunds|1|") && failed[0].contains("amount: -4"),
         "{failed:?}"
     );
+    let traced = project.json(0, &["lineage", "sales", "--where", "amount < 0"]);
+    let check = &traced["batches"][0]["checks"][0];
+    assert_eq!((check["name"].as_str(), check["passed"].as_bool()), (Some("no_refunds"), Some(false)), "{traced}");
     run(&project, 0, &["p.yaml", "--var", "least=-9"]);
     assert_eq!(project.published("data/best", "total"), ["3"]);
     assert_eq!(project.sql("SELECT input_batches FROM ledger.deliveries WHERE step = 'totals'"), ["[1]", "[1,7]"]);
