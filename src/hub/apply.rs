@@ -1,10 +1,10 @@
 //! The steps that one entity goes through, taken for each entity in load order.
 
+use super::GROUP;
 use super::NONE;
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
-use super::prefetch::GROUP;
 use super::reasons::{Reasons, Refusal};
 use super::records::Records;
 use crate::exec::Verdict;

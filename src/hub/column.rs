@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArr
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType, Float64Type};
 
-use super::prefetch::prefetch;
 use crate::text;
+use crate::vector::prefetch;
 
 /// How many rows share an entry of [`Numbering::coarse`].
 const STRIDE: usize = 512;

@@ -16,7 +16,6 @@ mod incoming;
 mod intake;
 mod matching;
 mod plan;
-mod prefetch;
 mod reasons;
 mod records;
 mod store;
@@ -34,6 +33,9 @@ use matching::{Blocks, Matcher};
 use plan::Plan;
 use records::Records;
 use store::HubStore;
+
+/// How many entities or pairs to prefetch at a time: enough to hide the wait, and few enough to stay in cache.
+const GROUP: usize = 64;
 
 /// In place of the number of a record, link, entity or block.
 const NONE: u32 = u32::MAX;

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::NONE;
 use super::incoming::Incoming;
 use super::plan::{Offer, Plan, Trust};
-use super::prefetch::prefetch;
 use super::values::{Cell, Pool, Values};
+use crate::vector::prefetch;
 
 /// The batch's own source, among [`Stored::trusts`].
 pub(super) const OWN_SOURCE: u16 = 0;

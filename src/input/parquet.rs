@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, NullArray, RecordBatch};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
@@ -14,7 +14,7 @@ use super::delivery::{Records, Source};
 use super::wanted::Mapping;
 use super::{OPERATION, Wanted};
 use crate::error::{Problem, Result};
-use crate::lake::batch_rows;
+use crate::lake::{batch_rows, with_text_as_views};
 use crate::storage::Blob;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -45,11 +45,7 @@ impl Parquet {
                 Some(found) => Ok(if name == OPERATION { DataType::Utf8View } else { found.clone() }),
             };
         let types = wanted.columns().zip(&mapping.positions).map(type_of).collect::<Result<_>>()?;
-        let as_views = |field: &Arc<Field>| match field.data_type() {
-            DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
-            _ => Field::clone(field),
-        };
-        let views = options().with_schema(Arc::new(Schema::new(stored.iter().map(as_views).collect::<Vec<_>>())));
+        let views = options().with_schema(with_text_as_views(footer.schema()));
         let footer = guarded(source, || ArrowReaderMetadata::try_new(footer.metadata().clone(), views))?;
         Ok(Self { mapping, types, footer, nulls_are_empty: wanted.nulls_are_empty })
     }

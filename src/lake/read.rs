@@ -26,6 +26,15 @@ pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
     ((BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize).clamp(1, BATCH_ROWS)
 }
 
+/// A file's schema as it is decoded: text as views into its pages, so that none is copied.
+pub(crate) fn with_text_as_views(stored: &Schema) -> SchemaRef {
+    let as_views = |field: &Arc<Field>| match field.data_type() {
+        DataType::Utf8 => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
+        _ => field.clone(),
+    };
+    Arc::new(Schema::new(stored.fields().iter().map(as_views).collect::<Vec<_>>()))
+}
+
 /// One Parquet file with its footer read. Clone it to read parts of the file side by side.
 #[derive(Clone, Debug)]
 pub(crate) struct FileReader {
@@ -74,12 +83,7 @@ impl FileReader {
         let Self { name, blob, footer, row_groups, rows, batch_rows: run } = self;
         let failed = move |error: Box<dyn std::error::Error + Send + Sync>| Error::io(format!("read {name}"), error);
         let stored = footer.schema().fields();
-        let as_views = |field: &Arc<Field>| match field.data_type() {
-            DataType::Utf8 => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
-            _ => field.clone(),
-        };
-        let views = ArrowReaderOptions::new()
-            .with_schema(Arc::new(Schema::new(stored.iter().map(as_views).collect::<Vec<_>>())));
+        let views = ArrowReaderOptions::new().with_schema(with_text_as_views(footer.schema()));
         let position: std::collections::HashMap<_, _> = stored.iter().enumerate().map(|(i, f)| (f.name(), i)).collect();
         let sources: Vec<_> = wanted.fields().iter().map(|field| position.get(field.name()).copied()).collect();
         let mut projected: Vec<_> = sources.iter().flatten().copied().collect();

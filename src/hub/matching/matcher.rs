@@ -8,9 +8,9 @@ use super::{Blocks, Rules};
 use crate::hub::NONE;
 use crate::hub::incoming::Incoming;
 use crate::hub::plan::{Limits, Plan};
-use crate::hub::prefetch::prefetch;
 use crate::hub::records::Records;
 use crate::hub::values::Cell;
+use crate::vector::prefetch;
 
 /// What the rules make of an entity.
 pub(crate) enum Finding<'a> {

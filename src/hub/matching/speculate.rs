@@ -6,10 +6,10 @@ use super::Blocks;
 use super::groups::Groups;
 use super::lineup::Lineup;
 use super::rules::Comparison;
+use crate::hub::GROUP;
 use crate::hub::NONE;
 use crate::hub::incoming::Incoming;
 use crate::hub::plan::Tuning;
-use crate::hub::prefetch::GROUP;
 use crate::hub::records::Records;
 use crate::hub::values::Cell;
 

@@ -4,6 +4,8 @@
 //! has no branch, so a loop of guesses keeps dozens of misses in flight. The caller checks each guess against its
 //! entries afterwards, and turns to [`KeyTable::find_or_add`] for the few that are wrong.
 
+use crate::vector::prefetch;
+
 /// A slot holds a key in its low bits, and the top of the entry's hash in the rest.
 const KEY_BITS: u32 = 22;
 const KEY_MASK: u32 = (1 << KEY_BITS) - 1;
@@ -86,18 +88,4 @@ impl KeyTable {
             self.slots[position] = hash & !KEY_MASK | key;
         }
     }
-}
-
-/// Starts to bring `items[index]` into cache, without waiting for it. The index may be out of bounds.
-#[inline]
-pub(super) fn prefetch<T: Copy>(items: &[T], index: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor faults, whatever the address.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(index).cast());
-    }
-    // A load that nothing waits for does nearly as well.
-    #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(items.get(index).copied());
 }

@@ -4,8 +4,9 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::RandomState;
 
-use super::key_table::{BATCH, KeyTable, prefetch};
+use super::key_table::{BATCH, KeyTable};
 use super::statistics::Bounds;
+use crate::vector::prefetch;
 
 const ABSENT: u32 = u32::MAX;
 

@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, Hasher};
 use arrow::array::{MAX_INLINE_VIEW_LEN, StringViewArray};
 use foldhash::quality::RandomState;
 
-use super::key_table::{BATCH, KeyTable, MOST_ENTRIES, prefetch};
+use super::key_table::{BATCH, KeyTable, MOST_ENTRIES};
+use crate::vector::prefetch;
 
 pub(super) const LENGTH_PREFIX: usize = size_of::<u32>();
 const VIEW: usize = size_of::<u128>();
