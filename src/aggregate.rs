@@ -8,9 +8,11 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::error::{Problem, Result};
-use crate::lake::{Area, BatchRecord, Changes, CheckRecord, Journal, Snapshot, Staging, lineage_fields};
+use crate::engine::Engine;
+use crate::error::{Problem, Result, quoted_list};
+use crate::lake::{Area, BatchRecord, Changes, CheckRecord, DataFile, Journal, Lake, Staging, lineage_fields};
 use crate::model::{Fill, Type};
+use crate::timeline;
 
 /// How many of a failed check's rows are shown, and how much of each value.
 const EXAMPLES: usize = 3;
@@ -50,19 +52,60 @@ fn stored_type(found: &DataType) -> DataType {
     }
 }
 
-/// Writes a query's rows into the table of `batch`, whose one delivery they are.
-pub(crate) fn aggregate(
+/// An aggregate's `key` as its table spells it, or else all the query's columns.
+pub(crate) fn identifier(key: &[String], table: &Schema) -> Result<Vec<String>, Problem> {
+    let own = &table.fields()[..table.fields().len() - lineage_fields().len()];
+    let names = || own.iter().map(|field| field.name());
+    let find = |wanted: &String| {
+        let unknown = || Problem::new(format!("the query has no column `{wanted}`")).suggest(wanted, names());
+        names().find(|name| name.eq_ignore_ascii_case(wanted)).cloned().ok_or_else(unknown)
+    };
+    if key.is_empty() { Ok(names().cloned().collect()) } else { key.iter().map(find).collect() }
+}
+
+/// Puts the files of a query's rows into the table of `batch`, whose one delivery they are.
+pub(crate) fn fill(
+    (schema, rows): (&SchemaRef, Vec<DataFile>),
+    key: &[String],
+    batch: &mut BatchRecord,
+    (lake, engine, staging): (&Lake, &Engine, &Staging),
+) -> Result<Changes> {
+    let (entity, delivery, mode) = (&batch.entity, &batch.deliveries[0], batch.fill.unwrap_or(Fill::Replace));
+    let stored = lake.snapshot().table(&Area::Data.table(entity));
+    if mode != Fill::Replace && stored.is_some_and(|table| table.schema != *schema) {
+        let problem = Problem::new(format!("the query's columns are no longer those of `{entity}`"));
+        return Err(problem.hint("run it once with `fill: replace`, or give the aggregate a new name").refused());
+    }
+    let journal = Journal {
+        mode,
+        table: schema.clone(),
+        identifier: identifier(key, schema).map_err(Problem::refused)?,
+        deliveries: vec![delivery.id],
+        rows,
+        is_distinct: key.is_empty() && mode != Fill::Insert,
+        replaces: Some((delivery.id, delivery.replaces.clone()))
+            .filter(|(_, old)| !old.is_empty())
+            .into_iter()
+            .collect(),
+        ..Journal::empty()
+    };
+    let changes = timeline::add(journal, entity, (lake, engine, staging), &mut batch.counts.rows)?;
+    match batch.counts.rows.superseded {
+        repeats if repeats > 0 && !key.is_empty() => {
+            let problem = Problem::new(format!("{repeats} of the query's rows repeat the key {}", quoted_list(key)));
+            Err(problem.hint("group by the key, or add the other grouping columns to it").refused())
+        }
+        _ => Ok(changes),
+    }
+}
+
+/// Writes a query's rows, as the one delivery of `batch`.
+pub(crate) fn write(
     rows: impl Iterator<Item = Result<RecordBatch>>,
     schema: &SchemaRef,
     batch: &mut BatchRecord,
-    snapshot: &Snapshot,
     staging: &Staging,
-) -> Result<Changes> {
-    let (id, mode) = (Area::Data.table(&batch.entity), batch.fill.unwrap_or(Fill::Replace));
-    if mode == Fill::Append && snapshot.table(&id).is_some_and(|table| table.schema != *schema) {
-        let problem = Problem::new(format!("the query's columns are no longer those of `{}`", batch.entity));
-        return Err(problem.hint("run it once with `fill: replace`, or give the aggregate a new name").refused());
-    }
+) -> Result<Vec<DataFile>> {
     let (mut writer, mut count) = (staging.writer(schema.clone()), 0);
     for rows in rows {
         let (rows, strictly) = (rows?, CastOptions { safe: false, ..CastOptions::default() });
@@ -75,13 +118,8 @@ pub(crate) fn aggregate(
         count += len as i64;
     }
     let (totals, count) = (&mut batch.counts.rows, count as u64);
-    (totals.read, totals.accepted, totals.inserted, batch.deliveries[0].records) = (count, count, count, count);
-    let mut changes = Changes::default();
-    let replaced = if mode == Fill::Replace { snapshot.files(&id) } else { &[] };
-    let (rows, deliveries) = (writer.finish()?, vec![batch.deliveries[0].id]);
-    changes.table(id, schema).remove(replaced).add(rows.clone());
-    changes.journals.push(Journal { mode, table: schema.clone(), deliveries, rows, ..Journal::empty() });
-    Ok(changes)
+    (totals.read, totals.accepted, batch.deliveries[0].records) = (count, count, count);
+    writer.finish()
 }
 
 /// Records how many rows a check's query returns, and fails if there are any.

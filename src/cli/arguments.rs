@@ -72,7 +72,16 @@ pub(super) enum Command {
     /// Trace rows to their file, record, batch and checks
     #[command(after_help = "Example:\n  sluicebox lineage orders --where 'order_id = 1001'")]
     Lineage(super::ledger::Trace),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  sluicebox completions bash > ~/.local/share/bash-completion/completions/sluicebox"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Check every file against the log, and repair the published folders
+    #[command(after_help = "Example:\n  sluicebox verify --dry-run")]
     Verify {
         /// Report what would be repaired, and change nothing
         #[arg(long)]
@@ -91,6 +100,7 @@ pub(super) enum BatchCommand {
     #[command(after_help = "Example:\n  sluicebox batch list --status failed")]
     List(super::ledger::List),
     /// Show a batch's deliveries, rows, checks and inputs
+    #[command(after_help = "Example:\n  sluicebox batch show 4")]
     Show {
         /// The batch
         id: u64,

@@ -39,7 +39,7 @@ pub(super) fn init(global: &Global, folder: &Path) -> Result<Ending> {
     } else {
         let enter = if folder == "." { String::new() } else { format!("  cd {}\n", shell_word(&folder)) };
         print(&format!(
-            "Wrote {} files to {}.\n\nNext\n{enter}  sluicebox run pipelines/retail.yaml\n",
+            "Wrote {} files to `{}`\n\nNext\n{enter}  sluicebox run pipelines/retail.yaml\n",
             names.len(),
             plain(&folder)
         ))?;

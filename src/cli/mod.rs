@@ -83,8 +83,15 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Batch(BatchCommand::List(arguments)) => ledger::list(global, &arguments),
         Command::Batch(BatchCommand::Show { id }) => ledger::show(global, id),
         Command::Lineage(arguments) => ledger::lineage(global, &arguments),
+        Command::Completions { shell } => completions(shell),
         Command::Verify { dry_run } => ledger::verify(global, dry_run),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Ending> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "sluicebox", &mut script);
+    print(&String::from_utf8_lossy(&script)).map(|()| Ending::Done)
 }
 
 impl Global {

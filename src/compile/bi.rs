@@ -1,27 +1,12 @@
 //! The columns of `bi/<entity>`, as rules over a stored row.
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use serde::Deserialize;
 
 use crate::error::Problem;
-use crate::model::{Attribute, Bi, Model, Type};
+use crate::exec::judge::{BiColumn, BiTrial, JudgedAttribute};
+use crate::model::{Attribute, Bi, Mask, Model, Type};
 use crate::rules::{Rule, Scope};
-
-/// One column for analysts.
-#[derive(Debug)]
-pub(crate) struct BiColumn {
-    pub name: String,
-    /// Reads the table's columns.
-    pub value: Rule,
-    /// Each reads one column: the result of the rule before it.
-    pub finishes: Vec<Rule>,
-}
-
-impl BiColumn {
-    pub(crate) fn data_type(&self) -> &DataType {
-        self.finishes.last().unwrap_or(&self.value).data_type()
-    }
-}
 
 /// The columns for a table of the model's rows.
 pub(crate) fn bi_columns(model: &Model, table: &Schema, problems: &mut Vec<Problem>) -> Vec<BiColumn> {
@@ -35,6 +20,31 @@ pub(crate) fn bi_columns(model: &Model, table: &Schema, problems: &mut Vec<Probl
         column(model, attribute, attribute.bi.as_ref()?, &scope).map_err(locate).ok()
     };
     model.attributes_in_use().filter_map(compile).collect()
+}
+
+/// The columns that can fail, and whose inputs the judge knows. A golden record's values may come from several
+/// entities, so for a hub that is a column with one input.
+pub(super) fn trials(
+    model: &Model,
+    table: &Schema,
+    judged: &[JudgedAttribute],
+    columns: Vec<BiColumn>,
+) -> Vec<BiTrial> {
+    let place = |field: &FieldRef| judged.iter().position(|attribute| attribute.name == *field.name());
+    let attributes: Vec<usize> = table.fields().iter().map_while(place).collect();
+    let is_known =
+        |input: &usize| attributes.get(*input).is_some_and(|at| matches!(judged[*at].mask, None | Some(Mask::None)));
+    let settings = model.attributes_in_use().filter_map(|attribute| attribute.bi.as_ref());
+    let is_tried = |(bi, column): &(&Bi, BiColumn)| {
+        let inputs = column.value.columns();
+        let can_fail = bi.transform.is_some() || bi.format.is_some() && column.finishes.is_empty();
+        can_fail && inputs.iter().all(is_known) && (inputs.len() == 1 || !inputs.is_empty() && model.hub.is_none())
+    };
+    settings
+        .zip(columns)
+        .filter(is_tried)
+        .map(|(_, column)| BiTrial { column, attributes: attributes.clone() })
+        .collect()
 }
 
 fn column(model: &Model, attribute: &Attribute, bi: &Bi, scope: &Scope) -> Result<BiColumn, Problem> {

@@ -15,7 +15,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use attribute::date_format;
 pub(crate) use attribute::imputation;
-pub(crate) use bi::{BiColumn, bi_columns};
+pub(crate) use bi::bi_columns;
 pub use explain::StageDescription;
 pub(crate) use explain::describe;
 pub(crate) use feed::reading_with;
@@ -85,15 +85,14 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
         );
     }
     let table = Arc::new(Schema::new(fields));
-    if problems.is_empty() {
-        bi_columns(model, &table, &mut problems);
-    }
+    let shown = if problems.is_empty() { bi_columns(model, &table, &mut problems) } else { Vec::new() };
     if !problems.is_empty() {
         return Err(Error::Invalid(problems));
     }
     Ok(Compiled {
         wanted: Wanted::new(model),
         judge: Arc::new(Judge {
+            bi: bi::trials(model, &table, &attributes, shown),
             attributes,
             calendar,
             warns,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::order::Standing;
 use crate::error::Result;
-use crate::lake::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Ledger, Topic};
+use crate::lake::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Lake, Ledger, Topic};
 use crate::model::{Fill, Step};
 
 /// From this many files on, reading all of a step's batches is quicker than looking each file up.
@@ -14,6 +14,7 @@ const MANY_FILES: usize = 16;
 ///
 /// A step is known by its entity and its name, whichever pipeline or command runs it.
 pub(crate) struct History<'a> {
+    lake: &'a Lake,
     pub(super) ledger: Ledger<'a>,
     entity: &'a str,
     name: &'a str,
@@ -39,12 +40,13 @@ pub(super) struct Loaded<'a> {
 }
 
 impl<'a> History<'a> {
-    pub(crate) fn of(ledger: Ledger<'a>, entity: &'a str, name: &'a str, step: &'a Step, mode: Fill) -> Result<Self> {
+    pub(crate) fn of(lake: &'a Lake, entity: &'a str, name: &'a str, step: &'a Step, mode: Fill) -> Result<Self> {
         // Another step's `replace` does not make this step's files new: they would overwrite a newer snapshot.
         let clears =
             |batch: &BatchRecord| batch.status == BatchStatus::Succeeded && mode != Fill::None && batch.step == name;
+        let ledger = lake.ledger();
         let floor = ledger.last(Topic::Replacing(entity), clears)?.map_or(0, |batch| batch.ended_at);
-        Ok(Self { ledger, entity, name, step, mode, floor })
+        Ok(Self { lake, ledger, entity, name, step, mode, floor })
     }
 
     fn is_own(&self, batch: &BatchRecord) -> bool {
@@ -127,6 +129,32 @@ impl<'a> History<'a> {
         Ok(parts)
     }
 
+    /// The rollback that named a file on its own, if the step has not loaded those bytes from that path since.
+    pub(super) fn taken_from_its_set(&self, path: &str, fingerprint: &str) -> Result<Option<u64>> {
+        let is_same = |old: &&DeliveryRecord| old.path == path && old.fingerprint == fingerprint;
+        let has_it = |batch: &BatchRecord| self.is_own(batch) && batch.deliveries.iter().any(|old| is_same(&old));
+        let Some(batch) = self.ledger.last(Topic::Fingerprint(fingerprint), has_it)? else { return Ok(None) };
+        let named = batch.deliveries.iter().find(is_same).filter(|old| is_taken_from_its_set(batch, old));
+        Ok(named.and_then(|old| old.rolled_back).map(|mark| mark.by))
+    }
+
+    /// The last batch in which a steward acted on entries of these deliveries.
+    pub(super) fn last_action_on(&self, deliveries: &[u64]) -> Result<Option<u64>> {
+        if deliveries.is_empty() {
+            return Ok(None);
+        }
+        for batch in self.ledger.newest_first(Topic::Kind(BatchKind::Steward)) {
+            let batch = batch?;
+            if batch.entity == self.entity && batch.status == BatchStatus::Succeeded {
+                let journals = self.lake.changes_of(batch)?.journals;
+                if journals.iter().flat_map(|journal| &journal.deliveries).any(|id| deliveries.contains(id)) {
+                    return Ok(Some(batch.id));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The deliveries that a rollback named, and whose paths have had none since.
     pub(super) fn kept_out(&self) -> Result<Vec<&'a DeliveryRecord>> {
         let (mut paths, mut named) = (HashSet::new(), Vec::new());
@@ -161,4 +189,11 @@ impl<'a> History<'a> {
         waiting.dedup_by_key(|delivery| delivery.id);
         Ok(waiting)
     }
+}
+
+/// Whether a rollback named this delivery and left others of its batch. One that names a whole batch says nothing
+/// about any one of its files, so those that were good are read again beside those that are corrected.
+pub(super) fn is_taken_from_its_set(batch: &BatchRecord, delivery: &DeliveryRecord) -> bool {
+    let is_named = |by: u64| batch.rolled_back.is_none_or(|whole| whole.by != by || whole.redo);
+    delivery.rolled_back.is_some_and(|mark| !mark.redo && is_named(mark.by))
 }

@@ -38,7 +38,7 @@ use crate::input::Delivery;
 use crate::lake::{Area, Changes, Journal, Lake, Snapshot, Staging, Turn};
 use crate::model::{Fill, Model};
 use crate::profile::{Audit, partitioned};
-use crate::timeline::{Tables, Taking, Timeline};
+use crate::timeline::{self, Taking};
 
 /// One batch of one step.
 pub(crate) struct Request<'a> {
@@ -75,15 +75,8 @@ pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     }
     let (mut tally, mut changes) = request.complete(&mut journal, written, audit)?;
 
-    let (entity, counts) = (&request.model.entity, &mut tally.counts.rows);
-    if !request.replaced.is_empty() || !request.precedes.is_empty() {
-        (journal.replaces, journal.precedes) = (request.replaced.clone(), request.precedes.clone());
-        changes.extend(Timeline::read(lake, entity)?.reload(engine, staging, journal, counts)?);
-        return Ok((changes, tally));
-    }
-    let mut tables = Tables::of(request.snapshot, entity);
-    Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.take(&mut tables, counts)?;
-    changes.extend(Changes { journals: vec![journal], ..tables.take_changes() });
+    (journal.replaces, journal.precedes) = (request.replaced.clone(), request.precedes.clone());
+    changes.extend(timeline::add(journal, &request.model.entity, (lake, engine, staging), &mut tally.counts.rows)?);
     Ok((changes, tally))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::arrivals::{Arrival, Inbox, Seen};
-use super::history::{Earlier, Loaded};
+use super::history::{Earlier, Loaded, is_taken_from_its_set};
 use super::order::Standing;
 use crate::error::{Place, Problem, Result};
 use crate::input::Found;
@@ -113,10 +113,18 @@ impl Inbox<'_> {
     }
 
     /// `replace` reads all the files, when they are not the ones that it read last.
-    fn select_set(&self, arrivals: Vec<Arrival>, reload: bool, selection: &mut Selection) -> Result<()> {
+    fn select_set(&self, all: Vec<Arrival>, reload: bool, selection: &mut Selection) -> Result<()> {
         selection.is_indivisible = true;
+        let mut arrivals = Vec::new();
+        for arrival in all {
+            match self.history.taken_from_its_set(&arrival.file.path, &arrival.fingerprint)?.filter(|_| !reload) {
+                Some(rollback) => selection.notes.push(stays_out(&arrival.file.name, rollback)),
+                None => arrivals.push(arrival),
+            }
+        }
         let is_same = |batch: &BatchRecord| {
-            let then: HashSet<_> = batch.deliveries.iter().map(|old| (&old.path, &old.fingerprint)).collect();
+            let then = batch.deliveries.iter().filter(|old| !is_taken_from_its_set(batch, old));
+            let then: HashSet<_> = then.map(|old| (&old.path, &old.fingerprint)).collect();
             // What an interrupted move to the archive left behind is older than its batch. A new set is not.
             let is_left_over =
                 self.step.archive.is_some() && arrivals.iter().all(|now| now.file.modified < batch.started_at);
@@ -185,6 +193,13 @@ impl Inbox<'_> {
                         }
                     }
                 }
+            }
+            if let Some(action) = self.history.last_action_on(&pending.replaces)? {
+                selection.notes.push(format!(
+                    "what a steward did to the entries of {}, last in batch {action}, goes with its earlier rows; \
+                     rolling this batch back restores both",
+                    pending.arrival.file.name
+                ));
             }
             chosen.insert(fingerprint, path);
             selection.pending.push(pending);

@@ -50,6 +50,9 @@ pub struct Step {
     /// The Spark SQL of an aggregate or a check.
     #[serde(default)]
     pub query: Option<String>,
+    /// The columns that tell an aggregate's rows apart. The default is all of them.
+    #[serde(default)]
+    pub key: List,
     /// The default is the entity, or `<entity>_<source>` for a hub.
     #[serde(default)]
     pub name: Option<String>,
@@ -133,11 +136,15 @@ impl Step {
     pub fn verb(&self) -> Result<Verb<'_>> {
         let refuse = |key: &str, problem| Err(self.origin.invalid(key, problem));
         let (verb, word, keys) = match (&*self.load, &self.aggregate, &self.check) {
-            ("", Some(table), None) => (Verb::Aggregate(table), "aggregate", &["query", "fill"][..]),
+            ("", Some(table), None) => (Verb::Aggregate(table), "aggregate", &["query", "fill", "key"][..]),
             ("", None, Some(name)) => (Verb::Check(name), "check", &["query"][..]),
             (model, None, None) if !model.is_empty() => {
                 let stray = self.query.as_ref().map(|_| ("query", Problem::new("a load has no `query`")));
-                return stray.or(self.expect.mistake()).map_or(Ok(Verb::Load), |(key, problem)| refuse(key, problem));
+                let key = (!self.key.is_empty()).then(|| ("key", Problem::new("a load's `key` goes in its model")));
+                return stray
+                    .or(key)
+                    .or(self.expect.mistake())
+                    .map_or(Ok(Verb::Load), |(key, problem)| refuse(key, problem));
             }
             _ => return refuse("", Problem::new("a step needs exactly one of `load`, `aggregate` and `check`")),
         };
@@ -148,8 +155,12 @@ impl Step {
         if self.query.is_none() {
             return refuse("", Problem::new("`query` is missing"));
         }
-        if !matches!(self.fill, None | Some(Fill::Replace | Fill::Append)) {
-            return refuse("fill", Problem::new("an aggregate has no key, so its `fill` is `replace` or `append`"));
+        if matches!(self.fill, Some(Fill::Update | Fill::Merge)) && self.key.is_empty() {
+            let problem = Problem::new("this `fill` updates rows, so the aggregate needs a `key`");
+            return refuse("fill", problem.hint("name the columns that the query groups by"));
+        }
+        if self.fill == Some(Fill::Append) && !self.key.is_empty() {
+            return refuse("key", Problem::new("`append` adds every row, so `key` has no use").hint("use `merge`"));
         }
         let bad_name = self.aggregate.as_ref().and_then(|table| bad_identifier("a table", table));
         bad_name.map_or(Ok(verb), |problem| refuse(word, problem))

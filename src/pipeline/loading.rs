@@ -21,7 +21,7 @@ impl StepRun<'_> {
         done: &mut StepDone,
     ) -> Result<Option<()>> {
         let (step, wanted) = (load.step, Wanted::new(&load.reading));
-        let history = History::of(lake.ledger(), &load.model.entity, &load.name, step, load.mode)?;
+        let history = History::of(lake, &load.model.entity, &load.name, step, load.mode)?;
         let inbox = Inbox { step, folder: &self.pipeline.folder, mode: load.mode, wanted: &wanted, history: &history };
         let Selection { mut pending, is_indivisible, loaded, held, mut notes } =
             match inbox.select(self.options.reload, seen) {

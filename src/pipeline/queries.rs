@@ -65,7 +65,10 @@ impl<'a> Query<'a> {
     }
 
     pub(super) fn table_schema(&self, plan: &LogicalPlan) -> Result<SchemaRef> {
-        aggregate::table_schema(plan.schema().as_arrow()).map_err(|problem| self.step.origin.invalid("query", problem))
+        let invalid = |key| move |problem| self.step.origin.invalid(key, problem);
+        let schema = aggregate::table_schema(plan.schema().as_arrow()).map_err(invalid("query"))?;
+        aggregate::identifier(&self.step.key, &schema).map_err(invalid("key"))?;
+        Ok(schema)
     }
 
     /// The entities that it reads, as the lake spells them.
@@ -76,7 +79,7 @@ impl<'a> Query<'a> {
 
     /// What it would be computed from. The fingerprint changes with the query, and with any batch that changes an input.
     fn delivery(&self, lake: &Lake, inputs: &BTreeSet<String>) -> Result<DeliveryRecord> {
-        let mut identity = format!("{:?} {}", self.step.fill, self.sql);
+        let mut identity = format!("{:?} {:?} {}", self.step.fill, &*self.step.key, self.sql);
         for entity in inputs {
             let changes = |batch: &BatchRecord| batch.kind.changes_rows() && batch.changed.contains(entity);
             identity += &format!(" {:?}", lake.ledger().last(Topic::Entity(entity), changes)?.map(|batch| batch.id));
@@ -104,7 +107,7 @@ impl StepRun<'_> {
         record.inputs = query.inputs(lake);
         record.inputs.remove(entity);
         if record.kind == BatchKind::Aggregate {
-            let delivery = query.delivery(lake, &record.inputs)?;
+            let mut delivery = query.delivery(lake, &record.inputs)?;
             let counts = |batch: &BatchRecord| {
                 batch.entity == *entity && batch.has_committed() && batch.rolled_back.is_none_or(|mark| !mark.redo)
             };
@@ -118,7 +121,14 @@ impl StepRun<'_> {
                 let notes = Vec::from_iter(is_out.then(|| note.into()));
                 return Ok(Some(BatchReport { status: Status::Skipped, notes, ..self.planned.report() }));
             }
-            (record.fill, record.deliveries) = (Some(query.step.fill.unwrap_or(Fill::Replace)), vec![delivery]);
+            let mode = query.step.fill.unwrap_or(Fill::Replace);
+            let again =
+                last.filter(is_same).filter(|_| mode != Fill::Replace).into_iter().flat_map(|last| &last.deliveries);
+            // The rollback of a delivery brought back the one that it had replaced.
+            delivery.replaces = again
+                .flat_map(|old| if old.rolled_back.is_some() { old.replaces.clone() } else { vec![old.id] })
+                .collect();
+            (record.fill, record.deliveries) = (Some(mode), vec![delivery]);
         }
         let ended = lake.transact(record, |lake, record, staging| {
             let session = catalog::session(engine, lake)?;
@@ -127,7 +137,8 @@ impl StepRun<'_> {
                 return aggregate::check(engine.query(&session, plan)?, record).map(|()| Changes::default());
             }
             let schema = query.table_schema(&plan)?;
-            aggregate::aggregate(engine.query(&session, plan)?, &schema, record, lake.snapshot(), staging)
+            let rows = aggregate::write(engine.query(&session, plan)?, &schema, record, staging)?;
+            aggregate::fill((&schema, rows), &query.step.key, record, (lake, engine, staging))
         })?;
         Ok(self.report(ended))
     }

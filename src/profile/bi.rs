@@ -8,8 +8,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::{Subject, digest, made_from, noting};
-use crate::compile::{BiColumn, bi_columns};
+use crate::compile::bi_columns;
 use crate::error::{Error, Problem, Result};
+use crate::exec::judge::BiColumn;
 use crate::fill::{RowGroup, row_groups};
 use crate::lake::{Area, Changes, DELIVERY_ID, DataFile, ROW};
 use crate::text;
@@ -71,12 +72,7 @@ impl View<'_> {
             let mut inputs = vec![new_null_array(&DataType::Null, rows); self.source.fields().len()];
             read.iter().zip(batch.columns()).for_each(|(at, column)| inputs[*at] = column.clone());
             let evaluate = |column: &BiColumn| {
-                let mut result = column.value.evaluate(&inputs, rows);
-                for finish in &column.finishes {
-                    if result.errors.is_empty() {
-                        result = finish.evaluate(&[result.values], rows);
-                    }
-                }
+                let result = column.evaluate(&inputs, rows);
                 let Some(error) = result.errors.first() else { return Ok(result.values) };
                 let place = self.place(group, first + error.row)?;
                 let problem = Problem::new(format!("the BI column `{}` fails{place}: {}", column.name, error.message));

@@ -132,7 +132,7 @@ impl<'a> Timeline<'a> {
 
     /// The changes of the running batch, whose journal replaces earlier deliveries or has late ones: as if they had
     /// been as they are now, and had come in order.
-    pub(crate) fn reload(
+    fn reload(
         mut self,
         engine: &Engine,
         staging: &Staging,
@@ -238,6 +238,21 @@ impl<'a> Timeline<'a> {
                 .map(|delivery| (turn.batch, *delivery, turn.place))
         })
     }
+}
+
+/// The changes of the running batch, whose journal this is. `counts` are of its own rows.
+pub(crate) fn add(
+    journal: Journal,
+    entity: &str,
+    (lake, engine, staging): (&Lake, &Engine, &Staging),
+    counts: &mut Rows,
+) -> Result<Changes> {
+    if !journal.replaces.is_empty() || !journal.precedes.is_empty() {
+        return Timeline::read(lake, entity)?.reload(engine, staging, journal, counts);
+    }
+    let (mut tables, turn) = (Tables::of(lake.snapshot(), entity), Turn::of(staging.batch_id()));
+    Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.take(&mut tables, counts)?;
+    Ok(Changes { journals: vec![journal], ..tables.take_changes() })
 }
 
 /// Of some batches of an entity, in order, those whose models the rows of the one before would not fit.

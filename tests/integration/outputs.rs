@@ -244,3 +244,15 @@ attributes:
     assert_eq!(project.sql("SELECT count, sum FROM eda.orders"), ["2|8.0"]);
     assert_eq!(project.sql("SELECT before_nesting, written FROM iqm.orders WHERE measure = 'total'"), ["8.0|8.0"]);
 }
+
+#[test]
+fn a_row_on_which_a_bi_column_fails_is_quarantined_alone() {
+    let model =
+        "{entity: e, attributes: [{name: n, type: integer, default: 5, bi: {transform: '10 DIV coalesce(n, 0)'}},
+                                         {name: code, type: character, bi: {format: integer}}]}";
+    let project = Project::with(&[("m.yaml", model), ("e.csv", "n,code\n2,7\n0,8\n,9\n1,x\n")]);
+    assert!(project.call(&["model", "check", "m.yaml", "e.csv"]).stdout.contains("the BI column n"));
+    project.load(&["m.yaml", "e.csv"]);
+    assert_eq!(project.published("bi/e", "n code"), ["2|9", "5|7"]);
+    assert_eq!(project.published("quarantine/e", "_row _cause"), ["2|RULE_ERROR", "4|RULE_ERROR"]);
+}

@@ -158,3 +158,35 @@ fn compact_changes_no_row_and_vacuum_drops_only_old_history() {
         ("1 updated", vec!["1|B".into(), "2|a".into(), "3|a".into()])
     );
 }
+
+#[test]
+fn a_file_rolled_back_from_a_replaced_set_stays_out_when_the_set_changes() {
+    let project = Project::with(&[("t.yaml", KEYED), ("t1.csv", "id,v\n1,a\n"), ("t2.csv", "id,v\n2,bad\n")]);
+    let replace = |more: &[&str]| project.load(&[&["t.yaml", "t*.csv", "--fill", "replace"], more].concat());
+    replace(&[]);
+    project.json(0, &["batch", "rollback", "--delivery", "2"]);
+    assert_eq!(replace(&[])["status"], "skipped");
+    for value in ["b", "c"] {
+        project.write("t1.csv", format!("id,v\n1,{value}\n"));
+        assert!(replace(&[])["notes"][0].as_str().unwrap().contains("t2.csv, which stays out"));
+        assert_eq!(project.published("data/t", "id v"), [format!("1|{value}")]);
+    }
+    let whole = replace(&["--reload"])["batch_id"].to_string();
+    assert_eq!(project.published("data/t", "id v"), ["1|c", "2|bad"]);
+
+    // Naming the batch blames none of its files, so the good one comes back beside the corrected one.
+    project.json(0, &["batch", "rollback", &whole]);
+    project.write("t2.csv", "id,v\n2,good\n");
+    replace(&[]);
+    assert_eq!(project.published("data/t", "id v"), ["1|c", "2|good"]);
+}
+
+#[test]
+fn a_reload_says_when_it_undoes_a_stewards_work() {
+    let project = keyed(&["1,a\nx,b"]);
+    project.json(0, &["quarantine", "resubmit", "t", "--where", "true", "--set", "id=2"]);
+    let reload = project.load(&["t.yaml", "t0.csv", "--reload"]);
+    assert!(reload["notes"][0].as_str().unwrap().contains("last in batch 2"), "{reload}");
+    project.json(0, &["batch", "rollback", &reload["batch_id"].to_string()]);
+    assert_eq!(project.published("data/t", "id v"), ["1|a", "2|b"]);
+}

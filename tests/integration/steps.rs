@@ -149,3 +149,49 @@ fn spark_submit_options_are_taken() {
     project.refused(2, &["run", "p.yaml", "--conf", "spark.master=df://localhost:50050"], &["no cluster support"]);
     project.refused(2, &["run", "p.yaml", "--conf", "spark.driver.memory=lots"], &["spark.driver.memory"]);
 }
+
+#[test]
+fn an_aggregate_takes_every_fill_mode() {
+    let query = "SELECT shop, sum(amount) AS total FROM sales GROUP BY shop";
+    for (settings, wanted) in [
+        ("fill: merge, key: [Shop]", &["a|1", "b|7", "c|3", "null|4"][..]),
+        ("fill: update, key: [shop]", &[]),
+        ("fill: insert, key: [shop]", &["a|1", "b|2", "c|3", "null|4"]),
+        ("fill: insert", &["a|1", "b|2", "b|7", "c|3", "null|4"]),
+        ("fill: append", &["a|1", "b|2", "b|7", "c|3", "null|4", "null|4"]),
+    ] {
+        let steps =
+            format!("{{load: m.yaml, from: s.csv, fill: replace}}, {{aggregate: t, query: '{query}', {settings}}}");
+        let project = Project::with(&[("m.yaml", MODEL), ("p.yaml", &format!("{{pipeline: p, steps: [{steps}]}}"))]);
+        for rows in ["a,1\nb,2\n,4", "b,7\nc,3\n,4"] {
+            project.write("s.csv", format!("shop,amount\n{rows}\n"));
+            run(&project, 0, &["p.yaml"]);
+        }
+        assert_eq!(project.published("data/t", "shop total"), wanted, "{settings}");
+        run(&project, 0, &["p.yaml", "--step", "t", "--reload"]);
+        assert_eq!(project.published("data/t", "shop total"), wanted, "{settings}, again");
+    }
+}
+
+#[test]
+fn an_aggregate_keeps_to_its_key_and_can_be_rolled_back() {
+    let pipeline = |settings: &str| {
+        format!("{{pipeline: p, steps: [{{load: m.yaml, from: in/*.csv}}, {{aggregate: t, {settings}}}]}}")
+    };
+    let project = project();
+    project.write("p.yaml", pipeline("query: 'SELECT shop FROM sales', fill: merge"));
+    project.refused(2, &["run", "p.yaml"], &["needs a `key`"]);
+    project.write("p.yaml", pipeline("query: 'SELECT shop FROM sales', fill: merge, key: [shops]"));
+    project.refused(2, &["run", "p.yaml"], &["did you mean `shop`"]);
+    project.write("p.yaml", pipeline("query: 'SELECT shop FROM sales', fill: merge, key: [shop]"));
+    project.refused(1, &["run", "p.yaml"], &["1 of the query's rows repeat the key `shop`"]);
+
+    project
+        .write("p.yaml", pipeline("query: 'SELECT shop, count(*) n FROM sales GROUP BY 1', fill: merge, key: [shop]"));
+    run(&project, 0, &["p.yaml"]);
+    project.write("in/2.csv", "shop,amount\nb,1\nc,1\n");
+    let last = project.json(0, &["run", "p.yaml"])["batches"][1]["batch_id"].to_string();
+    assert_eq!(project.published("data/t", "shop n"), ["a|2", "b|2", "c|1"]);
+    project.json(0, &["batch", "rollback", &last]);
+    assert_eq!(project.published("data/t", "shop n"), ["a|2", "b|1"]);
+}

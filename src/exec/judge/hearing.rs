@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{Condition, Conversion, Deletion, Judge, JudgedAttribute, fill_nulls};
+use super::{BiTrial, Condition, Conversion, Deletion, Judge, JudgedAttribute, fill_nulls};
 use crate::error::{Error, Result};
 use crate::exec::Verdict;
 use crate::exec::judged::{WARNING_SEPARATOR, join_reasons};
@@ -71,6 +71,7 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch) -> Result<Hea
     judge.deletion.iter().for_each(|deletion| hearing.find_deletes(deletion));
     hearing.filter();
     hearing.validate()?;
+    hearing.try_bi();
     hearing.grade_quality();
     Ok(hearing)
 }
@@ -273,6 +274,27 @@ impl<'a> Hearing<'a> {
             }
         }
         Ok(())
+    }
+
+    fn try_bi(&mut self) {
+        for BiTrial { column, attributes } in &self.judge.bi {
+            let table: Vec<_> = attributes.iter().map(|at| self.columns[*at].clone()).collect();
+            let inputs = || column.value.columns().iter().map(|input| attributes[*input]);
+            for error in column.evaluate(&table, self.rows).errors {
+                let row = error.row;
+                let is_unknown = |at: usize| {
+                    let is_awaited = self.judge.is_hub || self.judge.attributes[at].imputation.is_some();
+                    self.columns[at].is_null(row) && is_awaited || self.spoiled[at].binary_search(&row).is_ok()
+                };
+                if !inputs().any(is_unknown) && !self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
+                    let attribute = inputs().next().map(|at| &self.judge.attributes[at]);
+                    self.reject(row, attribute, Verdict::RuleError, |hearing| {
+                        let sql = column.value.sql().trim();
+                        format!("the BI column {} cannot be made by `{sql}`: {}", column.name, hearing.told(error))
+                    });
+                }
+            }
+        }
     }
 
     /// Quality never rejects, so a rule that cannot be evaluated is a warning too.

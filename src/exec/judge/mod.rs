@@ -3,6 +3,7 @@
 //! An optimiser that could see inside would inline conversions twice, reorder guards and drop casts that overflow.
 //! No stage fails a batch or removes a row. Each gives verdicts, and reasons for the few rows that need them.
 
+mod bi;
 mod calendar;
 mod check;
 mod hearing;
@@ -17,6 +18,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
 
+pub(crate) use bi::{BiColumn, BiTrial};
 pub(crate) use calendar::{Calendar, local_dates};
 pub(crate) use check::Check;
 use hearing::Failure;

@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use super::{Calendar, Check};
+use super::{BiTrial, Calendar, Check};
 use crate::convert::Converter;
 use crate::mask::MaskKey;
 use crate::model::{Impute, Mask, Type};
@@ -14,6 +14,7 @@ use crate::rules::Rule;
 #[derive(Debug)]
 pub(crate) struct Judge {
     pub attributes: Vec<JudgedAttribute>,
+    pub bi: Vec<BiTrial>,
     pub calendar: Option<Calendar>,
     /// Whether rows have a `_warnings` column.
     pub warns: bool,
