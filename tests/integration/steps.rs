@@ -195,3 +195,35 @@ fn an_aggregate_keeps_to_its_key_and_can_be_rolled_back() {
     project.json(0, &["batch", "rollback", &last]);
     assert_eq!(project.published("data/t", "shop n"), ["a|2", "b|1"]);
 }
+
+#[test]
+fn queries_explode_arrays_and_know_sparks_aggregates() {
+    let project = Project::new();
+    let items = "(SELECT 1 AS id, array(named_struct('city', 'a'), named_struct('city', 'b')) AS homes UNION ALL SELECT 2, NULL) p";
+    let rows = "(VALUES ('a', 1), ('b', 4), ('c', NULL)) t(name, n)";
+    for (query, wanted) in [
+        ("SELECT explode(array(2, 1)) AS x ORDER BY x".to_owned(), &["1", "2"][..]),
+        (
+            format!("SELECT p.id, home.city FROM {items} LATERAL VIEW explode(homes) v AS home ORDER BY 2"),
+            &["1|a", "1|b"],
+        ),
+        (
+            format!(
+                "SELECT id, count(v.home) FROM {items} LATERAL VIEW OUTER explode(p.homes) v AS home GROUP BY 1 ORDER BY 1"
+            ),
+            &["1|2", "2|0"],
+        ),
+        (
+            format!("SELECT max_by(name, n), min_by(name, n), percentile(n, 0.5), length(listagg(name)) FROM {rows}"),
+            &["b|a|2.5|3"],
+        ),
+        (format!("SELECT max_by(name, n) FROM {rows} WHERE n IS NULL"), &["null"]),
+    ] {
+        assert_eq!(project.sql(&query), wanted, "{query}");
+    }
+    project.refused(
+        2,
+        &["sql", &format!("SELECT * FROM {rows} PIVOT (sum(n) FOR name IN ('a'))")],
+        &["`PIVOT` is not supported"],
+    );
+}

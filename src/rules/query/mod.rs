@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod compile;
+mod explode;
 mod names;
 mod planner;
 
@@ -49,6 +50,7 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
     let mut statement = parse_statement(tokens)?;
     check_read_only(&statement)?;
     names::name_results(&mut statement);
+    explode::rewrite_lateral_views(&mut statement)?;
     aggregate::resolve(state, &mut statement)?;
     let statement = Planned::Statement(Box::new(statement));
     names::check_tables(state, &statement)?;
@@ -109,6 +111,11 @@ impl From<DataFusionError> for RuleError {
                 if let SchemaError::FieldNotFound { field, valid_fields } = &**problem =>
             {
                 Self::unknown("column", &field.flat_name(), valid_fields.iter().map(|field| &field.name))
+            }
+            // DataFusion would go on to print the whole syntax tree.
+            DataFusionError::NotImplemented(what) if let Some(node) = what.strip_prefix("Unsupported ast node ") => {
+                let clause = node.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+                Self::new(format!("`{}` is not supported", clause.to_uppercase()))
             }
             other => Self::new(other.message()),
         }

@@ -91,7 +91,8 @@ pub(super) fn parse_type(text: &str) -> Result<DataType, RuleError> {
         .or_else(|error| parse_tokens(tokens, type_syntax::fields).map_err(|_| error))
 }
 
-fn text(value: impl Into<String>) -> Expr {
+/// A string literal.
+pub(super) fn text(value: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(value.into()))
 }
 
