@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result, quoted_list};
+use crate::exact::cast_exactly;
 use crate::lake::{Area, BatchRecord, Changes, CheckRecord, DataFile, Journal, Lake, Staging, lineage_fields};
 use crate::model::{Fill, Type};
 use crate::timeline;
@@ -108,8 +108,8 @@ pub(crate) fn write(
 ) -> Result<Vec<DataFile>> {
     let (mut writer, mut count) = (staging.writer(schema.clone()), 0);
     for rows in rows {
-        let (rows, strictly) = (rows?, CastOptions { safe: false, ..CastOptions::default() });
-        let cast = |(column, field): (&ArrayRef, &Arc<Field>)| cast_with_options(column, field.data_type(), &strictly);
+        let rows = rows?;
+        let cast = |(column, field): (&ArrayRef, &Arc<Field>)| cast_exactly(column, field.data_type());
         let mut columns = rows.columns().iter().zip(schema.fields()).map(cast).collect::<Result<Vec<_>, _>>()?;
         let (len, ids) = (rows.num_rows(), [batch.id, batch.deliveries[0].id]);
         columns.extend(ids.map(|id| Arc::new(Int64Array::from_value(id as i64, len)) as ArrayRef));

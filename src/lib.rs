@@ -33,6 +33,7 @@
 
 #![warn(missing_docs)]
 
+mod exact;
 mod secret;
 mod vector;
 

@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use chrono_tz::Tz;
 
 use super::Converter;
 use crate::error::Result;
+use crate::exact::cast_exactly;
 use crate::model::Type;
 use crate::text;
 
@@ -39,7 +39,7 @@ impl Converter {
             (DataType::Time32(_), Type::Time) => true,
             (found, _) => *found == target,
         };
-        Ok(lossless.then(|| cast_with_options(column, &target, &STRICT).ok()).flatten())
+        Ok(lossless.then(|| cast_exactly(column, &target).ok()).flatten())
     }
 
     /// The converter for a column of this type once it is printed, if it is not this one.
@@ -56,15 +56,12 @@ impl Converter {
     }
 }
 
-const STRICT: CastOptions<'static> =
-    CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
-
 fn in_microseconds(column: &ArrayRef, unit: TimeUnit) -> Result<Option<arrow::array::TimestampMicrosecondArray>> {
     let instants = make_array(column.to_data().into_builder().data_type(DataType::Timestamp(unit, None)).build()?);
     let nanoseconds = instants.as_primitive_opt::<TimestampNanosecondType>();
     if nanoseconds.is_some_and(|column| column.iter().flatten().any(|value| value % 1000 != 0)) {
         return Ok(None);
     }
-    let converted = cast_with_options(&instants, &DataType::Timestamp(TimeUnit::Microsecond, None), &STRICT).ok();
+    let converted = cast_exactly(&instants, &DataType::Timestamp(TimeUnit::Microsecond, None)).ok();
     Ok(converted.map(|column| column.as_primitive::<TimestampMicrosecondType>().clone()))
 }

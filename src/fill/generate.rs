@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::compute::{CastOptions, cast, cast_with_options, max};
+use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::Target;
 use super::files::{columns, row_groups};
 use super::ranges::forget_range;
 use crate::error::{Problem, Result};
+use crate::exact::cast_exactly;
 use crate::lake::{DELIVERY_ID, DataFile, ROW};
 
 /// The records of one delivery that are among the rows: for each 64, a bit each and how many rows come before them.
@@ -63,10 +64,8 @@ impl Target<'_> {
                     before + i64::from((bits << (63 - record % 64)).count_ones())
                 };
                 let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(places(&batch).map(key)));
-                let exactly = CastOptions { safe: false, ..CastOptions::default() };
                 let mut columns = batch.columns().to_vec();
-                columns[index] =
-                    cast_with_options(&keys, columns[index].data_type(), &exactly).map_err(|_| too_large())?;
+                columns[index] = cast_exactly(&keys, columns[index].data_type()).map_err(|_| too_large())?;
                 writer.write(&columns, None)?;
             }
             let mut files = writer.finish()?;

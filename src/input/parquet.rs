@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, NullArray, RecordBatch};
-use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
+use arrow::compute::can_cast_types;
 use arrow::datatypes::DataType;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -14,6 +14,7 @@ use super::delivery::{Records, Source};
 use super::wanted::Mapping;
 use super::{OPERATION, Wanted};
 use crate::error::{Problem, Result};
+use crate::exact::cast_exactly;
 use crate::lake::{batch_rows, with_text_as_views};
 use crate::storage::Blob;
 
@@ -90,7 +91,7 @@ impl Parquet {
         let column = |(position, kind): (&Option<usize>, &DataType)| {
             let found =
                 position.map_or(&absent, |position| batch.column(projected.partition_point(|other| *other < position)));
-            let column = cast_with_options(found, kind, &CastOptions { safe: false, ..CastOptions::default() })?;
+            let column = cast_exactly(found, kind)?;
             Ok(match column.as_string_view_opt() {
                 Some(text) if self.nulls_are_empty && position.is_some() => Arc::new(crate::text::nulls_as_empty(text)),
                 _ => column,

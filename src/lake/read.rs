@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use parquet::arrow::ProjectionMask;
@@ -14,6 +13,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::DataFile;
 use crate::error::{Error, Result};
+use crate::exact::cast_exactly;
 use crate::storage::{Blob, Store};
 
 const BATCH_ROWS: usize = 8192;
@@ -127,5 +127,5 @@ fn widen(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
             field.name()
         )));
     }
-    cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
+    cast_exactly(column, field.data_type())
 }

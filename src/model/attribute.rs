@@ -23,13 +23,13 @@ pub struct Attribute {
     /// Spark datetime patterns, tried in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: List,
-    /// Further spellings of null.
+    /// Further spellings of null, such as `-999`. They apply to text too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nulls: List,
     /// `false` keeps white space around text.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trim: Option<bool>,
-    /// Whether the source may lack the column.
+    /// Whether the source may lack the column. A merge then leaves the stored value alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
     /// `false` leaves the column out of the lake.
@@ -44,7 +44,7 @@ pub struct Attribute {
     /// An expression that gives the value of an attribute that is not in the source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub derive: Option<String>,
-    /// Conditions that a row must meet to be loaded at all.
+    /// Conditions that a row must meet to be loaded at all: one, a list, or a map of named ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub filter: Rules,
     /// Whether a null quarantines the row.
@@ -56,16 +56,16 @@ pub struct Attribute {
     /// The fewest characters that a text may have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_length: Option<usize>,
-    /// A regular expression that the whole value must match.
+    /// A Java regular expression that the whole value must match.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pattern: Option<String>,
     /// The only values allowed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values: List,
-    /// Conditions that quarantine a row when false.
+    /// Conditions that quarantine a row when false, written as for `filter`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub validate: Rules,
-    /// Conditions that add a warning to a row when false.
+    /// Conditions that add a warning to a row when false, written as for `filter`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quality: Rules,
     /// How nulls are filled.

@@ -1,7 +1,6 @@
 //! The `hub:` section of a model.
 
 use arrow::array::{ArrayRef, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::error::ArrowError;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::check::Checker;
 use super::{Attribute, Input, List, Model, is_default};
 use crate::error::Problem;
+use crate::exact::cast_exactly;
 
 /// The most ways in which the `any` lists of one rule may combine. Each is searched on its own.
 const MAX_ALTERNATIVES: usize = 64;
@@ -159,7 +159,7 @@ impl Hub {
     /// The values of an attribute that never match, in its type.
     pub(crate) fn placeholders(&self, attribute: &Attribute) -> Result<ArrayRef, ArrowError> {
         let texts = StringArray::from_iter_values(self.ignore.get(&attribute.name).map_or(&[][..], |list| list));
-        cast_with_options(&texts, &attribute.kind.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
+        cast_exactly(&texts, &attribute.kind.data_type())
     }
 }
 

@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{CastOptions, and_kleene, cast_with_options, concat, interleave, nullif, or_kleene, take};
+use arrow::compute::{and_kleene, concat, interleave, nullif, or_kleene, take};
 use arrow::datatypes::{DataType, UInt32Type};
 use arrow::error::ArrowError;
 
 use super::batch::{Batch, Computed, expand};
 use super::node::{Kernel, Node, Operation, Reads};
 use super::{Evaluated, RowError};
+use crate::exact::cast_exactly;
 
 /// The rows that matter; `None` is all of them.
 type Selection = Option<NullBuffer>;
@@ -105,7 +106,7 @@ impl<'a> Evaluator<'a> {
         if column.data_type() == declared || (*declared == DataType::Utf8View && as_dictionary(column).is_some()) {
             return Ok(Arc::clone(column));
         }
-        cast_with_options(column, declared, &CastOptions { safe: false, ..CastOptions::default() })
+        cast_exactly(column, declared)
     }
 
     fn kernel(&mut self, node: &Node, kernel: &Kernel, selection: &Selection) -> Computed {

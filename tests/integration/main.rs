@@ -1,7 +1,6 @@
 //! The one integration-test binary.
 
 mod calendars;
-mod commands;
 mod deliveries;
 mod fill;
 mod formats;
@@ -18,6 +17,7 @@ mod outputs;
 mod project;
 mod quarantine;
 mod reading;
+mod references;
 mod retail;
 mod rollback;
 mod rules;

@@ -299,14 +299,3 @@ async fn queries_speak_the_dialect_of_rules() {
         assert!(error.contains(message), "{sql}: {error}");
     }
 }
-
-#[test]
-fn the_manual_lists_the_functions() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/rules.md");
-    let manual = std::fs::read_to_string(path).unwrap();
-    let current = format!("{}{}\n", &manual[..manual.find("### Conditions").unwrap()], function_reference().trim_end());
-    if std::env::var_os("SLUICEBOX_UPDATE_DOCS").is_some() {
-        std::fs::write(path, &current).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == current, "run this test with SLUICEBOX_UPDATE_DOCS=1");
-}

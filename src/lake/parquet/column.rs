@@ -3,13 +3,15 @@
 use std::io::Write;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::TrackedWrite;
 
 use super::compression::Compressor;
+
+use crate::exact::cast_exactly;
 
 /// The sink, with a count of the bytes written to it.
 pub(super) type Output<W> = TrackedWrite<W>;
@@ -77,7 +79,7 @@ impl Staged {
 /// `rows` of `array` as an array of their own, of `data_type`.
 pub(super) fn gather_as(array: &dyn Array, rows: &[u32], data_type: &DataType) -> Result<ArrayRef> {
     let gathered = take(array, &UInt32Array::from(rows.to_vec()), None)?;
-    Ok(cast_with_options(&gathered, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_exactly(&gathered, data_type)?)
 }
 
 /// The weight of `rows` rows of `array`, if they are like its others.
