@@ -1,5 +1,6 @@
 //! The one entry point that programs and the command line share.
 
+mod hub;
 mod ledger;
 mod models;
 mod rows;

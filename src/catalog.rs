@@ -1,5 +1,6 @@
 //! The lake's tables, as `sql` names them.
 
+mod hub;
 mod ledger;
 mod rows;
 
@@ -35,6 +36,7 @@ pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
     let lake = Arc::new(lake.clone());
     let history = History { lake: lake.clone(), memory: engine.working_memory() };
     catalog.register_schema("history", Arc::new(history))?;
+    hub::register(&catalog, &lake, engine.working_memory())?;
     catalog.register_schema(LEDGER, Arc::new(ledger::LedgerSchema::of(lake)))?;
     session.register_catalog(CATALOG, Arc::new(catalog));
     Ok(session)

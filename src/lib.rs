@@ -67,10 +67,11 @@ mod timeline;
 
 mod history;
 
+mod hub;
+
 mod catalog;
 
 mod aggregate;
-mod hub;
 mod load;
 mod maintain;
 mod rollback;
@@ -91,10 +92,14 @@ pub use catalog::{BatchRow, CheckRow, DeliveryRow};
 pub use compile::StageDescription;
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
+pub use hub::Sent;
+pub use hub::view::{Comparison, PartOutcome, RuleOutcome};
+pub use hub::view::{GoldenRecord, GoldenValue, GoldenVersion, SourceLink, ValueChange};
 pub use inspect::{FailureGroup, FileCheck, Inferred};
 pub use lake::{Counts, Rows};
 pub use maintain::{CompactedTable, VacuumReport};
 pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};
 pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
-pub use steward::{Action, ActionReport, Choice};
+pub use steward::{Action, ActionReport, Candidate, ChangesReport, Choice, Decision, EntryField, EntryView};
+pub use steward::{Explanation, GoldenReport, Subject, Verdict};
 pub use verify::{Finding, Verification};

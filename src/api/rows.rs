@@ -12,7 +12,7 @@ use crate::lake::Lake;
 use crate::maintain::{self, CompactedTable, VacuumReport};
 use crate::quarantine::{self, Open};
 use crate::rollback::{self, Rollback, RollbackReport};
-use crate::steward::{self, Action, ActionReport, Choice};
+use crate::steward::{self, Action, ActionReport, Choice, Decision};
 
 impl Sluicebox {
     /// Takes batches or deliveries out again, so that the tables are as if they had never run.
@@ -42,7 +42,7 @@ impl Sluicebox {
     ) -> Result<QueryResult<'_>> {
         self.lake.refresh()?;
         let open = Open::of(&self.lake, entity)?;
-        let entries = steward::sorted(&self.engine, &self.lake, &open, choice.ids(&self.lake, entity, &open)?, limit)?;
+        let entries = open.sorted(&self.engine, choice.ids(&self.lake, entity, &open)?, limit)?;
         let batches = Box::new(entries.map(move |entries| if unseal { quarantine::unseal(entries?) } else { entries }));
         Ok(QueryResult { schema: open.schema, batches })
     }
@@ -66,7 +66,12 @@ impl Sluicebox {
         choice: &Choice,
         values: &[(String, String)],
     ) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.resubmit(lake, engine, choice, values))
+        self.decide_entries(action, choice, &Decision { values: values.to_vec(), ..Decision::default() })
+    }
+
+    /// Resubmits open entries with what a steward has decided about them.
+    pub fn decide_entries(&mut self, action: &Action, choice: &Choice, decision: &Decision) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.resubmit(lake, engine, choice, decision))
     }
 
     /// Closes open entries without loading them.
@@ -75,7 +80,7 @@ impl Sluicebox {
     }
 
     /// Runs some batches and publishes them, or else rehearses them.
-    fn change<T: Send>(
+    pub(super) fn change<T: Send>(
         &mut self,
         dry_run: bool,
         work: impl FnOnce(&mut Lake, &Engine) -> Result<T> + Send,

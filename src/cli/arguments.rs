@@ -63,6 +63,9 @@ pub(super) enum Command {
     /// Look at quarantined rows, and correct or reject them
     #[command(subcommand)]
     Quarantine(super::quarantine::Command),
+    /// Look at a hub's golden records, and edit, merge, split or restore them
+    #[command(subcommand)]
+    Golden(super::golden::Command),
     /// Join small files; no row changes
     #[command(after_help = "Example:\n  sluicebox compact orders")]
     Compact(super::upkeep::Compact),

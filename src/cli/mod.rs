@@ -3,6 +3,8 @@
 mod arguments;
 mod conf;
 mod explain;
+mod golden;
+mod hub_views;
 mod init;
 mod ledger;
 mod life_cycle;
@@ -78,6 +80,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Model(command) => model::model(global, command),
         Command::Batch(BatchCommand::Rollback(arguments)) => upkeep::rollback(global, arguments),
         Command::Quarantine(command) => quarantine::quarantine(global, command),
+        Command::Golden(command) => golden::golden(global, command),
         Command::Compact(arguments) => upkeep::compact(global, &arguments),
         Command::Vacuum(arguments) => upkeep::vacuum(global, &arguments),
         Command::Batch(BatchCommand::List(arguments)) => ledger::list(global, &arguments),

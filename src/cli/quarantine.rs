@@ -9,9 +9,9 @@ use serde_json::json;
 use super::arguments::{Format, Global, Machine, assignment};
 use super::summary::effects;
 use super::terminal::{columns, count, counted, plain, shell_word};
-use super::{Ending, print, print_done, sql};
+use super::{Ending, hub_views, print, print_done, print_json, sql};
 use crate::exec::sealed::SEALED;
-use crate::{Action, ActionReport, Choice, Problem, QueryResult, Resources, Result};
+use crate::{Action, ActionReport, Choice, Decision, Problem, QueryResult, Resources, Result, Verdict};
 
 /// How many entries a table shows, unless told.
 const SHOWN: usize = 100;
@@ -32,7 +32,7 @@ pub(super) enum Command {
         #[arg(long)]
         format: Option<Format>,
     },
-    /// Show every field of some entries
+    /// Show every field of some entries, and for a hub the golden records that each might belong to
     #[command(after_help = "Example:\n  sluicebox quarantine show orders 40000000017")]
     Show {
         #[command(flatten)]
@@ -46,11 +46,35 @@ pub(super) enum Command {
     Resubmit {
         #[command(flatten)]
         entries: Entries,
-        /// Give an attribute this text, as if the source had sent it
-        #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
-        values: Vec<(String, String)>,
         #[command(flatten)]
-        signature: Signature,
+        how: Again,
+    },
+    /// Let a hub take entries that wait for approval
+    #[command(after_help = "Example:\n  sluicebox quarantine approve person --where \"_source = 'billing'\"")]
+    Approve {
+        #[command(flatten)]
+        entries: Entries,
+        #[command(flatten)]
+        how: Again,
+    },
+    /// Link a hub's entries to a golden record, whatever the match rules say
+    #[command(after_help = "Example:\n  sluicebox quarantine match person 20000000017 --to 42")]
+    Match {
+        #[command(flatten)]
+        entries: Entries,
+        /// The golden id
+        #[arg(long, value_name = "ID")]
+        to: i64,
+        #[command(flatten)]
+        how: Again,
+    },
+    /// Give each of a hub's entries a golden record of its own, whatever it matches
+    #[command(after_help = "Example:\n  sluicebox quarantine create person 20000000017 --reason 'a twin'")]
+    Create {
+        #[command(flatten)]
+        entries: Entries,
+        #[command(flatten)]
+        how: Again,
     },
     /// Close entries without loading them
     #[command(
@@ -101,6 +125,19 @@ pub(super) struct Entries {
     all: bool,
 }
 
+/// What the commands that resubmit entries share.
+#[derive(Args)]
+pub(super) struct Again {
+    /// Give an attribute this text, as if the source had sent it
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    values: Vec<(String, String)>,
+    /// For a hub, leave out this data quality step
+    #[arg(long = "skip-step", value_name = "STEP")]
+    skipped_steps: Vec<String>,
+    #[command(flatten)]
+    signature: Signature,
+}
+
 /// What the commands that make a batch share.
 #[derive(Args)]
 pub(super) struct Signature {
@@ -114,7 +151,7 @@ pub(super) struct Signature {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    machine: Machine,
+    pub machine: Machine,
 }
 
 impl Entries {
@@ -132,7 +169,7 @@ impl Entries {
 }
 
 impl Signature {
-    fn action(&self, entity: &str) -> Action {
+    pub(super) fn action(&self, entity: &str) -> Action {
         Action { entity: entity.into(), actor: self.actor.clone(), reason: self.reason.clone(), dry_run: self.dry_run }
     }
 }
@@ -141,17 +178,10 @@ pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
     match command {
         Command::List { entries, limit, format } => list(global, &entries, limit, format),
         Command::Show { entries, reveal } => show(global, &entries, reveal),
-        Command::Resubmit { entries, values, signature } => {
-            let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
-            let report = global.open(signature.machine.resources())?.resubmit_entries(&action, &choice, &values)?;
-            tell(
-                global,
-                &action,
-                &report,
-                "resubmitted",
-                "left alone as `DUPLICATE_KEY`: name one by its id to make it count",
-            )
-        }
+        Command::Resubmit { entries, how } => decide(global, &entries, how, Verdict::Resubmit),
+        Command::Approve { entries, how } => decide(global, &entries, how, Verdict::Approve),
+        Command::Match { entries, to, how } => decide(global, &entries, how, Verdict::Match(to)),
+        Command::Create { entries, how } => decide(global, &entries, how, Verdict::Create),
         Command::Reject { entries, signature } => {
             let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
             let report = global.open(signature.machine.resources())?.reject_entries(&action, &choice)?;
@@ -182,6 +212,20 @@ pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
     }
 }
 
+fn decide(global: &Global, entries: &Entries, how: Again, verdict: Verdict) -> Result<Ending> {
+    let Again { values, skipped_steps, signature } = how;
+    let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
+    let decision = Decision { verdict, values, skipped_steps };
+    let report = global.open(signature.machine.resources())?.decide_entries(&action, &choice, &decision)?;
+    let (verb, why_left) = match verdict {
+        Verdict::Resubmit => ("resubmitted", "left alone as `DUPLICATE_KEY`: name one by its id to make it count"),
+        Verdict::Approve => ("approved", "left alone, since they wait for something other than approval"),
+        Verdict::Match(_) => ("matched", "left alone, since they are deletes that wait for approval"),
+        Verdict::Create => ("made records of", "left alone, since they are deletes that wait for approval"),
+    };
+    tell(global, &action, &report, verb, why_left)
+}
+
 fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option<Format>) -> Result<Ending> {
     let format = format.or(global.json.then_some(Format::Json)).unwrap_or(Format::Table);
     let (mut sluicebox, is_cut) = (global.open(Resources::default())?, format == Format::Table && limit.is_none());
@@ -206,6 +250,12 @@ fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option
 
 fn show(global: &Global, entries: &Entries, reveal: bool) -> Result<Ending> {
     let mut sluicebox = global.open(Resources::default())?;
+    if sluicebox.is_hub(&entries.entity)? {
+        let views = sluicebox.entry_views(&entries.entity, &entries.stated_choice()?, SHOWN, reveal)?;
+        let more = if views.len() == SHOWN { "There may be more: `quarantine list` has them all.\n" } else { "" };
+        let text = || views.iter().map(|view| hub_views::entry(view, &entries.entity)).collect::<Vec<_>>().join("\n");
+        return if global.json { print_json(&views) } else { print(&(text() + more)) }.map(|()| Ending::Done);
+    }
     let result = sluicebox.entries(&entries.entity, &entries.stated_choice()?, None, reveal)?;
     if global.json {
         return sql::write(result, Format::Json, None);
@@ -226,16 +276,18 @@ fn show(global: &Global, entries: &Entries, reveal: bool) -> Result<Ending> {
     Ok(Ending::Done)
 }
 
+/// How a sentence about an action starts.
+pub(super) fn doer(action: &Action, batch_id: Option<u64>) -> String {
+    let without = if action.dry_run { "A batch would have" } else { "No batch was needed:" };
+    batch_id.map_or(without.into(), |id| format!("Batch {id}"))
+}
+
 fn tell(global: &Global, action: &Action, report: &ActionReport, verb: &str, why_left: &str) -> Result<Ending> {
     if global.json {
         return print_done(report, action.dry_run);
     }
     let (rows, entries) = (&report.counts.rows, if report.entries == 1 { "entry" } else { "entries" });
-    let who = report
-        .batch_id
-        .map_or(if action.dry_run { "A batch would have" } else { "No batch was needed:" }.into(), |id| {
-            format!("Batch {id}")
-        });
+    let who = doer(action, report.batch_id);
     let mut lines = vec![format!("{who} {verb} {} {entries}", count(report.entries))];
     lines.extend((rows.accepted > 0).then(|| format!("  {}", effects(rows))));
     lines.extend((rows.filtered > 0).then(|| format!("  {} filtered", count(rows.filtered))));

@@ -1,5 +1,6 @@
 //! From a model to the stages of a plan. This is a pure function: it reads no file and no lake.
 
+mod approval;
 mod attribute;
 mod bi;
 mod calendar;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+pub(crate) use approval::{Conditions, Demand, conditions};
 pub(crate) use attribute::date_format;
 pub(crate) use attribute::imputation;
 pub(crate) use bi::bi_columns;
@@ -62,6 +64,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
     let mut attributes = attribute::compile_all(model, &scope, &mut problems);
     let deletion =
         feed::compile(model, &scope, &mut attributes).map_err(|problem| problems.push(problem)).ok().flatten();
+    approval::check_all(model, &mut problems);
     mask::check_stated(model, &attributes, &mut problems);
     let mut nestings = nest::compile_all(model, entities, &mut problems);
     let calendar = calendar::compile(model, entities, &mut nestings, &mut problems);

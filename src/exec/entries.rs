@@ -20,9 +20,9 @@ use crate::text;
 pub(crate) const QUARANTINE_ID: &str = "_quarantine_id";
 pub(crate) const CAUSE: &str = "_cause";
 pub(crate) const SOURCE: &str = "_source";
-const CATEGORY: &str = "_category";
+pub(crate) const CATEGORY: &str = "_category";
 pub(crate) const REASON: &str = "_reason";
-const CANDIDATES: &str = "_candidates";
+pub(crate) const CANDIDATES: &str = "_candidates";
 /// Beside an entry's key: whether it is an orphan, and so is retried with nobody looking.
 pub(crate) const IS_ORPHAN: &str = "_is_orphan";
 

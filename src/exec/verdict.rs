@@ -70,9 +70,21 @@ pub(crate) enum Cause {
     PossibleDuplicate,
     MultipleMatches,
     RecordAlreadyEnddated,
+    RequiresApproval,
+    RequiresUpdateApproval,
+    RequiresEndDateApproval,
+    RequiresUpdateWithBaseValueApproval,
 }
 
 impl Cause {
+    /// The causes that a steward's approval lifts.
+    pub(crate) const APPROVALS: [Self; 4] = [
+        Self::RequiresApproval,
+        Self::RequiresUpdateApproval,
+        Self::RequiresEndDateApproval,
+        Self::RequiresUpdateWithBaseValueApproval,
+    ];
+
     /// The value of `_cause`.
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -87,6 +99,10 @@ impl Cause {
             Self::PossibleDuplicate => "POSSIBLE_DUPLICATE",
             Self::MultipleMatches => "MULTIPLE_MATCHES",
             Self::RecordAlreadyEnddated => "RECORD_ALREADY_ENDDATED",
+            Self::RequiresApproval => "REQUIRES_APPROVAL",
+            Self::RequiresUpdateApproval => "REQUIRES_UPDATE_APPROVAL",
+            Self::RequiresEndDateApproval => "REQUIRES_END_DATE_APPROVAL",
+            Self::RequiresUpdateWithBaseValueApproval => "REQUIRES_UPDATE_WITH_BASE_VALUE_APPROVAL",
         }
     }
 
@@ -102,11 +118,16 @@ impl Cause {
             Self::ReferenceUnknown => "Unknown Reference Value",
             Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches => "Matching Error",
             Self::RecordAlreadyEnddated => "Record Already End-dated",
+            Self::RequiresApproval | Self::RequiresUpdateApproval | Self::RequiresEndDateApproval => {
+                "Requires Approval"
+            }
+            Self::RequiresUpdateWithBaseValueApproval => "Update With Base Value Approval Required",
         }
     }
 
     /// Whether the cause is a hub's ordinary work rather than bad input, and so outside `max_quarantined`.
     pub(crate) fn awaits_steward(self) -> bool {
         matches!(self, Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches)
+            || Self::APPROVALS.contains(&self)
     }
 }

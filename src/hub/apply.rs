@@ -2,11 +2,14 @@
 
 use super::GROUP;
 use super::NONE;
+use super::approval::{Approvals, Proposal};
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
 use super::reasons::{Reasons, Refusal};
-use super::records::Records;
+use super::records::{BY_STEWARD, Records};
+use super::ruling::Placement;
+use super::store::Barred;
 use crate::exec::Verdict;
 use crate::lake::Rows;
 use crate::model::{NoRule, OnDelete};
@@ -28,11 +31,18 @@ enum Target {
     NewRecord,
 }
 
+/// What stewards have a say in.
+pub(super) struct Oversight<'a> {
+    pub approvals: Option<Approvals<'a>>,
+    pub barred: Barred,
+}
+
 struct Steps<'a, 'b> {
     plan: &'a Plan<'a>,
     incoming: &'a Incoming<'a>,
     records: &'b mut Records<'a>,
     matcher: Matcher<'a>,
+    oversight: Oversight<'a>,
     reasons: Reasons<'a>,
     required: Vec<usize>,
     foreseen: Vec<u32>,
@@ -44,11 +54,20 @@ pub(super) fn in_order<'a>(
     incoming: &'a Incoming<'a>,
     records: &mut Records<'a>,
     matcher: Matcher<'a>,
+    oversight: Oversight<'a>,
     rows: &mut Rows,
 ) -> Vec<Refusal<'a>> {
     let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
-    let mut steps =
-        Steps { plan, incoming, records, matcher, reasons: Reasons { plan, incoming }, required, foreseen: Vec::new() };
+    let mut steps = Steps {
+        plan,
+        incoming,
+        records,
+        matcher,
+        oversight,
+        reasons: Reasons { plan, incoming },
+        required,
+        foreseen: Vec::new(),
+    };
     let mut refusals = Vec::new();
     for (entity, operation) in (0..).zip(&incoming.operations) {
         if (entity as usize).is_multiple_of(GROUP) {
@@ -57,7 +76,7 @@ pub(super) fn in_order<'a>(
         let effect = match operation {
             Operation::Filtered => continue,
             Operation::Unusable => Err(steps.reasons.unusable(entity)),
-            Operation::Delete => Ok(steps.delete(entity)),
+            Operation::Delete => steps.delete(entity),
             Operation::Upsert | Operation::Create => steps.contribute(entity, *operation),
         };
         match effect {
@@ -81,33 +100,50 @@ impl Effect {
     }
 }
 
+fn likely_record(records: &Records, matcher: &Matcher, entity: u32) -> Option<u32> {
+    records.link_of(entity).map(|link| records.link(link).record).or_else(|| matcher.foresee(records, entity))
+}
+
 impl<'a> Steps<'a, '_> {
     /// Starts loading the records that the next group of entities will probably change.
     fn look_ahead(&mut self, first: u32) {
         let (records, matcher) = (&*self.records, &self.matcher);
-        let likely = |entity| {
-            records.link_of(entity).map(|link| records.link(link).record).or_else(|| matcher.foresee(records, entity))
-        };
+        let likely = |entity| likely_record(records, matcher, entity);
         self.foreseen.clear();
         self.foreseen.extend((first..self.incoming.len() as u32).take(GROUP).filter_map(likely));
         records.prefetch(&self.foreseen);
     }
 
-    fn delete(&mut self, entity: u32) -> Effect {
-        let Some(link) = self.records.link_of(entity) else { return Effect::Unchanged };
+    fn approve(&mut self, entity: u32, proposal: Proposal) -> Result<(), Refusal<'a>> {
+        let (records, matcher) = (&*self.records, &self.matcher);
+        let Some(approvals) = &mut self.oversight.approvals else { return Ok(()) };
+        approvals.judge(records, entity, proposal, &|later| likely_record(records, matcher, later))
+    }
+
+    /// Where a steward has said that entities without a link go.
+    fn placed(&self) -> Option<Target> {
+        let Placement::Record(id) = self.plan.ruling.placement? else { return Some(Target::NewRecord) };
+        let record = self.records.all().binary_search_by_key(&id, |record| record.id).ok()?;
+        self.records.all()[record].live.then_some(Target::Match { record: record as u32, rule: BY_STEWARD })
+    }
+
+    fn delete(&mut self, entity: u32) -> Result<Effect, Refusal<'a>> {
+        let Some(link) = self.records.link_of(entity) else { return Ok(Effect::Unchanged) };
         let number = self.records.link(link).record;
         let record = self.records.record(number);
         if !record.live {
-            return Effect::Unchanged;
+            return Ok(Effect::Unchanged);
         }
         if record.links == 1 || self.plan.source.on_delete == OnDelete::EndDate {
+            self.approve(entity, Proposal::EndDate(number))?;
             self.records.end_date(number);
             self.matcher.forget(number);
         } else {
+            self.approve(entity, Proposal::Unlink(number))?;
             self.records.detach(link);
             self.matcher.follow(self.records, number, entity);
         }
-        Effect::Deleted
+        Ok(Effect::Deleted)
     }
 
     fn contribute(&mut self, entity: u32, operation: Operation) -> Result<Effect, Refusal<'a>> {
@@ -120,18 +156,23 @@ impl<'a> Steps<'a, '_> {
         if verdict == Verdict::RuleError {
             return Err(self.reasons.judged(entity));
         }
-        let target = match link {
-            Some(link) => Target::Link(link),
+        let placed = self.placed().filter(|_| link.is_none());
+        let target = match link.map(Target::Link).or(placed) {
+            Some(target) => target,
             None if operation == Operation::Create || self.plan.rules.all.is_empty() => Target::NewRecord,
             None => self.find(entity, verdict)?,
         };
         self.validate(entity, verdict, target)?;
+        if placed.is_none() {
+            self.approve(entity, self.record_of(target).map_or(Proposal::Create, Proposal::Update))?;
+        }
         Ok(self.incorporate(entity, target))
     }
 
     fn find(&mut self, entity: u32, verdict: Verdict) -> Result<Target, Refusal<'a>> {
         let records = &*self.records;
-        match self.matcher.find(records, entity) {
+        let barred = self.oversight.barred.get(&self.incoming.identities.of_entity[entity as usize]);
+        match self.matcher.find(records, entity, barred.map_or(&[], Vec::as_slice)) {
             // The value that did not convert may be the very one that a rule needs, so validation has the last word.
             Finding::NoRuleApplies
                 if self.plan.hub.no_rule == NoRule::Quarantine && verdict != Verdict::Unconverted =>
@@ -154,12 +195,16 @@ impl<'a> Steps<'a, '_> {
         }
     }
 
-    fn validate(&self, entity: u32, verdict: Verdict, target: Target) -> Result<(), Refusal<'a>> {
-        let record = match target {
+    fn record_of(&self, target: Target) -> Option<u32> {
+        match target {
             Target::Link(link) => Some(self.records.link(link).record),
             Target::Match { record, .. } => Some(record),
             Target::NewRecord => None,
-        };
+        }
+    }
+
+    fn validate(&self, entity: u32, verdict: Verdict, target: Target) -> Result<(), Refusal<'a>> {
+        let record = self.record_of(target);
         let lacking = self.required.iter().filter(|field| !self.records.would_have(record, entity, **field));
         let lacking: Vec<usize> = lacking.copied().collect();
         match (verdict, lacking.is_empty()) {

@@ -2,10 +2,12 @@
 
 use std::sync::OnceLock;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArray, new_null_array};
 use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Float64Type};
 
+use crate::error::Result;
 use crate::text;
 use crate::vector::prefetch;
 
@@ -86,6 +88,22 @@ impl Column {
             }
         }
         Self { numbering: Numbering::new(parts.iter().map(|part| part.array.len())), parts, held: held.finish() }
+    }
+
+    /// One array of some rows of some columns of a type, with null for `None`.
+    pub(super) fn gather<'a>(
+        kind: &DataType,
+        rows: impl Iterator<Item = Option<(&'a Self, usize)>>,
+    ) -> Result<ArrayRef> {
+        let mut used = indexmap::IndexMap::<_, &dyn Array, foldhash::fast::RandomState>::default();
+        let empty = Part::new(new_null_array(kind, 1));
+        let places = rows.map(|place| place.map_or((&empty, 0), |(column, row)| column.locate(row)));
+        let picks: Vec<_> =
+            places.map(|(part, row)| (used.insert_full(std::ptr::from_ref(part), &part.array).0, row)).collect();
+        Ok(match picks[..] {
+            [(_, row)] => used[0].slice(row, 1),
+            _ => interleave(&Vec::from_iter(used.into_values()), &picks)?,
+        })
     }
 
     pub(super) fn len(&self) -> usize {

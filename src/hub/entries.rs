@@ -12,9 +12,10 @@ use super::column::Column;
 use super::incoming::{Incoming, Operation};
 use super::plan::Plan;
 use super::reasons::Refusal;
-use super::store::{HubStore, SOURCE_NOTE, Table};
+use super::store::{HubStore, SOURCE_NOTE, Table, integers};
 use crate::error::Result;
 use crate::exec::Tally;
+use crate::input::MAX_RECORDS;
 use crate::lake::{Changes, DataFile, FileReader, TableWriter};
 use crate::quarantine::{self, Rejection, Resolution};
 
@@ -105,10 +106,12 @@ struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// Whether an entity from `first` on has an identity, and covers every field that an entry of it `has`.
-    fn is_superseded(&self, identity: u32, first: u32, has: impl Fn(usize) -> bool) -> bool {
+    /// Whether an entity that arrived after an entry has its identity, and covers every field that the entry `has`.
+    /// A resubmitted entity arrived when its own entry did.
+    fn is_superseded(&self, identity: u32, entry: i64, has: impl Fn(usize) -> bool) -> bool {
         let Incoming { operations, present, .. } = self.incoming;
-        let later = self.successors.get(&identity).map_or(&[][..], |all| &all[all.partition_point(|e| *e < first)..]);
+        let is_earlier = |entity: &u32| self.incoming.lineage(*entity) <= (entry / MAX_RECORDS, entry % MAX_RECORDS);
+        let later = self.successors.get(&identity).map_or(&[][..], |all| &all[all.partition_point(is_earlier)..]);
         later.iter().map(|entity| *entity as usize).any(|entity| {
             let mut sent = (0..present.len()).filter(|field| self.plan.fields[*field].attribute.derive.is_none());
             operations[entity] == Operation::Delete || sent.all(|field| present[field].value(entity) || !has(field))
@@ -153,7 +156,7 @@ impl Update<'_> {
             let sent: Vec<_> = self.plan.fields.iter().map(|field| batch.column_by_name(field.name())).collect();
             let superseded = (0..).zip(entry_ids(&batch)).filter(|(row, id)| {
                 let has = |field: usize| sent[field].is_some_and(|column| column.is_valid(*row as usize));
-                stored.identities.get(*id).is_some_and(|identity| self.is_superseded(*identity, 0, has))
+                stored.identities.get(*id).is_some_and(|identity| self.is_superseded(*identity, **id, has))
             });
             let (rows, ids): (Vec<u32>, Vec<i64>) = superseded.unzip();
             closed.extend(ids);
@@ -189,7 +192,8 @@ impl Update<'_> {
             let identity = |row: &u32| incoming.identities.of_entity[of_run[*row as usize].entity as usize];
             let (closed, kept): (Vec<u32>, Vec<u32>) = (0..of_run.len() as u32).partition(|row| {
                 let entity = of_run[*row as usize].entity;
-                self.is_superseded(identity(row), entity + 1, |field| incoming.present[field].value(entity as usize))
+                let entry = integers(&entries[0])[*row as usize];
+                self.is_superseded(identity(row), entry, |field| incoming.present[field].value(entity as usize))
             });
             self.resolve(&entries, &closed)?;
             open.write(&entries, Some(&kept))?;

@@ -10,29 +10,41 @@
 //! 5. [`store`] rewrites the segments that changed, and [`entries`] opens and closes quarantine entries.
 
 mod apply;
+mod approval;
 mod column;
+mod desk;
 mod entries;
+mod explain;
 mod incoming;
 mod intake;
 mod matching;
 mod plan;
 mod reasons;
 mod records;
+mod ruling;
 mod store;
 #[cfg(test)]
 mod tests;
 mod values;
+pub(crate) mod view;
 
 use crate::error::Result;
 use crate::exec::{Judged, Tally};
 use crate::lake::{Changes, Snapshot, Staging};
 use crate::model::Model;
+use apply::Oversight;
+use approval::Approvals;
+pub(crate) use desk::Desk;
+pub(crate) use explain::Side;
 use incoming::Incoming;
 use intake::Intake;
 use matching::{Blocks, Matcher};
 use plan::Plan;
+pub(crate) use plan::STEWARD_RULE;
 use records::Records;
-use store::HubStore;
+pub(crate) use ruling::{Placement, Ruling};
+pub use store::Sent;
+pub(crate) use store::{HubStore, LinkPlace, MERGED, agreement_schema, printed};
 
 /// How many entities or pairs to prefetch at a time: enough to hide the wait, and few enough to stay in cache.
 const GROUP: usize = 64;
@@ -49,6 +61,7 @@ pub(crate) struct Request<'a> {
     pub staging: &'a Staging,
     /// The bytes that the work should stay within.
     pub memory: usize,
+    pub ruling: &'a Ruling,
 }
 
 /// What a batch staged, and what became of its entities.
@@ -93,13 +106,16 @@ enum Taken {
 fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mut Tally) -> Result<Taken> {
     let incoming = Incoming::new(plan, runs)?;
     let known = store.find_links(&incoming)?;
+    plan.ruling.check_links(known.iter().flatten().map(|link| link.golden_id))?;
     let blocks = Blocks::of_all_clauses(plan, &incoming, known.iter().flatten().map(|link| link.identity));
     let Some(selection) = store.select(&incoming, &known, &blocks)? else { return Ok(Taken::TooManyRecords) };
     let (stored, segments) = store.fetch(&incoming, &selection, &known)?;
 
     let mut records = Records::new(plan, &incoming, stored, store.counters());
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
-    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, &mut tally.counts.rows);
+    let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
+    let oversight = Oversight { approvals, barred: store.barred(&incoming)? };
+    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, oversight, &mut tally.counts.rows);
 
     let (quarantined, rewritten) = rayon::join(
         || entries::update(plan, store, &incoming, &refusals, tally),

@@ -3,12 +3,18 @@
 use arrow::datatypes::DataType;
 use hashbrown::HashTable;
 
-use super::Request;
 use super::column::Part;
 use super::matching::Rules;
+use super::{Request, Ruling};
+use crate::compile::{Conditions, conditions};
 use crate::error::{Error, Problem, Result};
 use crate::model::{Attribute, Hub, Source};
 use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
+
+/// The source that stewards' edits count as. No model can give a source this name.
+pub(super) const STEWARD: &str = "_steward";
+/// The `_rule` of a link that a steward made or moved.
+pub(crate) const STEWARD_RULE: &str = "steward";
 
 /// What every stage needs to know about the model and the batch.
 pub(super) struct Plan<'a> {
@@ -21,6 +27,8 @@ pub(super) struct Plan<'a> {
     /// Every attribute but the id.
     pub fields: Vec<Field<'a>>,
     pub rules: Rules,
+    pub approvals: Conditions,
+    pub ruling: &'a Ruling,
     pub limits: Limits,
     pub budget: Budget,
     pub tuning: Tuning,
@@ -88,7 +96,11 @@ pub(super) struct Limits {
 
 /// How far one source is trusted, field by field.
 #[derive(Clone)]
-pub(super) struct Trust(Vec<u16>);
+pub(super) struct Trust {
+    levels: Vec<u16>,
+    /// Whether it is the stewards, whose edits alone keep no record alive.
+    pub is_steward: bool,
+}
 
 /// A link's claim to a golden field. The greatest survives, and 0 is no claim.
 pub(super) type Offer = u64;
@@ -114,6 +126,8 @@ impl<'a> Plan<'a> {
             id,
             fields,
             rules,
+            approvals: conditions(model, source_name, &source.approval).map_err(Problem::invalid)?,
+            ruling: request.ruling,
             limits,
             budget,
             tuning: Tuning::default(),
@@ -123,15 +137,18 @@ impl<'a> Plan<'a> {
     /// The trust in the source with this [`source_key`]. One that has left the model ranks last.
     pub(super) fn trust(&self, key: u64) -> Trust {
         let source = self.hub.sources.iter().find(|(name, _)| source_key(name) == key);
+        let is_steward = key == steward_key();
         let level = |field: &Field| {
             if source.is_some_and(|(_, source)| source.exclude.contains(&field.attribute.name)) {
                 return 0;
             }
             let ranking = self.hub.rankings.get(field.name()).map_or(&[][..], |ranking| ranking);
             let ranked_lower = ranking.iter().rev().position(|name| source_key(name) == key);
-            ranked_lower.map_or(1, |lower| u16::try_from(lower + 2).unwrap_or(u16::MAX))
+            // Sources have the even levels, which leaves room for an edit just below the first of them.
+            let level = if is_steward { 2 * ranking.len().max(1) + 1 } else { ranked_lower.map_or(2, |n| 2 * n + 4) };
+            u16::try_from(level).unwrap_or(u16::MAX)
         };
-        Trust(self.fields.iter().map(level).collect())
+        Trust { levels: self.fields.iter().map(level).collect(), is_steward }
     }
 
     /// Changes whenever stored segments would differ: with the columns, the survivorship or the index.
@@ -185,7 +202,7 @@ impl<'a> Field<'a> {
 impl Trust {
     /// Higher is more trusted, and 0 is for a field that the source excludes.
     pub(super) fn level(&self, field: usize) -> u16 {
-        self.0[field]
+        self.levels[field]
     }
 
     /// The claim of a value that last changed at `clock`: trust decides, and then recency.
@@ -200,6 +217,10 @@ impl Trust {
 /// What files' notes call a source.
 pub(super) fn source_key(name: &str) -> u64 {
     fingerprint(name.as_bytes())
+}
+
+pub(super) fn steward_key() -> u64 {
+    source_key(STEWARD)
 }
 
 /// A hash that any JSON reader of the log holds exactly.

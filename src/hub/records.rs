@@ -14,6 +14,9 @@ use crate::vector::prefetch;
 /// The batch's own source, among [`Stored::trusts`].
 pub(super) const OWN_SOURCE: u16 = 0;
 
+/// In place of a rule, for a link that a steward chose.
+pub(super) const BY_STEWARD: u32 = NONE - 1;
+
 /// The numbers that carry on from one sub-batch to the next.
 #[derive(Clone, Copy)]
 pub(super) struct Counters {
@@ -74,7 +77,7 @@ pub(super) struct Link {
 pub(super) enum Origin {
     /// Its row in its segment's links of its source.
     Stored { row: u32 },
-    /// The rule that linked it, or [`NONE`] if it created its record.
+    /// The rule that linked it, [`BY_STEWARD`], or [`NONE`] if it created its record.
     New { rule: u32 },
 }
 
@@ -235,7 +238,7 @@ impl<'a> Records<'a> {
     }
 
     /// Whether an entity sets or withdraws its link's value.
-    fn speaks_for(&self, entity: u32, field: usize) -> bool {
+    pub(super) fn speaks_for(&self, entity: u32, field: usize) -> bool {
         self.trusts[OWN_SOURCE as usize].level(field) > 0 && self.incoming.present[field].value(entity as usize)
     }
 
@@ -313,7 +316,7 @@ impl<'a> Records<'a> {
         let record = &mut self.records[link.record as usize];
         (link.first_values, link.older) = (values, std::mem::replace(&mut record.newest_link, number));
         record.chain_length += 1;
-        record.links += 1;
+        record.links += u32::from(!self.trusts[usize::from(link.source)].is_steward);
         record.own_links += u32::from(link.source == OWN_SOURCE);
         if link.identity != NONE {
             self.link_of_identity[link.identity as usize] = number;

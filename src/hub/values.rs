@@ -45,6 +45,12 @@ impl Pool<'_> {
         }
     }
 
+    /// The column and row of a value, unless it is empty.
+    #[inline]
+    pub(super) fn place(&self, field: usize, cell: Cell) -> Option<(&Column, usize)> {
+        self.locate(cell).map(|(values, row)| (&values.columns[field], row)).filter(|(column, row)| column.has(*row))
+    }
+
     #[inline]
     pub(super) fn has(&self, field: usize, cell: Cell) -> bool {
         self.locate(cell).is_some_and(|(values, row)| values.columns[field].has(row))
@@ -77,13 +83,8 @@ impl Pool<'_> {
     /// Whether two cells hold the very same value, or both hold none.
     #[inline]
     pub(super) fn same(&self, field: usize, a: Cell, b: Cell) -> bool {
-        let held = |cell| {
-            self.locate(cell)
-                .map(|(values, row)| (&values.columns[field], row))
-                .filter(|(column, row)| column.has(*row))
-        };
         a == b
-            || match (held(a), held(b)) {
+            || match (self.place(field, a), self.place(field, b)) {
                 (Some((ours, row)), Some((theirs, other_row))) => ours.equals(row, theirs, other_row),
                 (ours, theirs) => ours.is_none() && theirs.is_none(),
             }

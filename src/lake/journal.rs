@@ -80,6 +80,12 @@ pub(crate) enum Resolution {
     Resubmitted,
     /// A steward gave it up.
     Rejected,
+    /// A steward approved what it would do to a hub.
+    Approved,
+    /// A steward chose its golden record.
+    Matched,
+    /// A steward gave it a golden record of its own.
+    Created,
 }
 
 impl Journal {

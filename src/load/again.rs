@@ -11,6 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 
 use super::Request;
+use crate::compile::Compiled;
 use crate::engine::{Produced, Runs};
 use crate::error::Result;
 use crate::exec::{Batches, Judged, Layout, Stage, Tally, Verdict, Written, then};
@@ -80,11 +81,7 @@ impl Request<'_> {
 
     /// A load's own plans, with the entries in place of the scan.
     fn plans_of_entries(&self, entries: &Entries) -> Result<impl Iterator<Item = Result<Arc<dyn ExecutionPlan>>>> {
-        let schema = Delivery::schema_of(self.compiled.wanted.columns().map(|name| (name, DataType::Utf8View)));
-        // An entry from a typed source has its dates in ISO 8601, whatever the model's `format`.
-        let marked =
-            |field: &Arc<Field>| Field::clone(field).with_metadata([(DATE_CELLS.into(), String::new())].into());
-        let schema = Arc::new(Schema::new(schema.fields().iter().map(marked).collect::<Vec<_>>()));
+        let schema = record_schema(self.compiled);
         let (entries, columns) = (entries.clone(), schema.clone());
         let records = Produced::partition(&schema, move || {
             let columns = columns.clone();
@@ -98,8 +95,16 @@ impl Request<'_> {
     }
 }
 
+/// The columns of entries once they are records again.
+pub(crate) fn record_schema(compiled: &Compiled) -> SchemaRef {
+    let schema = Delivery::schema_of(compiled.wanted.columns().map(|name| (name, DataType::Utf8View)));
+    // An entry from a typed source has its dates in ISO 8601, whatever the model's `format`.
+    let marked = |field: &Arc<Field>| Field::clone(field).with_metadata([(DATE_CELLS.into(), String::new())].into());
+    Arc::new(Schema::new(schema.fields().iter().map(marked).collect::<Vec<_>>()))
+}
+
 /// Entries as a delivery's records. One that would not split stays so until somebody gives it a value.
-fn as_records(entries: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(crate) fn as_records(entries: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let rows = entries.num_rows();
     let stored =
         |name: &str| entries.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(&DataType::Utf8View, rows));

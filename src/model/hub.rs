@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
-use super::{Attribute, Input, List, Model, is_default};
+use super::{Approval, Attribute, Input, List, Model, is_default};
 use crate::error::Problem;
 use crate::exact::cast_exactly;
 
@@ -130,6 +130,9 @@ pub struct Source {
     /// How this source writes particular attributes.
     #[serde(skip_serializing_if = "is_default")]
     pub attributes: IndexMap<String, SourceAttribute>,
+    /// What this source may do only once a steward approves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Approval,
 }
 
 /// How one source writes one attribute.
@@ -168,6 +171,11 @@ impl Match {
     pub(crate) fn compared(&self) -> Option<(&str, &str)> {
         let ours = self.exact.as_deref().or(self.fuzzy.as_deref())?;
         Some((ours, self.against.as_deref().unwrap_or(ours)))
+    }
+
+    /// The least score that a `fuzzy` part accepts.
+    pub(crate) fn least_score(&self) -> f64 {
+        self.at_least.unwrap_or(0.85)
     }
 
     /// The ways in which the part can hold, each a list of `exact`, `fuzzy` and `not` parts that must all hold.
@@ -241,6 +249,9 @@ impl<'a> Checker<'a> {
         }
         for attribute in source.exclude.iter() {
             self.mastered(hub, &format!("{path}/exclude"), attribute);
+        }
+        for attribute in source.approval.fields.iter() {
+            self.mastered(hub, &format!("{path}/approval/fields"), attribute);
         }
     }
 

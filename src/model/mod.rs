@@ -1,5 +1,6 @@
 //! The syntax of meta-models and pipelines, and the checks that need nothing but their text.
 
+mod approval;
 mod attribute;
 mod calendar;
 mod check;
@@ -20,6 +21,7 @@ mod types;
 mod variables;
 mod yaml;
 
+pub use approval::{Approval, When};
 pub use attribute::{Attribute, Impute, OnError};
 pub(crate) use calendar::CALENDAR_PREFIX;
 pub use calendar::{Calendar, CalendarAttribute, FiscalStart, Partition};

@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
-use super::{Bi, FiscalStart, List, Model, Pipeline, QuarantineLimit, Rules, Type};
+use super::{Bi, FiscalStart, List, Model, Pipeline, QuarantineLimit, Rules, Type, When};
 
 /// A meta-model or a pipeline of Sluicebox.
 #[derive(JsonSchema)]
@@ -142,6 +142,7 @@ forms! {
         {"type": "string", "enum": super::types::NAMES.iter().filter(|name| !name.contains('(')).collect::<Vec<_>>()},
         {"type": "string", "pattern": r"^decimal *\( *\d+ *(, *\d+ *)?\)$", "examples": ["decimal(12,2)"]}
     ]};
+    When => {"type": ["boolean", "string"]};
     FiscalStart => {"type": ["integer", "string"], "examples": [4, "April 6"]};
     QuarantineLimit => {"type": ["integer", "string"], "pattern": r"^(\d+|[\d.]+ *%)$", "examples": ["10%"]};
 }

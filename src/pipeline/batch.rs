@@ -151,8 +151,10 @@ fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> 
     let mut changes = request.prepare_tables()?;
     let snapshot = &request.snapshot.with(&changes);
     let entities = load::in_order(&engine.pool, request.parts(), judge);
-    let outcome =
-        hub::incorporate(hub::Request { model, source, snapshot, staging, memory: engine.resources.memory }, entities)?;
+    let outcome = hub::incorporate(
+        hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling: hub::Ruling::none() },
+        entities,
+    )?;
     changes.extend(outcome.changes);
     Ok((changes, outcome.tally))
 }

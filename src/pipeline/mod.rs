@@ -3,6 +3,7 @@
 mod archive;
 mod batch;
 mod explain;
+mod hub_entries;
 mod loading;
 mod order;
 mod prepare;
@@ -16,6 +17,7 @@ mod tests;
 
 pub use explain::StepExplanation;
 pub(crate) use explain::explain;
+pub(crate) use hub_entries::EntryJudge;
 pub(crate) use prepare::{compile_against, read_model};
 pub use push::Pushed;
 pub(crate) use push::push;

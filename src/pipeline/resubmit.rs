@@ -1,7 +1,7 @@
 //! Batches that load quarantine entries: a steward's, and the retries of orphans.
 //!
 //! They use the entity's model in force, and take each entry as its own delivery was taken: with that fill mode,
-//! `sequence_by` and `delete_when`.
+//! `sequence_by` and `delete_when`, or for a hub as its source writes it.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +20,7 @@ use crate::error::{Error, Problem, Result};
 use crate::exec::sealed::SEALED;
 use crate::exec::{Cause, Tally};
 use crate::fill::columns;
+use crate::hub::Ruling;
 use crate::lake::{Area, BATCH_ID, BatchKind, BatchRecord, Changes, Ended, Lake, Resolution, Staging};
 use crate::load::{Again, Entries, Request};
 use crate::model::{Feed, Fill, Model, Step};
@@ -29,12 +30,14 @@ use crate::timeline::Tables;
 /// Changes the source text of some entries, which are unsealed.
 pub(crate) type Edit = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
-/// Some open entries of an entity that is not a hub.
+/// Some open entries of an entity.
 pub(crate) struct Resubmission<'a> {
     pub engine: &'a Engine,
     pub model: &'a Model,
     pub ids: Ids,
     pub edit: Edit,
+    /// For a hub, what a steward has decided about them.
+    pub ruling: &'a Ruling,
 }
 
 /// The entries whose deliveries were taken in one way.
@@ -51,6 +54,9 @@ impl Resubmission<'_> {
         let inputs = self.model.joined_entities().cloned().collect();
         lake.transact(BatchRecord { inputs, ..record }, |lake, record, staging| {
             add_ancestors(self.model, lake.snapshot(), &mut record.models)?;
+            if self.model.hub.is_some() {
+                return self.through_hub(lake, staging, resolution, record);
+            }
             let (mut tables, mut journals, mut tally) =
                 (Tables::of(lake.snapshot(), &self.model.entity), Vec::new(), Tally::default());
             self.for_each_group(lake, staging, |request, entries, ids, absent| {
@@ -132,7 +138,7 @@ impl Resubmission<'_> {
 }
 
 /// The entries with their source text.
-fn readable(entries: RecordBatch) -> Result<RecordBatch> {
+pub(super) fn readable(entries: RecordBatch) -> Result<RecordBatch> {
     if entries.column_by_name(SEALED).is_some_and(|sealed| sealed.null_count() > 0) {
         let problem = Problem::new("these entries were written with no mask key, so their text was not kept");
         return Err(problem.hint("correct the file, and load it again with `--reload`").refused());
@@ -160,8 +166,13 @@ impl StepRun<'_> {
         }
         let attempt = |lake: &mut Lake| {
             let Some(model) = &lake.snapshot().model(&load.model.entity)? else { return Ok(Some(None)) };
-            let mut orphans =
-                Resubmission { engine: self.engine, model, ids: hopeful_orphans(lake, model)?, edit: Arc::new(Ok) };
+            let mut orphans = Resubmission {
+                engine: self.engine,
+                model,
+                ids: hopeful_orphans(lake, model)?,
+                edit: Arc::new(Ok),
+                ruling: Ruling::none(),
+            };
             let mut adopted = Ids::default();
             // This look writes nothing, so it needs no batch of its own.
             orphans.for_each_group(lake, &Staging::new(lake.store().clone(), 0), |request, entries, _, _| {

@@ -13,7 +13,9 @@ pub(crate) use open::{Open, delivery_of, ids_of};
 pub(crate) use supersede::Contest;
 
 use crate::error::Result;
-pub(crate) use crate::exec::entries::{CAUSE, QUARANTINE_ID, REASON, Rejection, SOURCE, entries, schema};
+pub(crate) use crate::exec::entries::{
+    CANDIDATES, CATEGORY, CAUSE, QUARANTINE_ID, REASON, Rejection, SOURCE, entries, schema,
+};
 pub(crate) use crate::exec::sealed::unseal;
 pub(crate) use crate::lake::Resolution;
 use crate::lake::{DataFile, FileReader, Staging};
@@ -37,6 +39,9 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
         Resolution::Retried => "RETRIED",
         Resolution::Resubmitted => "RESUBMITTED",
         Resolution::Rejected => "REJECTED",
+        Resolution::Approved => "APPROVED",
+        Resolution::Matched => "MATCHED",
+        Resolution::Created => "CREATED",
     };
     let mut columns = open.to_vec();
     columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));

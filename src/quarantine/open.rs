@@ -5,9 +5,12 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlanBuilder, ident};
 
 use super::{Ids, QUARANTINE_ID};
-use crate::engine::{Runs, chained};
+use crate::engine::{Engine, Produced, Runs, chained};
 use crate::error::{Problem, Result};
 use crate::input::MAX_RECORDS;
 use crate::lake::{Area, DataFile, FileReader, Lake};
@@ -28,7 +31,27 @@ impl Open {
             let problem = Problem::new(format!("the lake has no quarantine of `{entity}`"));
             return Err(problem.suggest(entity, snapshot.entities()).invalid());
         };
-        Ok(Self { store: lake.store().clone(), schema: table.schema.clone(), files: table.files.to_vec() })
+        Ok(Self::in_files(lake.store(), &table.schema, table.files.to_vec()))
+    }
+
+    /// Rows that have the columns of entries, wherever they are kept.
+    pub(crate) fn in_files(store: &Store, schema: &SchemaRef, files: Vec<DataFile>) -> Self {
+        Self { store: store.clone(), schema: schema.clone(), files }
+    }
+
+    /// Every column of some entries as they are stored, in order of id.
+    pub(crate) fn sorted<'a>(
+        &self,
+        engine: &'a Engine,
+        ids: Ids,
+        limit: Option<usize>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<'a>> {
+        let (entries, ids) = (self.clone(), Arc::new(ids));
+        let partition = Produced::partition(&self.schema, move || entries.chosen(&ids));
+        let table = StreamingTable::try_new(self.schema.clone(), vec![partition])?;
+        let plan = LogicalPlanBuilder::scan("entries", provider_as_source(Arc::new(table)), None)?;
+        let plan = plan.sort([ident(QUARANTINE_ID).sort(true, true)])?.limit(0, limit)?.build()?;
+        engine.query(&engine.session(&self.store, |config| config)?, plan)
     }
 
     /// Some columns of every entry, as they are stored.

@@ -1,14 +1,8 @@
 //! Which entries an action is about.
 
-use std::sync::Arc;
+use arrow::array::{AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, SchemaRef};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
-use arrow::datatypes::DataType;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlanBuilder, ident};
-
-use crate::engine::{Engine, Produced};
 use crate::error::{Problem, Result};
 use crate::exec::sealed::{SEALED, is_source_column};
 use crate::fill::columns;
@@ -16,42 +10,60 @@ use crate::lake::{Area, Lake};
 use crate::quarantine::{self, Ids, Open, QUARANTINE_ID};
 use crate::rules::{Rule, Scope};
 
-/// Some of an entity's open entries. With neither part, it is all of them.
+/// Some of an entity's open entries, or some golden records. With neither part, it is all of them.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
-    /// Only these, each of which must be open.
+    /// Only these, each of which must be there.
     pub ids: Vec<i64>,
-    /// Only those for which this Spark SQL condition is true. Source columns are text, as they arrived.
+    /// Only those for which this Spark SQL condition is true. An entry's source columns are text, as they arrived.
     pub condition: Option<String>,
+}
+
+/// A `--where`, ready to test rows of one table.
+pub(super) struct Condition {
+    schema: SchemaRef,
+    rule: Option<Rule>,
+}
+
+impl Condition {
+    /// With no `sql`, it is true of every row.
+    pub(super) fn new(sql: Option<&str>, schema: &SchemaRef) -> Result<Self> {
+        let mut scope = Scope::new();
+        schema.fields().iter().for_each(|field| _ = scope.add(None, field.name(), field.data_type().clone()));
+        let invalid =
+            |problem: Problem| Problem { message: format!("in `--where`: {}", problem.message), ..problem }.invalid();
+        let rule = sql.map(|sql| Rule::predicate(sql, &scope).map_err(|error| invalid(error.into()))).transpose()?;
+        Ok(Self { schema: schema.clone(), rule })
+    }
+
+    /// The columns that it reads.
+    pub(super) fn columns(&self) -> impl Iterator<Item = &str> {
+        self.rule.iter().flat_map(Rule::columns).map(|at| self.schema.field(*at).name().as_str())
+    }
+
+    /// The rows for which it is true. Entries have odd values, so a row that it cannot read is just not chosen.
+    pub(super) fn test(&self, rows: &RecordBatch) -> BooleanArray {
+        let Some(rule) = &self.rule else { return vec![true; rows.num_rows()].into() };
+        let unread = new_null_array(&DataType::Null, rows.num_rows());
+        let inputs = self.schema.fields().iter().map(|field| rows.column_by_name(field.name()).unwrap_or(&unread));
+        let truth = rule.evaluate(&Vec::from_iter(inputs.cloned()), rows.num_rows()).values;
+        truth.as_boolean().iter().map(|truth| Some(truth == Some(true))).collect()
+    }
 }
 
 impl Choice {
     pub(crate) fn ids(&self, lake: &Lake, entity: &str, open: &Open) -> Result<Ids> {
-        let (fields, mut scope) = (open.schema.fields(), Scope::new());
-        fields.iter().for_each(|field| _ = scope.add(None, field.name(), field.data_type().clone()));
-        let invalid =
-            |problem: Problem| Problem { message: format!("in `--where`: {}", problem.message), ..problem }.invalid();
-        let rule = self
-            .condition
-            .as_ref()
-            .map(|sql| Rule::predicate(sql, &scope).map_err(|error| invalid(error.into())))
-            .transpose()?;
-        let read: Vec<&str> = rule.iter().flat_map(Rule::columns).map(|at| fields[*at].name().as_str()).collect();
+        let condition = Condition::new(self.condition.as_deref(), &open.schema)?;
         let sealed =
-            (fields.find(SEALED).is_some() && read.iter().any(|name| is_source_column(name))).then_some(SEALED);
+            (open.schema.index_of(SEALED).is_ok() && condition.columns().any(is_source_column)).then_some(SEALED);
+        let read = [QUARANTINE_ID].into_iter().chain(condition.columns()).chain(sealed);
 
         let (named, mut chosen) = (Ids::from_iter(self.ids.iter().copied()), Ids::default());
         let mut missing = named.clone();
-        for entries in open.read(&columns(&open.schema, [QUARANTINE_ID].into_iter().chain(read).chain(sealed))?) {
+        for entries in open.read(&columns(&open.schema, read)?) {
             let entries = quarantine::unseal(entries?)?;
-            let unread = new_null_array(&DataType::Null, entries.num_rows());
-            let inputs: Vec<ArrayRef> =
-                fields.iter().map(|f| entries.column_by_name(f.name()).unwrap_or(&unread).clone()).collect();
-            // Entries are here because their values are odd, so one that the condition cannot read is just not chosen.
-            let truth = rule.as_ref().map(|rule| rule.evaluate(&inputs, entries.num_rows()).values);
-            for (row, id) in quarantine::ids_of(&entries).iter().enumerate() {
-                let is_named = named.is_empty() || missing.remove(id);
-                if is_named && truth.as_ref().is_none_or(|truth| truth.is_valid(row) && truth.as_boolean().value(row)) {
+            for (id, is_true) in quarantine::ids_of(&entries).iter().zip(condition.test(&entries).values()) {
+                if (named.is_empty() || missing.remove(id)) && is_true {
                     chosen.insert(*id);
                 }
             }
@@ -66,22 +78,4 @@ impl Choice {
             Problem::new(format!("`{entity}` has no quarantine entry {id}")).refused()
         })
     }
-}
-
-/// Every column of some entries as they are stored, in order of id.
-pub(crate) fn sorted<'a>(
-    engine: &'a Engine,
-    lake: &Lake,
-    open: &Open,
-    ids: Ids,
-    limit: Option<usize>,
-) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a>> {
-    let (entries, ids) = (open.clone(), Arc::new(ids));
-    let table = StreamingTable::try_new(
-        open.schema.clone(),
-        vec![Produced::partition(&open.schema, move || entries.chosen(&ids))],
-    )?;
-    let plan = LogicalPlanBuilder::scan("entries", provider_as_source(Arc::new(table)), None)?;
-    let plan = plan.sort([ident(QUARANTINE_ID).sort(true, true)])?.limit(0, limit)?.build()?;
-    engine.query(&engine.session(lake.store(), |config| config)?, plan)
 }

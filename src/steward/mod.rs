@@ -1,6 +1,10 @@
-//! What people do about quarantine entries. Each action is one batch, in the ledger with who and why.
+//! What people do about quarantine entries and golden records. Each action is one batch, in the ledger with who and why.
 
+mod changes;
 mod choose;
+mod decision;
+mod golden;
+mod look;
 mod sheet;
 
 use std::path::Path;
@@ -9,17 +13,22 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use serde::Serialize;
 
+pub use changes::ChangesReport;
 pub use choose::Choice;
-pub(crate) use choose::sorted;
+pub use decision::{Decision, Verdict};
+pub use golden::GoldenReport;
+pub(crate) use look::Reader;
+pub use look::{Candidate, EntryField, EntryView, Explanation, Subject};
 pub(crate) use sheet::export;
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
-use crate::exec::Cause;
+use crate::exec::sealed::is_source_column;
+use crate::hub::Ruling;
+use crate::input::RECORD;
 use crate::lake::{Area, BatchKind, BatchRecord, Changes, Closing, Counts, Ended, Journal, Lake, Resolution, Turn};
-use crate::model::Model;
 use crate::pipeline::{Edit, Resubmission};
-use crate::quarantine::{self, CAUSE, Ids, Open};
+use crate::quarantine::{self, Ids, Open};
 use crate::timeline::{Tables, Taking};
 
 /// Whose entries a steward acts on, and what the ledger is told.
@@ -44,7 +53,8 @@ pub struct ActionReport {
     pub entity: String,
     /// How many entries it acted on.
     pub entries: u64,
-    /// How many it left alone: a sheet's unchanged rows, or repeated keys that were not named.
+    /// How many it left alone: a sheet's unchanged rows, repeated keys that were not named, or entries that the
+    /// decision does not fit.
     pub left_alone: u64,
     /// What became of the rows that it loaded.
     #[serde(flatten)]
@@ -54,10 +64,17 @@ pub struct ActionReport {
 impl Action {
     fn record(&self, verb: &str, ids: &Ids) -> BatchRecord {
         BatchRecord {
-            step: format!("quarantine {verb}"),
+            details: [("entries".into(), ids.len().into())].into(),
+            ..self.signed(&format!("quarantine {verb}"))
+        }
+    }
+
+    /// The record that a batch of this action begins with.
+    fn signed(&self, step: &str) -> BatchRecord {
+        BatchRecord {
+            step: step.into(),
             actor: self.actor.clone().unwrap_or_default(),
             reason: self.reason.clone(),
-            details: [("entries".into(), ids.len().into())].into(),
             ..BatchRecord::new(BatchKind::Steward, &self.entity)
         }
     }
@@ -120,61 +137,49 @@ impl Action {
         })
     }
 
-    /// Sends entries through the row stages again, with some attributes set to other text.
+    /// Sends entries through the row stages again, and a hub's through the hub.
     pub(crate) fn resubmit(
         &self,
         lake: &mut Lake,
         engine: &Engine,
         choice: &Choice,
-        values: &[(String, String)],
+        decision: &Decision,
     ) -> Result<ActionReport> {
         let choose = |lake: &Lake, open: &Open| {
-            let model = self.plain_model(lake)?;
-            let mut ids = choice.ids(lake, &self.entity, open)?;
-            let chosen = ids.len();
-            if choice.ids.is_empty() && values.is_empty() {
-                // As it stands, such a row would overwrite the one that counted. That takes naming it.
-                let condition = Some(format!("{CAUSE} = '{}'", Cause::DuplicateKey.name()));
-                ids = &ids - &Choice { ids: Vec::new(), condition }.ids(lake, &self.entity, open)?;
-            }
-            let left_alone = (chosen - ids.len()) as u64;
-            Ok((ids, left_alone, (setting(open, values)?, model)))
+            let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
+            let ruling = decision.ruling(lake, engine, &model)?;
+            let chosen = choice.ids(lake, &self.entity, open)?;
+            let unfit = decision.unfit(lake, &self.entity, open, choice, &chosen)?;
+            Ok((&chosen - &unfit, unfit.len() as u64, (setting(open, &decision.values)?, model, ruling)))
         };
-        self.take(lake, choose, |lake, ids, (edit, model)| {
-            self.load("resubmit", lake, Resubmission { engine, model: &model, ids, edit })
+        self.take(lake, choose, |lake, ids, (edit, model, ruling)| {
+            let (verb, resolution) = decision.verb();
+            let mut record = self.record(verb, &ids);
+            record.details.extend(decision.details());
+            Resubmission { engine, model: &model, ids, edit, ruling: &ruling }.run(lake, record, resolution)
         })
     }
 
     /// Resubmits the entries whose rows in an exported sheet were changed.
     pub(crate) fn import(&self, lake: &mut Lake, engine: &Engine, file: &Path) -> Result<ActionReport> {
         let choose = |lake: &Lake, open: &Open| {
-            let model = self.plain_model(lake)?;
+            let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
             let corrections = sheet::Corrections::read(lake, engine, &self.entity, open, file)?;
             Ok((corrections.ids(), corrections.unchanged, (corrections.into_edit(), model)))
         };
         self.take(lake, choose, |lake, ids, (edit, model)| {
-            self.load("import", lake, Resubmission { engine, model: &model, ids, edit })
+            let record = self.record("import", &ids);
+            let entries = Resubmission { engine, model: &model, ids, edit, ruling: Ruling::none() };
+            entries.run(lake, record, Resolution::Resubmitted)
         })
-    }
-
-    fn load(&self, verb: &str, lake: &mut Lake, entries: Resubmission<'_>) -> Result<Ended> {
-        entries.run(lake, self.record(verb, &entries.ids), Resolution::Resubmitted)
-    }
-
-    fn plain_model(&self, lake: &Lake) -> Result<Model> {
-        let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
-        if model.hub.is_some() {
-            let problem =
-                Problem::new(format!("`{}` is a hub, and a hub's entries cannot be resubmitted", self.entity));
-            return Err(problem.hint("load the corrected entity from its source, which closes its entry").invalid());
-        }
-        Ok(model)
     }
 }
 
 /// The edit that gives every entry the same text for some attributes.
 fn setting(open: &Open, values: &[(String, String)]) -> Result<Edit> {
-    let attributes = || open.schema.fields().iter().map(|field| field.name()).filter(|name| !name.starts_with('_'));
+    let attributes = || {
+        open.schema.fields().iter().map(|field| field.name()).filter(|name| is_source_column(name) && *name != RECORD)
+    };
     let place = |(name, value): &(String, String)| {
         let unknown =
             || Problem::new(format!("`{name}` is no attribute that the source sends")).suggest(name, attributes());

@@ -10,10 +10,10 @@ use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::Int64Type;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::{Choice, sorted};
+use super::Choice;
 use crate::engine::Engine;
 use crate::error::{Error, Place, Problem, Result};
-use crate::exec::sealed::{PLACEHOLDER, SEALED};
+use crate::exec::sealed::{PLACEHOLDER, SEALED, is_source_column};
 use crate::input::{FAULT, Found, RECORD, Wanted};
 use crate::lake::{Lake, ROW};
 use crate::load::in_order;
@@ -57,7 +57,7 @@ pub(crate) fn export(
     let names: Vec<String> =
         open.schema.fields().iter().map(|f| f.name().clone()).filter(|name| name != SEALED).collect();
     let mut rows = vec![names.clone()];
-    for entries in sorted(engine, lake, &open, ids, None)? {
+    for entries in open.sorted(engine, ids, None)? {
         let (entries, first) = (if reveal { quarantine::unseal(entries?)? } else { entries? }, rows.len());
         rows.resize(first + entries.num_rows(), Vec::new());
         for name in &names {
@@ -155,9 +155,8 @@ fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::Has
     let fields = || open.schema.fields().iter().enumerate();
     let wanted = Wanted::new(&Model { attributes: fields().map(attribute).collect(), ..Model::default() });
     let (is_workbook, sheet) = (is_workbook(file)?, Found::file(file)?.survey(&wanted)?.into_delivery(0, 0, &wanted)?);
-    let is_editable = |name: &String| !name.starts_with('_') || name == RECORD;
     let editable: Vec<_> = fields()
-        .filter(|(at, f)| is_editable(f.name()) && !sheet.absent.contains(&alias(*at)))
+        .filter(|(at, f)| is_source_column(f.name()) && !sheet.absent.contains(&alias(*at)))
         .map(|(at, _)| at)
         .collect();
 

@@ -116,8 +116,8 @@ impl<'a> Matcher<'a> {
         Some(record)
     }
 
-    /// Tries the rules in order on an entity that has no link.
-    pub(in crate::hub) fn find(&mut self, records: &Records, entity: u32) -> Finding<'_> {
+    /// Tries the rules in order on an entity that has no link. The `barred` golden ids are no hits.
+    pub(in crate::hub) fn find(&mut self, records: &Records, entity: u32, barred: &[i64]) -> Finding<'_> {
         let mut finding = Finding::NoRuleApplies;
         self.hits.records.clear();
         for (number, rule) in self.rules.all.iter().enumerate() {
@@ -135,7 +135,11 @@ impl<'a> Matcher<'a> {
             }
             if self.hits.are_too_many() {
                 return Finding::TooMany { rule: number };
-            } else if !self.hits.records.is_empty() {
+            }
+            if !barred.is_empty() {
+                self.hits.records.retain(|hit| !barred.contains(&records.record(*hit).id));
+            }
+            if !self.hits.records.is_empty() {
                 self.hits.records.sort_unstable();
                 return Finding::Hits { rule: number, hits: &self.hits.records };
             }

@@ -11,8 +11,6 @@ use crate::hub::values::{Cell, Pool};
 use crate::model::{Hub, Match};
 use crate::similarity::{Threshold, equal_in_upper_case, hash};
 
-const DEFAULT_AT_LEAST: f64 = 0.85;
-
 /// A hub's match rules.
 #[derive(Default)]
 pub(crate) struct Rules {
@@ -120,9 +118,7 @@ impl Rules {
         let comparison = Comparison { ours, theirs, our_field, their_field, caseless: reading == Reading::Caseless };
         compared.push(comparison);
         Ok(match reading {
-            Reading::Fuzzy(method) => {
-                Test::Fuzzy(comparison, Threshold::new(method, part.at_least.unwrap_or(DEFAULT_AT_LEAST)))
-            }
+            Reading::Fuzzy(method) => Test::Fuzzy(comparison, Threshold::new(method, part.least_score())),
             Reading::Strict | Reading::Caseless => Test::Exact(comparison),
         })
     }

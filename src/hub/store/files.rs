@@ -14,7 +14,7 @@ use crate::lake::{Area, BATCH_ID, Changes, DataFile, FileReader, Snapshot, Stagi
 use crate::model::Model;
 use crate::quarantine::{self, QUARANTINE_ID, SOURCE};
 
-const GOLDEN_ID: &str = "_golden_id";
+pub(super) const GOLDEN_ID: &str = "_golden_id";
 const RULE: &str = "_rule";
 const LIVE: &str = "_live";
 
@@ -52,6 +52,8 @@ pub(crate) struct Table {
 pub(crate) struct Tables {
     pub golden: Table,
     pub links: Table,
+    /// Stewards' values, in the columns of `links`.
+    pub edits: Table,
     pub clocks: Table,
     pub records: Table,
     pub quarantine: Table,
@@ -90,12 +92,14 @@ impl Tables {
         let record = [integer(GOLDEN_ID), integer(BATCH_ID), column(LIVE, DataType::Boolean)];
         let index = index::columns(&plan.rules).into_iter().map(|held| integer(&held.name()));
         let open = quarantine::schema(model);
+        let links = schema(link.into_iter().chain(fields()).chain(lineage_fields()));
         Self {
             golden: public(
                 Area::Golden,
                 schema([integer(GOLDEN_ID)].into_iter().chain(fields()).chain([integer(BATCH_ID)])),
             ),
-            links: public(Area::Links, schema(link.into_iter().chain(fields()).chain(lineage_fields()))),
+            links: public(Area::Links, links.clone()),
+            edits: private("edits", links),
             clocks: private("clocks", schema(plan.fields.iter().map(|field| integer(field.name())))),
             records: private("records", schema(record.into_iter().chain(index))),
             resolved: public(Area::Resolved, quarantine::resolved_schema(&open)),
@@ -118,6 +122,7 @@ impl Tables {
         sort(&self.records, |segment, _| &mut segment.records);
         sort(&self.golden, |segment, _| &mut segment.golden);
         sort(&self.links, |segment, source| &mut segment.sources.entry(source).or_default().links);
+        sort(&self.edits, |segment, source| &mut segment.sources.entry(source).or_default().links);
         sort(&self.clocks, |segment, source| &mut segment.sources.entry(source).or_default().clocks);
         segments.into_values().collect()
     }
@@ -195,6 +200,6 @@ pub(super) fn note(file: &DataFile, name: &str) -> u64 {
     file.notes.get(name).copied().unwrap_or_default()
 }
 
-fn schema(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
+pub(super) fn schema(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
     Arc::new(Schema::new(fields.into_iter().collect::<Vec<_>>()))
 }

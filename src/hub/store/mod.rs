@@ -11,26 +11,43 @@
 //!
 //! The links and their clocks are the truth. Golden values are derived from them whenever a segment is read or written.
 
+mod agreement;
+mod decisions;
+mod edit;
 mod fetch;
 mod files;
 mod index;
+mod lookup;
+mod outbox;
+mod pending;
 mod refresh;
+mod regroup;
 mod rewrite;
 mod segment;
 mod select;
+mod show;
 
+use arrow::datatypes::Field;
 use rayon::prelude::*;
 
 use super::Request;
 use super::plan::{Plan, source_key};
 use super::records::Counters;
 use crate::error::Result;
-use crate::lake::{Changes, Snapshot, Staging};
+use crate::lake::{Area, Changes, Snapshot, Staging};
+pub(crate) use agreement::agreement_schema;
+pub(super) use decisions::Barred;
+pub(crate) use decisions::MERGED;
 use files::SegmentFiles;
 pub(super) use files::{SOURCE_NOTE, Table, Tables};
+pub(crate) use lookup::LinkPlace;
+pub use outbox::Sent;
+pub(super) use pending::BaseVersions;
+pub(super) use segment::integers;
+pub(crate) use show::printed;
 
 /// The hub's files as one batch has left them so far.
-pub(super) struct HubStore<'a> {
+pub(crate) struct HubStore<'a> {
     plan: &'a Plan<'a>,
     pub staging: Staging,
     pub tables: Tables,
@@ -46,8 +63,15 @@ pub(super) struct HubStore<'a> {
 impl<'a> HubStore<'a> {
     /// Finds the hub's files, and brings any that an earlier model wrote up to date.
     pub(super) fn open(plan: &'a Plan, request: &Request<'a>) -> Result<Self> {
+        let mut store = Self::new(plan, request)?;
+        store.advance(store.refresh()?)?;
+        Ok(store)
+    }
+
+    /// Finds the hub's files, for reading.
+    pub(super) fn new(plan: &'a Plan, request: &Request<'a>) -> Result<Self> {
         let tables = Tables::new(plan, request.model);
-        let mut store = Self {
+        Ok(Self {
             plan,
             staging: request.staging.writing_behind(),
             snapshot: request.snapshot.with(&Changes::default()),
@@ -57,9 +81,16 @@ impl<'a> HubStore<'a> {
             segments: tables.segments(request.snapshot),
             tables,
             changes: Changes::default(),
-        };
-        store.advance(store.refresh()?)?;
-        Ok(store)
+        })
+    }
+
+    pub(super) fn plan(&self) -> &'a Plan<'a> {
+        self.plan
+    }
+
+    /// A table that only some hubs come to have.
+    fn private_table(&self, part: &str, fields: impl IntoIterator<Item = Field>) -> Table {
+        Table { id: Area::Private.table(format!("{}/{part}", self.entity)), schema: files::schema(fields) }
     }
 
     /// Takes in changes that were staged on top of the current files.
@@ -89,7 +120,7 @@ impl<'a> HubStore<'a> {
     }
 
     /// Maps items that each hold a segment of `bytes` in memory, with no more at once than the budget allows.
-    fn in_lanes<T: Send, U: Send>(
+    pub(super) fn in_lanes<T: Send, U: Send>(
         &self,
         items: Vec<T>,
         bytes: usize,

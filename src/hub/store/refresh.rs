@@ -12,7 +12,7 @@ use crate::lake::Changes;
 impl HubStore<'_> {
     /// Declares every table, and rewrites the segments that have other columns, another survivorship or another index.
     pub(super) fn refresh(&self) -> Result<Changes> {
-        let Tables { golden, links, clocks, records, quarantine, resolved, entry_ids } = &self.tables;
+        let Tables { golden, links, clocks, records, quarantine, resolved, entry_ids, .. } = &self.tables;
         let declared = [golden, links, clocks, records, quarantine, resolved, entry_ids]
             .map(|table| table.change(&[], Vec::new(), &[]));
         let is_stale = |files: &&SegmentFiles| files.records.iter().any(|file| note(file, LAYOUT_NOTE) != self.layout);

@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::hub::NONE;
 use crate::hub::column::Column;
 use crate::hub::incoming::Incoming;
-use crate::hub::records::{Counters, OWN_SOURCE, Origin, Record, Records};
+use crate::hub::plan::STEWARD_RULE;
+use crate::hub::records::{BY_STEWARD, Counters, OWN_SOURCE, Origin, Record, Records};
 use crate::lake::Changes;
 use crate::text;
 
@@ -133,10 +134,11 @@ impl HubStore<'_> {
 
     fn own_details(&self, old: &Details, rows: &[Row], incoming: &Incoming, records: &Records) -> Result<Details> {
         let rules = &self.plan.rules.all;
-        let names = rules.iter().map(|rule| Some(rule.name.as_str())).chain([None]);
+        let names = rules.iter().map(|rule| Some(rule.name.as_str())).chain([Some(STEWARD_RULE), None]);
         let names: ArrayRef = Arc::new(names.collect::<StringViewArray>());
         let rule = |link| match records.link(link).origin {
-            Origin::New { rule } => Some(rule.min(rules.len() as u32)),
+            Origin::New { rule: BY_STEWARD } => Some(rules.len() as u32),
+            Origin::New { rule } => Some(rule.min(rules.len() as u32 + 1)),
             Origin::Stored { .. } => None,
         };
         let ids = picks(rows, |link| rule(link).map(|_| records.link(link).identity));

@@ -12,7 +12,7 @@ use super::files::{
 use super::{HubStore, combined, index};
 use crate::error::{Problem, Result};
 use crate::hub::column::text_bytes;
-use crate::hub::plan::{Offer, Plan};
+use crate::hub::plan::{Offer, Plan, steward_key};
 use crate::lake::Changes;
 
 /// Consecutive golden records and all their links.
@@ -45,7 +45,7 @@ pub(super) struct Details {
     pub lineage: Vec<ArrayRef>,
 }
 
-pub(super) fn integers(column: &ArrayRef) -> &[i64] {
+pub(crate) fn integers(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<Int64Type>().values()
 }
 
@@ -137,8 +137,9 @@ impl HubStore<'_> {
         let columns: Vec<_> = columns.cloned().collect();
         let text_bytes = columns.iter().map(text_bytes).sum::<usize>() as u64;
         let notes = [(SEGMENT_NOTE, files.first_id), (SOURCE_NOTE, links.source), (TEXT_NOTE, text_bytes)];
+        let table = if links.source == steward_key() { &self.tables.edits } else { &self.tables.links };
         Ok(combined([
-            self.tables.links.replace(&self.staging, old_links, (&columns, None), &notes)?,
+            table.replace(&self.staging, old_links, (&columns, None), &notes)?,
             self.tables.clocks.replace(&self.staging, old_clocks, (&links.clocks, None), &notes[..2])?,
         ]))
     }

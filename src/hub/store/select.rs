@@ -17,7 +17,7 @@ pub(crate) struct KnownLink {
     pub identity: u32,
     /// Its row among its segment's links of the batch's source.
     pub(super) row: u32,
-    golden_id: i64,
+    pub golden_id: i64,
 }
 
 /// The records to fetch.
@@ -116,13 +116,15 @@ impl HubStore<'_> {
     ) -> Result<Found> {
         let passed_over = Mutex::new(by_block(blocks, 0));
         let search = |(files, known): (&SegmentFiles, &Vec<KnownLink>)| {
-            if known.is_empty() && blocks.iter().all(|blocks| blocks.len() == 0) {
+            let chosen = self.plan.ruling.record();
+            if known.is_empty() && chosen.is_none() && blocks.iter().all(|blocks| blocks.len() == 0) {
                 return Ok(Vec::new());
             }
             let records = self.tables.records.read(&self.staging, &files.records)?;
             let ids = integers(records.column(record_column::GOLDEN_ID));
             let mut wanted = vec![false; ids.len()];
-            let linked = known.iter().filter_map(|link| ids.binary_search(&link.golden_id).ok());
+            let linked =
+                known.iter().map(|link| link.golden_id).chain(chosen).filter_map(|id| ids.binary_search(&id).ok());
             linked.for_each(|record| wanted[record] = true);
             let left = index::search(&self.plan.rules, &records, blocks, &is_skipped, &mut wanted);
             for (counts, left) in passed_over.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().zip(left) {

@@ -10,7 +10,7 @@ use object_store::memory::InMemory;
 use super::history::{Entity, FIELDS};
 use crate::exec::{Judged, Layout, Verdict};
 use crate::hub::plan::{Limits, Plan, Tuning};
-use crate::hub::{Request, execute};
+use crate::hub::{Request, Ruling, execute};
 use crate::lake::{Area, BatchKind, BatchRecord, Counts, FileReader, Lake};
 use crate::model::Model;
 use crate::storage::Store;
@@ -56,7 +56,14 @@ impl Hub {
     /// Commits one batch, which is also one delivery.
     pub(super) fn load(&mut self, model: &Model, source: &str, entities: &[Entity], settings: &Settings) -> Counts {
         let ended = self.lake.transact(BatchRecord::new(BatchKind::Load, &model.entity), |lake, batch, staging| {
-            let request = Request { model, source, snapshot: lake.snapshot(), staging, memory: settings.memory };
+            let request = Request {
+                model,
+                source,
+                snapshot: lake.snapshot(),
+                staging,
+                memory: settings.memory,
+                ruling: Ruling::none(),
+            };
             let plan = Plan { tuning: settings.tuning, limits: settings.limits, ..Plan::new(&request).unwrap() };
             let runs = (1..).step_by(settings.run_rows).zip(entities.chunks(settings.run_rows));
             let runs = runs.map(|(first_row, entities)| Ok(judged(model, entities, batch.id as i64, first_row)));

@@ -1,0 +1,87 @@
+//! Looking after a hub: its golden records, and its entries beside them.
+
+use super::{QueryResult, Sluicebox};
+use crate::error::Result;
+use crate::hub::view::GoldenRecord;
+use crate::steward::{Action, ChangesReport, Choice, EntryView, Explanation, GoldenReport, Reader, Subject};
+
+impl Sluicebox {
+    /// Whether the lake has an entity of this name whose model has a `hub`.
+    pub fn is_hub(&mut self, entity: &str) -> Result<bool> {
+        self.lake.refresh()?;
+        Ok(self.lake.snapshot().model(entity)?.is_some_and(|model| model.hub.is_some()))
+    }
+
+    /// The first few of a hub's open entries, each beside the golden records that it might belong to. Sealed text is
+    /// read only if `unseal`, with the mask key.
+    pub fn entry_views(&mut self, entity: &str, choice: &Choice, most: usize, unseal: bool) -> Result<Vec<EntryView>> {
+        self.look(entity, |hub| hub.entries(choice, most, unseal))
+    }
+
+    /// The golden id of each of some records or sources' entities.
+    pub fn golden_ids(&mut self, entity: &str, subjects: &[Subject]) -> Result<Vec<i64>> {
+        self.look(entity, |hub| hub.golden_ids(subjects))
+    }
+
+    /// The first few of some golden records, with their sources and history. A merged id gives its survivor, and an
+    /// end-dated record is found only by its id.
+    pub fn golden_records(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<Vec<GoldenRecord>> {
+        self.look(entity, |hub| hub.records(&Vec::from_iter(hub.choose(choice)?.into_iter().take(most))))
+    }
+
+    /// What each match rule makes of `a`, in the place of an incoming entity, and `b`. The values of a sealed entry are
+    /// shown only if `unseal`.
+    pub fn why(&mut self, entity: &str, a: &Subject, b: &Subject, unseal: bool) -> Result<Explanation> {
+        self.look(entity, |hub| hub.why(a, b, unseal))
+    }
+
+    /// Gives golden records values, as text by attribute. Empty text withdraws an earlier edit.
+    pub fn edit_golden(
+        &mut self,
+        action: &Action,
+        choice: &Choice,
+        values: &[(String, String)],
+    ) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.edit(lake, engine, choice, values))
+    }
+
+    /// Merges golden records into `survivor`, or else into the oldest of them.
+    pub fn merge_golden(&mut self, action: &Action, choice: &Choice, survivor: Option<i64>) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.merge(lake, engine, choice, survivor))
+    }
+
+    /// Gives each of some sources' entities a golden record of its own, which nothing but a steward will join to the
+    /// one that it leaves. A `condition` reads the columns of `links`.
+    pub fn unlink_golden(
+        &mut self,
+        action: &Action,
+        links: &[Subject],
+        condition: Option<&str>,
+    ) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.unlink(lake, engine, links, condition))
+    }
+
+    /// Makes end-dated golden records live again.
+    pub fn restore_golden(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.restore(lake, engine, choice))
+    }
+
+    /// Hands `deliver` what a source has not seen of the golden records. Once it has read them all and succeeded, they
+    /// count as seen. It is called again if another writer changes the hub meanwhile.
+    pub fn golden_changes(
+        &mut self,
+        action: &Action,
+        source: &str,
+        mut deliver: impl FnMut(QueryResult<'_>) -> Result<()> + Send,
+    ) -> Result<ChangesReport> {
+        self.change(action.dry_run, |lake, engine| {
+            action.send_changes(lake, engine, source, |schema, batches| deliver(QueryResult { schema, batches }))
+        })
+    }
+
+    fn look<T: Send>(&mut self, entity: &str, work: impl FnOnce(&Reader) -> Result<T> + Send) -> Result<T> {
+        let Self { lake, engine } = self;
+        lake.refresh()?;
+        engine.pool.install(|| work(&Reader::new(lake, engine, entity)?))
+    }
+}

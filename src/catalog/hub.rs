@@ -1,0 +1,63 @@
+//! What `sql` serves of a hub beside its published tables: `agreement` and `merged`.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider};
+
+use crate::engine::{LakeTable, Produced, chained};
+use crate::error::Result;
+use crate::hub::{Desk, HubStore, MERGED, agreement_schema};
+use crate::lake::{Area, Lake, Staging};
+
+pub(super) fn register(catalog: &dyn CatalogProvider, lake: &Arc<Lake>, memory: usize) -> Result<()> {
+    let [agreement, merged] = [(); 2].map(|()| Arc::new(MemorySchemaProvider::new()));
+    let snapshot = lake.snapshot();
+    for (id, _) in snapshot.tables().filter(|(id, _)| id.area == Area::Golden) {
+        let hub = Hub { lake: lake.clone(), entity: id.name.clone(), memory };
+        agreement.register_table(id.name.to_lowercase(), Arc::new(hub.agreement()?))?;
+        let columns = ["_golden_id", "_survivor_id", "_batch_id"].map(|name| Field::new(name, DataType::Int64, true));
+        let files = snapshot.files(&Area::Private.table(format!("{}/{MERGED}", id.name)));
+        merged.register_table(
+            id.name.to_lowercase(),
+            LakeTable::of(lake.store(), &Schema::new(columns.to_vec()).into(), files),
+        )?;
+    }
+    catalog.register_schema("agreement", agreement)?;
+    catalog.register_schema(MERGED, merged)?;
+    Ok(())
+}
+
+#[derive(Clone)]
+struct Hub {
+    lake: Arc<Lake>,
+    entity: String,
+    memory: usize,
+}
+
+impl Hub {
+    /// Nothing is stored for it: each segment's rows are worked out from its links when a query gets to them.
+    fn agreement(&self) -> Result<StreamingTable> {
+        const PARTITIONS: usize = 4;
+        let partition = |first: usize| {
+            let hub = self.clone();
+            Produced::partition(&agreement_schema(), move || {
+                chained([hub.clone()], move |hub| {
+                    let numbers = (first..hub.read(|store| Ok(store.segment_count()))?).step_by(PARTITIONS);
+                    Ok(chained(numbers, move |number| {
+                        Ok(hub.read(|store| store.agreement(number))?.into_iter().map(Ok::<RecordBatch, _>))
+                    }))
+                })
+            })
+        };
+        Ok(StreamingTable::try_new(agreement_schema(), (0..PARTITIONS).map(partition).collect())?)
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&HubStore) -> Result<T>) -> Result<T> {
+        let (snapshot, staging) = (self.lake.snapshot(), &Staging::new(self.lake.store().clone(), 0));
+        let model = &snapshot.model(&self.entity)?.unwrap_or_default();
+        Desk { model, source: None, snapshot, staging, memory: self.memory }.read(work)
+    }
+}

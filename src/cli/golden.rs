@@ -1,0 +1,223 @@
+//! The `golden` commands.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::arguments::{Format, Global, assignment};
+use super::quarantine::{Signature, doer};
+use super::terminal::{count, counted, plain};
+use super::{Ending, hub_views, print, print_done, print_json, sql};
+use crate::{Action, Choice, GoldenReport, Problem, Resources, Result, Sluicebox, Subject};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show golden records: each value with its source, the links, and the history
+    #[command(after_help = "Examples:\n  sluicebox golden show person 42\n  sluicebox golden show person crm:c17")]
+    Show {
+        #[command(flatten)]
+        records: Records,
+        /// At most this many
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        limit: usize,
+    },
+    /// Show what each match rule makes of two records, entities or entries
+    #[command(
+        after_help = "Examples:\n  sluicebox golden why person billing:b9 42\n  sluicebox golden why person 20000000017 42"
+    )]
+    Why {
+        /// A hub in the lake
+        entity: String,
+        /// A golden id, SOURCE:ID or a quarantine entry's id; it is taken as the incoming entity
+        a: Subject,
+        /// Another, taken as the golden record
+        b: Subject,
+        /// For an entity with masks, show an entry's values; needs the mask key
+        #[arg(long)]
+        reveal: bool,
+    },
+    /// Give golden records values, which rank just below each field's first-ranked source
+    #[command(after_help = "Example:\n  sluicebox golden edit person 42 --set phone=555-0100 --reason 'she rang'")]
+    Edit {
+        #[command(flatten)]
+        records: Records,
+        /// Give an attribute this value; an empty one withdraws an earlier edit
+        #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment, required = true)]
+        values: Vec<(String, String)>,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Merge golden records into one, to which their ids then point
+    #[command(after_help = "Example:\n  sluicebox golden merge person 42 97 --reason 'one person'")]
+    Merge {
+        #[command(flatten)]
+        records: Records,
+        /// The golden id that survives [default: the oldest]
+        #[arg(long, value_name = "ID")]
+        into: Option<i64>,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Give a source's entity a golden record of its own, never to be rejoined automatically
+    #[command(after_help = "Example:\n  sluicebox golden unlink person billing:b9 --reason 'her mother'")]
+    Unlink {
+        /// A hub in the lake
+        entity: String,
+        /// The links
+        #[arg(value_name = "SOURCE:ID", required_unless_present = "condition")]
+        links: Vec<Subject>,
+        /// Only the rows of `links` for which this Spark SQL condition is true
+        #[arg(long = "where", value_name = "CONDITION")]
+        condition: Option<String>,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Make end-dated golden records live again
+    #[command(after_help = "Example:\n  sluicebox golden restore person 42 --reason 'deleted by mistake'")]
+    Restore {
+        #[command(flatten)]
+        records: Records,
+        #[command(flatten)]
+        signature: Signature,
+    },
+    /// Write what a source has not seen of the golden records, which then counts as seen
+    #[command(after_help = "Example:\n  sluicebox golden changes person --for billing --output for_billing.csv")]
+    Changes {
+        /// A hub in the lake
+        entity: String,
+        /// The source
+        #[arg(long = "for", value_name = "SOURCE")]
+        source: String,
+        /// Write the rows to this file, and not to standard output
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// [default: by the extension of `--output`, and otherwise CSV]
+        #[arg(long)]
+        format: Option<Format>,
+        #[command(flatten)]
+        signature: Signature,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Records {
+    /// A hub in the lake
+    entity: String,
+    /// Golden ids, or SOURCE:ID for the record that an entity is linked to
+    #[arg(value_name = "ID")]
+    subjects: Vec<Subject>,
+    /// Only the records for which this Spark SQL condition is true
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+}
+
+impl Records {
+    fn choice(&self, sluicebox: &mut Sluicebox) -> Result<Choice> {
+        if self.subjects.is_empty() && self.condition.is_none() {
+            return Err(Problem::new("no golden record is chosen").hint("give ids or `--where`").invalid());
+        }
+        Ok(Choice { ids: sluicebox.golden_ids(&self.entity, &self.subjects)?, condition: self.condition.clone() })
+    }
+
+    fn act(
+        &self,
+        global: &Global,
+        signature: &Signature,
+        work: impl FnOnce(&mut Sluicebox, &Action, &Choice) -> Result<GoldenReport>,
+    ) -> Result<(Action, GoldenReport)> {
+        let (mut sluicebox, action) = (global.open(signature.machine.resources())?, signature.action(&self.entity));
+        let choice = self.choice(&mut sluicebox)?;
+        let report = work(&mut sluicebox, &action, &choice)?;
+        Ok((action, report))
+    }
+}
+
+pub(super) fn golden(global: &Global, command: Command) -> Result<Ending> {
+    match command {
+        Command::Show { records, limit } => show(global, &records, limit),
+        Command::Why { entity, a, b, reveal } => {
+            let why = global.open(Resources::default())?.why(&entity, &a, &b, reveal)?;
+            if global.json { print_json(&why) } else { print(&hub_views::explanation(&why)) }.map(|()| Ending::Done)
+        }
+        Command::Edit { records, values, signature } => {
+            let done =
+                records.act(global, &signature, |hub, action, choice| hub.edit_golden(action, choice, &values))?;
+            tell(global, done, ("edited", "golden record", ":"))
+        }
+        Command::Merge { records, into, signature } => {
+            let done = records.act(global, &signature, |hub, action, choice| hub.merge_golden(action, choice, into))?;
+            tell(global, done, ("merged", "golden record", " into"))
+        }
+        Command::Restore { records, signature } => tell(
+            global,
+            records.act(global, &signature, Sluicebox::restore_golden)?,
+            ("restored", "golden record", ":"),
+        ),
+        Command::Unlink { entity, links, condition, signature } => {
+            let (mut sluicebox, action) = (global.open(signature.machine.resources())?, signature.action(&entity));
+            let report = sluicebox.unlink_golden(&action, &links, condition.as_deref())?;
+            tell(global, (action, report), ("moved", "link", " to the new golden id"))
+        }
+        Command::Changes { entity, source, output, format, signature } => {
+            changes(global, &signature, &entity, &source, output, format)
+        }
+    }
+}
+
+fn show(global: &Global, records: &Records, limit: usize) -> Result<Ending> {
+    let mut sluicebox = global.open(Resources::default())?;
+    let choice = records.choice(&mut sluicebox)?;
+    let shown = sluicebox.golden_records(&records.entity, &choice, limit.max(choice.ids.len()))?;
+    if global.json {
+        return print_json(&shown).map(|()| Ending::Done);
+    }
+    let ending = match shown.len() {
+        0 => "No live golden record is chosen.\n",
+        count if count == limit && choice.ids.is_empty() => "\nThere may be more: give `--limit`.\n",
+        _ => "",
+    };
+    print(&(shown.iter().map(hub_views::record).collect::<Vec<_>>().join("\n") + ending)).map(|()| Ending::Done)
+}
+
+fn changes(
+    global: &Global,
+    signature: &Signature,
+    entity: &str,
+    source: &str,
+    output: Option<PathBuf>,
+    format: Option<Format>,
+) -> Result<Ending> {
+    let is_json = output.as_ref().map_or(global.json, |path| path.extension().is_some_and(|own| own == "json"));
+    let (format, action) =
+        (format.unwrap_or(if is_json { Format::Json } else { Format::Csv }), signature.action(entity));
+    let mut sluicebox = global.open(signature.machine.resources())?;
+    let report =
+        sluicebox.golden_changes(&action, source, |rows| sql::write(rows, format, output.as_deref()).map(drop))?;
+    match output {
+        None => Ok(Ending::Done),
+        Some(_) if global.json => print_done(&report, action.dry_run),
+        Some(_) => {
+            let [created, updated, deleted] =
+                [report.sent.created, report.sent.updated, report.sent.deleted].map(count);
+            let (who, source) = (doer(&action, report.batch_id), plain(source));
+            print(&format!("{who} sent {source} {created} to create, {updated} to update and {deleted} to delete\n"))?;
+            Ok(Ending::Done)
+        }
+    }
+}
+
+/// `words` are the verb, what it counts, and what leads to the golden ids.
+fn tell(global: &Global, (action, report): (Action, GoldenReport), words: (&str, &str, &str)) -> Result<Ending> {
+    const MOST: usize = 10;
+    if global.json {
+        return print_done(&report, action.dry_run);
+    }
+    let mut text = format!("{} {} {}", doer(&action, report.batch_id), words.0, counted(report.count, words.1));
+    if !report.golden_ids.is_empty() {
+        let ids = report.golden_ids.iter().take(MOST).map(i64::to_string);
+        let more = (report.golden_ids.len() > MOST).then(|| "...".into());
+        text += &format!("{} {}", words.2, ids.chain(more).collect::<Vec<_>>().join(", "));
+    }
+    text.extend(report.notes.iter().map(|note| format!("\n  {}", plain(note))));
+    print(&(text + "\n")).map(|()| Ending::Done)
+}

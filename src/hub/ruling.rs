@@ -1,0 +1,42 @@
+//! What a steward has decided about the entities of a batch.
+
+use crate::error::{Problem, Result};
+
+/// For a load, the default: nothing is decided.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ruling {
+    /// Whether they need no further approval.
+    pub is_approved: bool,
+    /// Where those that have no link go, in place of being matched. That needs no approval either.
+    pub placement: Option<Placement>,
+    /// The data quality steps that they do not go through, by name.
+    pub skipped_steps: Vec<String>,
+}
+
+/// The record that a steward chose for an entity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    NewRecord,
+    /// A live record, by its golden id.
+    Record(i64),
+}
+
+impl Ruling {
+    /// Nothing is decided.
+    pub(crate) fn none() -> &'static Self {
+        static NONE: Ruling = Ruling { is_approved: false, placement: None, skipped_steps: Vec::new() };
+        &NONE
+    }
+
+    /// Fails if the entities are to join one record, and some are `linked` to another.
+    pub(super) fn check_links(&self, mut linked: impl Iterator<Item = i64>) -> Result<()> {
+        let Some(other) = self.record().and_then(|chosen| linked.find(|id| *id != chosen)) else { return Ok(()) };
+        let problem = Problem::new(format!("an entry's entity is already linked to golden record {other}"));
+        Err(problem.hint("`golden unlink` and `golden merge` move a link").refused())
+    }
+
+    /// The golden id that the entities are to be linked to.
+    pub(super) fn record(&self) -> Option<i64> {
+        if let Some(Placement::Record(id)) = self.placement { Some(id) } else { None }
+    }
+}

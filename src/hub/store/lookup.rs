@@ -1,0 +1,193 @@
+//! Finding a few records or links, without reading the rest of the hub.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use arrow::compute::{concat_batches, filter_record_batch};
+use hashbrown::HashMap;
+use parquet::arrow::arrow_reader::RowSelection;
+use rayon::prelude::*;
+
+use super::decisions::int64;
+use super::files::{GOLDEN_ID, SegmentFiles, link_column, record_column};
+use super::segment::{Details, Links, Segment, integers};
+use super::{HubStore, Table};
+use crate::error::{Error, Problem, Result};
+use crate::hub::plan::source_key;
+use crate::lake::{DataFile, FileReader, Staging};
+use crate::text;
+
+/// Where a link is stored. It holds until the hub next changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LinkPlace {
+    pub golden_id: i64,
+    pub(super) source: u64,
+    /// Its row among its segment's links of its source.
+    pub(super) row: usize,
+}
+
+impl Table {
+    /// A run of the rows of some files.
+    pub(super) fn read_rows(&self, staging: &Staging, files: &[DataFile], rows: Range<usize>) -> Result<RecordBatch> {
+        let (mut batches, mut first) = (Vec::new(), 0);
+        for file in files {
+            let count = file.rows as usize;
+            let own = rows.start.saturating_sub(first)..rows.end.saturating_sub(first).min(count);
+            first += count;
+            if !own.is_empty() {
+                let selection = RowSelection::from_consecutive_ranges([own].into_iter(), count);
+                let reader = FileReader::open(staging.store(), file)?.rows(selection);
+                batches.extend(reader.read(&self.schema)?.collect::<Result<Vec<_>>>()?);
+            }
+        }
+        Ok(concat_batches(&self.schema, &batches)?)
+    }
+
+    /// The rows of some files in which a column of ascending golden ids has `id`.
+    pub(super) fn rows_of(
+        &self,
+        staging: &Staging,
+        files: &[DataFile],
+        column: usize,
+        id: i64,
+    ) -> Result<Range<usize>> {
+        let ids = self.project(&[column])?.read(staging, files)?;
+        let ids = integers(ids.column(0));
+        Ok(ids.partition_point(|other| *other < id)..ids.partition_point(|other| *other <= id))
+    }
+}
+
+impl HubStore<'_> {
+    /// The number of the segment that has a golden id, if any has.
+    pub(super) fn segment_number(&self, id: i64) -> usize {
+        self.segments.partition_point(|files| files.first_id as i64 <= id).saturating_sub(1)
+    }
+
+    pub(super) fn segment_of(&self, id: i64) -> Result<&SegmentFiles> {
+        let holds =
+            |files: &&SegmentFiles| (files.first_id..files.first_id + files.len() as u64).contains(&(id as u64));
+        let unknown = || Problem::new(format!("`{}` has no golden record {id}", self.entity)).refused();
+        self.segments.get(self.segment_number(id)).filter(holds).ok_or_else(unknown)
+    }
+
+    /// Some ascending golden ids, all of which exist, cut up by their segments.
+    pub(super) fn by_segment<'i>(&self, ids: &'i [i64]) -> Vec<(&SegmentFiles, &'i [i64])> {
+        let runs = ids.chunk_by(|a, b| self.segment_number(*a) == self.segment_number(*b));
+        runs.map(|ids| (&self.segments[self.segment_number(ids[0])], ids)).collect()
+    }
+
+    /// Fails unless each of some records is live, or else unless each is end-dated.
+    pub(crate) fn check_live(&self, ids: &[i64], live: bool) -> Result<()> {
+        let mut ids = ids.to_vec();
+        ids.sort_unstable();
+        ids.iter().try_for_each(|id| self.segment_of(*id).map(drop))?;
+        let states = self.tables.records.project(&[record_column::LIVE])?;
+        let find_other = |(files, ids): (&SegmentFiles, &[i64])| {
+            let states = states.read(&self.staging, &files.records)?;
+            let is_other =
+                |id: &&i64| states.column(0).as_boolean().value((**id as u64 - files.first_id) as usize) != live;
+            Ok(ids.iter().find(is_other).copied())
+        };
+        let others = self.by_segment(&ids).into_par_iter().map(find_other).collect::<Result<Vec<_>>>()?;
+        let other = others.into_iter().flatten().next();
+        if live && other.is_none() {
+            return Ok(());
+        }
+        let refuse = |message: String, hint: String| -> Error { Problem::new(message).hint(hint).refused() };
+        let merged = self.merges()?.into_iter().find(|(id, _)| ids.binary_search(id).is_ok());
+        match (merged, other) {
+            (Some((id, survivor)), _) => {
+                Err(refuse(format!("golden record {id} was merged into {survivor}"), format!("use {survivor}")))
+            }
+            (_, Some(id)) if live => {
+                Err(refuse(format!("golden record {id} is end-dated"), "`golden restore` brings it back".into()))
+            }
+            (_, Some(id)) => Err(Problem::new(format!("golden record {id} is not end-dated")).refused()),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// The links that some ids of a source have. An id is written as `links` prints it.
+    pub(crate) fn find_links_by_id(&self, source: &str, ids: &[&str]) -> Result<Vec<Option<LinkPlace>>> {
+        let source = source_key(source);
+        let mut found: HashMap<&str, Option<LinkPlace>> = ids.iter().map(|id| (*id, None)).collect();
+        let stored_ids = self.tables.links.project(&[link_column::ID])?;
+        let golden_ids = self.tables.links.project(&[link_column::GOLDEN_ID])?;
+        let search = |files: &SegmentFiles| {
+            let Some(own) = files.sources.get(&source) else { return Ok(Vec::new()) };
+            let stored = text::views(stored_ids.read(&self.staging, &own.links)?.column(0))?;
+            let hit = |(row, id): (usize, Option<&str>)| Some((*found.get_key_value(id?)?.0, row));
+            let hits: Vec<_> = stored.iter().enumerate().filter_map(hit).collect();
+            let golden_ids = golden_ids.read(&self.staging, if hits.is_empty() { &[] } else { &own.links })?;
+            let place = |row: usize| LinkPlace { golden_id: integers(golden_ids.column(0))[row], source, row };
+            Ok(hits.into_iter().map(|(id, row)| (id, Some(place(row)))).collect())
+        };
+        let hits = self.segments.par_iter().map(search).collect::<Result<Vec<Vec<_>>>>()?;
+        found.extend(hits.into_iter().flatten());
+        Ok(ids.iter().map(|id| found[id]).collect())
+    }
+
+    /// One record with all its links, as a segment of its own.
+    pub(super) fn read_record(&self, id: i64) -> Result<Segment> {
+        let files = self.segment_of(id)?;
+        let (batch_id, live) =
+            self.state_in(&files.records, (id as u64 - files.first_id) as usize)?.unwrap_or_default();
+        let links = |(source, files): (&u64, &super::files::SourceFiles)| {
+            let rows = self.tables.links.rows_of(&self.staging, &files.links, link_column::GOLDEN_ID, id)?;
+            let columns = self.tables.links.read_rows(&self.staging, &files.links, rows.clone())?.into_parts().1;
+            let clocks = self.tables.clocks.read_rows(&self.staging, &files.clocks, rows)?.into_parts().1;
+            Ok(Links::of_columns(*source, &columns, clocks))
+        };
+        let sources = files.sources.par_iter().map(links).collect::<Result<_>>()?;
+        Ok(Segment { ids: vec![id], batch_ids: vec![batch_id], live: vec![live], sources })
+    }
+
+    /// The batch that last changed the record at a position in some files of `records`, and whether it is live.
+    pub(super) fn state_in(&self, files: &[DataFile], position: usize) -> Result<Option<(i64, bool)>> {
+        let table = self.tables.records.project(&[record_column::BATCH_ID, record_column::LIVE])?;
+        let state = table.read_rows(&self.staging, files, position..position + 1)?;
+        Ok(integers(state.column(0)).first().map(|batch_id| (*batch_id, state.column(1).as_boolean().value(0))))
+    }
+
+    /// The values of one link, for each field in an array of one row.
+    pub(in crate::hub) fn link_values(&self, link: LinkPlace) -> Result<Vec<ArrayRef>> {
+        let files = self.segment_of(link.golden_id)?.sources.get(&link.source).map_or(&[][..], |own| &own.links);
+        let columns = self.tables.links.read_rows(&self.staging, files, link.row..link.row + 1)?.into_parts().1;
+        Ok(columns[link_column::FIRST_FIELD..][..self.plan.fields.len()].to_vec())
+    }
+
+    /// The end-dated records of one segment: their golden ids, and the values that they had.
+    pub(crate) fn end_dated(&self, number: usize) -> Result<RecordBatch> {
+        let files = &self.segments[number];
+        let has_none = files.golden.iter().map(|file| file.rows as usize).sum::<usize>() == files.len();
+        let segment = if has_none { Segment::default() } else { self.read_segment(files, |_| false)? };
+        let mut is_ended = vec![false; segment.ids.len()];
+        for links in &segment.sources {
+            // A record that was merged away has no links.
+            segment.positions(links)?.into_iter().for_each(|position| is_ended[position] = !segment.live[position]);
+        }
+        let mut columns = vec![(GOLDEN_ID, int64(segment.ids.iter().copied()))];
+        let golden = match has_none {
+            true => self.plan.fields.iter().map(|field| new_empty_array(&field.data_type())).collect(),
+            false => segment.golden(self.plan)?,
+        };
+        columns.extend(self.plan.fields.iter().map(|field| field.name()).zip(golden));
+        Ok(filter_record_batch(&RecordBatch::try_from_iter(columns)?, &is_ended.into())?)
+    }
+
+    /// The golden values of one record, likewise.
+    pub(in crate::hub) fn golden_values(&self, id: i64) -> Result<Vec<ArrayRef>> {
+        self.read_record(id)?.golden(self.plan)
+    }
+}
+
+impl Links {
+    /// From every column of `links`.
+    fn of_columns(source: u64, columns: &[ArrayRef], clocks: Vec<ArrayRef>) -> Self {
+        use link_column::{FIRST_FIELD, GOLDEN_ID, ID, RULE, SOURCE};
+        let (values, lineage) = columns[FIRST_FIELD..].split_at(clocks.len());
+        let [sources, ids, golden_ids, rules] = [SOURCE, ID, GOLDEN_ID, RULE].map(|at| columns[at].clone());
+        let details = Some(Details { sources, ids, rules, lineage: lineage.to_vec() });
+        Self { source, golden_ids, values: values.to_vec(), clocks, details }
+    }
+}

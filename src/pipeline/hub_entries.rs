@@ -1,0 +1,100 @@
+//! A hub's entries going through the hub again, in the order in which they first arrived.
+//!
+//! An entry has null for a field that its entity omitted, and so omits it again. It is read as its source writes it.
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::partition;
+use arrow::datatypes::SchemaRef;
+
+use super::prepare::Prepared;
+use super::resubmit::{Resubmission, readable};
+use crate::compile::Compiled;
+use crate::error::{Problem, Result};
+use crate::exec::{Judged, Layout, Stage, Tally};
+use crate::hub;
+use crate::lake::{BatchRecord, Changes, DELIVERY_ID, Lake, Resolution, Snapshot, Staging};
+use crate::load::{as_records, record_schema};
+use crate::model::{Fill, Model, Step};
+use crate::quarantine::{Open, SOURCE};
+use crate::timeline::Tables;
+
+/// The row stages of a hub, for text that is in the columns of entries.
+pub(crate) struct EntryJudge {
+    compiled: Compiled,
+    records: SchemaRef,
+}
+
+impl EntryJudge {
+    /// It reads as `source` writes, or with none as the model itself says.
+    pub(crate) fn new(model: &Model, source: Option<&str>, snapshot: &Snapshot) -> Result<Self> {
+        let step = Step::default();
+        let mut prepared = Prepared::alone(&step, model, Fill::Merge);
+        if let Some(name) = source {
+            let gone = || Problem::new(format!("`{}` no longer has the source `{name}`", model.entity));
+            let settings = model.hub.as_ref().and_then(|hub| hub.sources.get(name));
+            let settings = settings.ok_or_else(|| gone().hint("reject its entries, or add it again").refused())?;
+            prepared.reading = model.for_source(settings);
+        }
+        let compiled = prepared.compile(snapshot)?;
+        Ok(Self { records: record_schema(&compiled), compiled })
+    }
+
+    /// Judges unsealed entries of one delivery.
+    pub(crate) fn judge(&self, entries: &RecordBatch) -> Result<Judged> {
+        let (judge, records) = (&self.compiled.judge, as_records(entries, &self.records)?);
+        let schema = judge.output_schema(&self.records);
+        Ok(Judged::new(judge.judge(&records, &schema)?, Layout::of(&schema)?))
+    }
+}
+
+impl Resubmission<'_> {
+    /// Closes the entries, and stages what the hub makes of them. One that fails again is opened again, under its id.
+    pub(super) fn through_hub(
+        &self,
+        lake: &Lake,
+        staging: &Staging,
+        resolution: Resolution,
+        record: &mut BatchRecord,
+    ) -> Result<Changes> {
+        let mut tables = Tables::of(lake.snapshot(), &self.model.entity);
+        tables.close_entries(staging, |id| self.ids.contains(&id), (resolution, record.id))?;
+        self.incorporate(lake, staging, &Open::of(lake, &self.model.entity)?, tables.take_changes(), record)
+    }
+
+    /// Takes the chosen rows of `open` into the hub, on top of `changes`.
+    pub(crate) fn incorporate(
+        &self,
+        lake: &Lake,
+        staging: &Staging,
+        open: &Open,
+        mut changes: Changes,
+        record: &mut BatchRecord,
+    ) -> Result<Changes> {
+        let Self { engine, model, ruling, .. } = *self;
+        let runs = open.sorted(engine, self.ids.clone(), None)?.flat_map(|entries| {
+            let runs = entries.and_then(|entries| by_delivery(&(self.edit)(readable(entries)?)?));
+            runs.map_or_else(|error| vec![Err(error)], |runs| runs.into_iter().map(Ok).collect())
+        });
+        let (mut runs, mut tally) = (runs.peekable(), Tally::default());
+        let source_of = |run: &RecordBatch| run[SOURCE].as_string_view().value(0).to_owned();
+        while let Some(first) = runs.next().transpose()? {
+            let (source, snapshot) = (&source_of(&first), &lake.snapshot().with(&changes));
+            let judge = EntryJudge::new(model, Some(source), lake.snapshot())?;
+            let rest =
+                std::iter::from_fn(|| runs.next_if(|run| run.as_ref().is_ok_and(|run| source_of(run) == *source)));
+            let entities = [Ok(first)].into_iter().chain(rest).map(|run| judge.judge(&run?));
+            let request = hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling };
+            let outcome = hub::incorporate(request, entities)?;
+            changes.extend(outcome.changes);
+            tally.add(outcome.tally);
+        }
+        record.counts = tally.counts;
+        changes.push_model(model)?;
+        Ok(changes)
+    }
+}
+
+fn by_delivery(entries: &RecordBatch) -> Result<Vec<RecordBatch>> {
+    let runs = partition(std::slice::from_ref(&entries[DELIVERY_ID]))?.ranges();
+    Ok(runs.into_iter().map(|rows| entries.slice(rows.start, rows.len())).collect())
+}

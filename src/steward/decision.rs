@@ -1,0 +1,105 @@
+//! What a steward decides about entries that are sent through again.
+
+use serde_json::{Value, json};
+
+use super::{Choice, Reader};
+use crate::engine::Engine;
+use crate::error::{Problem, Result};
+use crate::exec::Cause;
+use crate::hub::{Placement, Ruling};
+use crate::input::OPERATION;
+use crate::lake::{Lake, Resolution};
+use crate::model::Model;
+use crate::quarantine::{CAUSE, Ids, Open};
+
+/// How some entries are to be taken this time.
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    /// What the steward has settled.
+    pub verdict: Verdict,
+    /// Attributes, or `_op`, each with the text to give it first, as if the source had sent that.
+    pub values: Vec<(String, String)>,
+    /// For a hub, the data quality steps to leave out.
+    pub skipped_steps: Vec<String>,
+}
+
+/// What a steward settles about an entry. All but the first are for hubs. The entry is validated as ever.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    /// Nothing: it goes through every step again.
+    #[default]
+    Resubmit,
+    /// It needs no further approval.
+    Approve,
+    /// Unless it has a link by now, it becomes a golden record of its own.
+    Create,
+    /// It is linked to the record with this golden id, or to the one that that was merged into.
+    Match(i64),
+}
+
+impl Decision {
+    pub(super) fn verb(&self) -> (&'static str, Resolution) {
+        match self.verdict {
+            Verdict::Resubmit => ("resubmit", Resolution::Resubmitted),
+            Verdict::Approve => ("approve", Resolution::Approved),
+            Verdict::Create => ("create", Resolution::Created),
+            Verdict::Match(_) => ("match", Resolution::Matched),
+        }
+    }
+
+    /// What the ledger keeps of it. That is never a value, which may be a secret.
+    pub(super) fn details(&self) -> impl Iterator<Item = (String, Value)> {
+        let to = if let Verdict::Match(id) = self.verdict { vec![id] } else { Vec::new() };
+        let set: Vec<_> = self.values.iter().map(|(name, _)| name).collect();
+        let all = [("golden_ids", json!(to)), ("set", json!(set)), ("skipped_steps", json!(self.skipped_steps))];
+        all.into_iter().filter(|(_, list)| *list != json!([])).map(|(name, list)| (name.into(), list))
+    }
+
+    /// What the hub is told.
+    pub(super) fn ruling(&self, lake: &Lake, engine: &Engine, model: &Model) -> Result<Ruling> {
+        if model.hub.is_none() && (self.verdict != Verdict::Resubmit || !self.skipped_steps.is_empty()) {
+            let problem =
+                Problem::new(format!("`{}` is no hub, so it has no steps, matches or approvals", model.entity));
+            return Err(problem.hint("`quarantine resubmit` sends its entries through again").invalid());
+        }
+        let placement = match self.verdict {
+            Verdict::Resubmit | Verdict::Approve => None,
+            Verdict::Create => Some(Placement::NewRecord),
+            Verdict::Match(id) => Reader::new(lake, engine, &model.entity)?.desk().read(|store| {
+                let id = store.survivor_of(id)?;
+                store.check_live(&[id], true).map(|()| Some(Placement::Record(id)))
+            })?,
+        };
+        let skipped_steps = self.skipped_steps.clone();
+        Ok(Ruling { is_approved: self.verdict == Verdict::Approve, placement, skipped_steps })
+    }
+
+    /// Those of the `chosen` entries that it is no answer to, and that are left alone.
+    pub(super) fn unfit(&self, lake: &Lake, entity: &str, open: &Open, choice: &Choice, chosen: &Ids) -> Result<Ids> {
+        let among = |causes: &[Cause]| {
+            format!("{CAUSE} IN ('{}')", causes.iter().map(|cause| cause.name()).collect::<Vec<_>>().join("', '"))
+        };
+        let (condition, objection) = match self.verdict {
+            // As it stands, a repeated key would overwrite the row that counted. That takes naming it.
+            Verdict::Resubmit
+                if choice.ids.is_empty() && self.values.is_empty() && open.schema.index_of(OPERATION).is_err() =>
+            {
+                (among(&[Cause::DuplicateKey]), "")
+            }
+            Verdict::Resubmit => return Ok(Ids::default()),
+            Verdict::Approve => {
+                (format!("NOT {}", among(&Cause::APPROVALS)), "waits for something other than approval")
+            }
+            Verdict::Create | Verdict::Match(_) => {
+                (among(&[Cause::RequiresEndDateApproval]), "is a delete, and can only be approved or rejected")
+            }
+        };
+        let unfit = chosen & &Choice { ids: Vec::new(), condition: Some(condition) }.ids(lake, entity, open)?;
+        match choice.ids.iter().find(|id| unfit.contains(*id)) {
+            Some(id) => Err(Problem::new(format!("the entry {id} {objection}"))
+                .hint(format!("`quarantine show {entity} {id}` says what can be done"))
+                .refused()),
+            None => Ok(unfit),
+        }
+    }
+}

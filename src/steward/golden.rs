@@ -1,0 +1,216 @@
+//! What a steward does to golden records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, new_null_array};
+use arrow::datatypes::{DataType, Int64Type};
+use serde::Serialize;
+use serde_json::json;
+
+use super::choose::Condition;
+use super::look::GOLDEN_ID;
+use super::{Action, Choice, Reader, Subject};
+use crate::engine::Engine;
+use crate::error::{Problem, Result};
+use crate::exec::{Judged, Verdict};
+use crate::hub::{Desk, HubStore, LinkPlace, STEWARD_RULE, printed};
+use crate::input::RECORD;
+use crate::lake::{Area, DELIVERY_ID, Lake, ROW};
+use crate::pipeline::EntryJudge;
+use crate::quarantine::{REASON, SOURCE};
+
+/// How many golden ids a report and the ledger list.
+const MOST_IDS: usize = 100;
+
+/// What an action on golden records did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct GoldenReport {
+    /// Its batch, unless it had nothing to act on or was a dry run.
+    pub batch_id: Option<u64>,
+    /// The entity.
+    pub entity: String,
+    /// How many records it edited, merged away or restored, or how many links it unlinked.
+    pub count: u64,
+    /// Up to 100 of the records that came of it: the edited or restored ones, the survivor, or the new ones.
+    pub golden_ids: Vec<i64>,
+    /// What the steward may not expect.
+    pub notes: Vec<String>,
+}
+
+impl GoldenReport {
+    fn of(count: usize, ids: impl IntoIterator<Item = i64>) -> Self {
+        Self { count: count as u64, golden_ids: ids.into_iter().take(MOST_IDS).collect(), ..Self::default() }
+    }
+}
+
+impl Action {
+    /// Gives records values of the stewards' own. Empty text withdraws such a value.
+    pub(crate) fn edit(
+        &self,
+        lake: &mut Lake,
+        engine: &Engine,
+        choice: &Choice,
+        values: &[(String, String)],
+    ) -> Result<GoldenReport> {
+        let choose = |hub: &Reader| {
+            let (values, ids) = (hub.judge_edit(values)?, hub.choose_live(choice)?);
+            Ok((!ids.is_empty()).then_some((ids, values)))
+        };
+        self.on_records(lake, engine, "edit", choose, |store, (ids, values)| {
+            let note = |(field, records): (String, usize)| {
+                let records = if ids.len() == 1 { String::new() } else { format!(" in {records} of the records") };
+                format!("`{field}` keeps the value of its first-ranked source{records}; the edit counts if that goes")
+            };
+            let notes = store.edit(&ids, &values)?.into_iter().map(note).collect();
+            Ok(GoldenReport { notes, ..GoldenReport::of(ids.len(), ids) })
+        })
+    }
+
+    /// Merges records into one of them, or into `survivor`. The default is the oldest.
+    pub(crate) fn merge(
+        &self,
+        lake: &mut Lake,
+        engine: &Engine,
+        choice: &Choice,
+        survivor: Option<i64>,
+    ) -> Result<GoldenReport> {
+        let choose = |hub: &Reader| {
+            let ids = hub.choose_live(choice)?;
+            survivor.iter().try_for_each(|id| hub.desk().read(|store| store.check_live(&[*id], true)))?;
+            let Some(survivor) = survivor.or(ids.first().copied()) else { return Ok(None) };
+            let pairs: Vec<_> = ids.into_iter().filter(|id| *id != survivor).map(|id| (id, survivor)).collect();
+            if pairs.is_empty() && choice.condition.is_none() {
+                return Err(Problem::new("a merge takes at least two different golden records").invalid());
+            }
+            Ok((!pairs.is_empty()).then_some(pairs))
+        };
+        self.on_records(lake, engine, "merge", choose, |store, pairs| {
+            store.merge(&pairs, STEWARD_RULE)?;
+            Ok(GoldenReport::of(pairs.len(), [pairs[0].1]))
+        })
+    }
+
+    /// Gives each of some links a record of its own: those named, or those of `links` for which a condition is true.
+    pub(crate) fn unlink(
+        &self,
+        lake: &mut Lake,
+        engine: &Engine,
+        links: &[Subject],
+        condition: Option<&str>,
+    ) -> Result<GoldenReport> {
+        let choose = |hub: &Reader| Ok(Some(hub.choose_links(links, condition)?).filter(|links| !links.is_empty()));
+        self.on_records(lake, engine, "unlink", choose, |store, links| {
+            let pairs = store.unlink(&links)?;
+            Ok(GoldenReport::of(pairs.len(), pairs.into_iter().map(|(new, _)| new)))
+        })
+    }
+
+    /// Makes end-dated records live again.
+    pub(crate) fn restore(&self, lake: &mut Lake, engine: &Engine, choice: &Choice) -> Result<GoldenReport> {
+        let choose = |hub: &Reader| Ok(Some(hub.choose_ended(choice)?).filter(|ids| !ids.is_empty()));
+        self.on_records(lake, engine, "restore", choose, |store, ids| {
+            store.restore(&ids).map(|()| GoldenReport::of(ids.len(), ids))
+        })
+    }
+
+    /// Runs one batch on what `choose` finds, unless that is nothing.
+    fn on_records<T>(
+        &self,
+        lake: &mut Lake,
+        engine: &Engine,
+        verb: &str,
+        choose: impl Fn(&Reader) -> Result<Option<T>>,
+        work: impl Fn(&mut HubStore, T) -> Result<GoldenReport>,
+    ) -> Result<GoldenReport> {
+        lake.retrying(|lake| {
+            let mut report = GoldenReport { entity: self.entity.clone(), ..GoldenReport::default() };
+            let Some(chosen) = choose(&Reader::new(lake, engine, &self.entity)?)? else { return Ok(Some(report)) };
+            let ended = lake.transact(self.signed(&format!("golden {verb}")), |lake, record, staging| {
+                let hub = Reader::new(lake, engine, &self.entity)?;
+                let (mut changes, done) = Desk { staging, ..hub.desk() }.change(|store| work(store, chosen))?;
+                record.details =
+                    [("count".into(), json!(done.count)), ("golden_ids".into(), json!(done.golden_ids))].into();
+                report = GoldenReport { entity: self.entity.clone(), ..done };
+                changes.push_model(&hub.model)?;
+                Ok(changes)
+            })?;
+            Ok(ended.committed()?.map(|batch| GoldenReport { batch_id: (!self.dry_run).then_some(batch.id), ..report }))
+        })
+    }
+}
+
+impl Reader<'_> {
+    fn choose_live(&self, choice: &Choice) -> Result<Vec<i64>> {
+        self.desk().read(|store| store.check_live(&choice.ids, true))?;
+        self.choose(choice)
+    }
+
+    /// A condition reads the values that an end-dated record had.
+    fn choose_ended(&self, choice: &Choice) -> Result<Vec<i64>> {
+        self.desk().read(|store| {
+            store.check_live(&choice.ids, false)?;
+            let mut ids = if choice.condition.is_none() { choice.ids.clone() } else { Vec::new() };
+            for number in 0..if ids.is_empty() { store.segment_count() } else { 0 } {
+                let ended = store.end_dated(number)?;
+                let is_true = Condition::new(choice.condition.as_deref(), ended.schema_ref())?.test(&ended);
+                let all = ended[GOLDEN_ID].as_primitive::<Int64Type>();
+                let found = is_true.values().set_indices().map(|row| all.value(row));
+                ids.extend(found.filter(|id| choice.ids.is_empty() || choice.ids.contains(id)));
+            }
+            ids.sort_unstable();
+            ids.dedup();
+            Ok(ids)
+        })
+    }
+
+    fn choose_links(&self, named: &[Subject], condition: Option<&str>) -> Result<Vec<LinkPlace>> {
+        let key = |subject: &Subject| match subject {
+            Subject::Entity { source, id } => Ok((source.clone(), id.clone())),
+            other => Err(Problem::new(format!("`{other}` names no link")).hint("write it as SOURCE:ID").invalid()),
+        };
+        let mut keys = named.iter().map(key).collect::<Result<Vec<_>>>()?;
+        if condition.is_some() {
+            let rows = self.rows(Area::Links, condition, &[SOURCE, &self.hub.id])?;
+            let found = rows.iter().flat_map(|rows| {
+                (0..rows.num_rows()).filter_map(|row| printed(rows.column(0), row).zip(printed(rows.column(1), row)))
+            });
+            keys = found.filter(|key| keys.is_empty() || keys.contains(key)).collect();
+        }
+        let mut by_source = BTreeMap::<&str, Vec<&str>>::new();
+        keys.iter().for_each(|(source, id)| by_source.entry(source).or_default().push(id));
+        let mut places = Vec::new();
+        for (source, ids) in by_source {
+            for (id, place) in ids.iter().zip(self.desk().read(|store| store.find_links_by_id(source, &ids))?) {
+                places.push(place.ok_or_else(|| self.no_such_entity(source, id))?);
+            }
+        }
+        Ok(places)
+    }
+
+    /// Takes an edit's values through the row stages, as one entity that omits every other attribute.
+    fn judge_edit(&self, values: &[(String, String)]) -> Result<Judged> {
+        let editable = self.model.attributes_in_use().filter(|a| a.derive.is_none() && a.name != self.hub.id);
+        let editable: Vec<_> = editable.map(|attribute| attribute.name.as_str()).collect();
+        let mut columns = BTreeMap::<&str, ArrayRef>::new();
+        for (name, value) in values {
+            let unknown =
+                || Problem::new(format!("`{name}` is no attribute that a steward can set")).suggest(name, &editable);
+            let name = editable.iter().find(|own| own.eq_ignore_ascii_case(name)).ok_or_else(|| unknown().invalid())?;
+            columns.insert(name, Arc::new(StringViewArray::from_iter_values([value])));
+        }
+        if columns.is_empty() {
+            return Err(Problem::new("the edit sets nothing").hint("give `--set NAME=VALUE`").invalid());
+        }
+        columns.extend([RECORD, REASON].map(|name| (name, new_null_array(&DataType::Utf8View, 1))));
+        columns.extend([DELIVERY_ID, ROW].map(|name| (name, Arc::new(Int64Array::from(vec![0])) as ArrayRef)));
+        crate::profile::check_key(&self.model, self.lake.snapshot())?;
+        let judged =
+            EntryJudge::new(&self.model, None, self.lake.snapshot())?.judge(&RecordBatch::try_from_iter(columns)?)?;
+        match judged.verdict(0) {
+            Verdict::Accepted => Ok(judged),
+            Verdict::Filtered => Err(Problem::new("a `filter` of the model drops these values").refused()),
+            _ => Err(Problem::new(judged.reason(0)).refused()),
+        }
+    }
+}
