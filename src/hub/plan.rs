@@ -116,6 +116,7 @@ impl<'a> Plan<'a> {
         let fields = model.attributes_in_use().enumerate().map(|(position, found)| Field::new(hub, found, position));
         let mut fields = fields.collect::<Result<Vec<_>>>()?;
         let id = fields.remove(position_of(&fields, &hub.id)?);
+        request.ruling.check_steps(&[])?;
         let budget = Budget { entities: memory / 20 * 9, records: memory / 4, segments: memory / 8 };
         let (rules, limits) = (Rules::new(hub, &fields)?, Limits { hits: 10, candidates: 1000 });
         Ok(Self {

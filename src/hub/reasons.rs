@@ -52,7 +52,7 @@ impl<'a> Reasons<'a> {
         let (name, id) = (self.plan.id.name(), self.shown(self.incoming.identities.ids.quoted(entity as usize)));
         let reason = format!(
             "{name} {id} is linked to golden record {golden_id}, which a delete has end-dated: \
-             if this is a new entity, send it under a new id"
+             `golden restore` that record and resubmit, or if this is a new entity, give it a new id"
         );
         Refusal {
             candidates: vec![golden_id],
@@ -95,7 +95,7 @@ impl<'a> Reasons<'a> {
     pub(super) fn possible_duplicate(&self, entity: u32, rule: usize, taken: i64, candidates: Vec<i64>) -> Refusal<'a> {
         let reason = format!(
             "{} golden record {taken}, which is already linked to another entity of {}: \
-             remove one of the two at the source, allow `multiple_links`, or set _op to CREATE if they differ",
+             `match` it if they are one, `create` a record if they differ, or allow `multiple_links`",
             self.rule_matches(entity, rule),
             self.plan.source_name
         );
@@ -104,7 +104,7 @@ impl<'a> Reasons<'a> {
 
     pub(super) fn multiple_matches(&self, entity: u32, rule: usize, candidates: Vec<i64>) -> Refusal<'a> {
         let reason = format!(
-            "{} golden records {}: send values that tell them apart, or remove the duplicates among them",
+            "{} golden records {}: `match` it to one, `golden merge` them and resubmit, or `create` a record",
             self.rule_matches(entity, rule),
             candidates.iter().map(i64::to_string).collect::<Vec<_>>().join(", ")
         );

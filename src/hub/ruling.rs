@@ -28,6 +28,12 @@ impl Ruling {
         &NONE
     }
 
+    /// Fails if a step that is to be skipped is none of the hub's.
+    pub(super) fn check_steps(&self, steps: &[&str]) -> Result<()> {
+        let Some(name) = self.skipped_steps.iter().find(|name| !steps.contains(&name.as_str())) else { return Ok(()) };
+        Err(Problem::new(format!("the hub has no data quality step `{name}`")).suggest(name, steps).invalid())
+    }
+
     /// Fails if the entities are to join one record, and some are `linked` to another.
     pub(super) fn check_links(&self, mut linked: impl Iterator<Item = i64>) -> Result<()> {
         let Some(other) = self.record().and_then(|chosen| linked.find(|id| *id != chosen)) else { return Ok(()) };

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::project::Project;
 
-const PERSON: &str = "
+pub(crate) const PERSON: &str = "
 entity: person
 attributes:
   - {name: id, type: character}
@@ -26,18 +26,18 @@ hub:
     - {name: born, all: [{exact: born}, {fuzzy: name, at_least: 0.88}]}
 ";
 
-struct Hub {
-    project: Project,
+pub(crate) struct Hub {
+    pub project: Project,
     deliveries: usize,
 }
 
 impl Hub {
-    fn of(model: &str) -> Self {
+    pub(crate) fn of(model: &str) -> Self {
         Self { project: Project::with(&[("person.yaml", model)]), deliveries: 0 }
     }
 
     /// A hub in which the CRM knows Ada and Bob.
-    fn with_two_people() -> Self {
+    pub(crate) fn with_two_people() -> Self {
         let mut hub = Self::of(PERSON);
         hub.send(
             "crm",
@@ -48,28 +48,28 @@ impl Hub {
 
     /// Loads one delivery, and returns its counts.
     #[track_caller]
-    fn send(&mut self, source: &str, csv: &str) -> Value {
+    pub(crate) fn send(&mut self, source: &str, csv: &str) -> Value {
         self.deliveries += 1;
         let file = format!("{}.csv", self.deliveries);
         self.project.write(&file, csv);
         self.project.load(&["person.yaml", &file, "--source", source])["rows"].take()
     }
 
-    fn golden(&self, columns: &str) -> Vec<String> {
+    pub(crate) fn golden(&self, columns: &str) -> Vec<String> {
         self.project.published("golden/person", columns)
     }
 
-    fn links(&self, columns: &str) -> Vec<String> {
+    pub(crate) fn links(&self, columns: &str) -> Vec<String> {
         self.project.published("links/person", columns)
     }
 
-    fn open(&self, columns: &str) -> Vec<String> {
+    pub(crate) fn open(&self, columns: &str) -> Vec<String> {
         self.project.published("quarantine/person", columns)
     }
 
     /// Sends one entity that must be quarantined for `cause`, with each of `words` in its reason.
     #[track_caller]
-    fn refuses(&mut self, source: &str, csv: &str, cause: &str, words: &[&str]) {
+    pub(crate) fn refuses(&mut self, source: &str, csv: &str, cause: &str, words: &[&str]) {
         assert_eq!(self.send(source, csv)["quarantined"], 1);
         assert_eq!(self.open("_source _cause"), [format!("{source}|{cause}")]);
         let reason = self.open("_reason").concat();

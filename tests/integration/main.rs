@@ -26,3 +26,4 @@ mod rules_random;
 mod rules_spark;
 mod stages;
 mod steps;
+mod stewardship;

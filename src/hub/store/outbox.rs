@@ -91,7 +91,7 @@ impl HubStore<'_> {
         let with_values = UInt32Array::from_iter(messages.iter().map(with_values));
         let words = messages.iter().map(|(request, ..)| ["CREATE", "UPDATE", "DELETE"][*request as usize]);
         let mut columns: Vec<ArrayRef> = vec![Arc::new(StringViewArray::from_iter_values(words))];
-        for details in &links.details {
+        if let Some(details) = &links.details {
             columns.push(take(&details.ids, &UInt32Array::from_iter(messages.iter().map(|(.., link)| *link)), None)?);
         }
         columns.push(int64(positions.values().iter().map(|position| segment.ids[*position as usize])));
