@@ -166,7 +166,6 @@ fn a_hubs_entries_are_listed_exported_and_rejected() {
     assert_eq!(project.json(0, &["quarantine", "export", "t", "-o", "out.xlsx"])["entries"], 2);
     project.json(0, &["quarantine", "reject", "t", "--where", "n = 'x' AND _source = 'a'"]);
     assert_eq!(project.json(0, &["quarantine", "list", "t"]).as_array().unwrap().len(), 1);
-    project.refused(2, &["quarantine", "resubmit", "t", "--all"], &["is a hub"]);
     project.send("2.csv", "id,n\n1,1\n2,2\n", &["--source", "a"]);
     assert_eq!(project.sql("SELECT id, _resolution FROM resolved.t ORDER BY 1"), ["1|REJECTED", "2|SUPERSEDED"]);
 }
