@@ -68,9 +68,28 @@ pub(crate) fn dictionary(column: &ArrayRef) -> Result<Text, ArrowError> {
     }
 }
 
-/// Any column as one view for each row.
+/// Each value of any column as JSON, and null for null.
+pub(crate) fn json(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
+    let field = Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true));
+    let options = arrow::json::writer::EncoderOptions::default().with_explicit_nulls(true);
+    let mut encoder = arrow::json::writer::make_encoder(&field, column, &options)?;
+    let (mut texts, mut bytes) = (arrow::array::StringViewBuilder::with_capacity(column.len()), Vec::new());
+    for row in 0..column.len() {
+        if column.is_null(row) || encoder.is_null(row) {
+            texts.append_null();
+        } else {
+            bytes.clear();
+            encoder.encode(row, &mut bytes);
+            texts.append_value(String::from_utf8_lossy(&bytes));
+        }
+    }
+    Ok(texts.finish())
+}
+
+/// Any column as one view for each row. A collection is written as JSON, which is how it is read.
 pub(crate) fn views(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
     match column.as_dictionary_opt::<UInt32Type>() {
+        None if column.data_type().is_nested() => json(column),
         Some(text) => views(&take(text.values(), text.keys(), None)?),
         None => Ok(cast(column, &DataType::Utf8View)?.as_string_view().clone()),
     }

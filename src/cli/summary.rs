@@ -116,6 +116,7 @@ fn details(batch: &BatchReport) -> Vec<Vec<String>> {
     let counts = &batch.counts;
     let kinds = [
         ("quarantined", &counts.causes),
+        ("hot key", &counts.hot_keys),
         ("filtered", &counts.filters),
         ("warned", &counts.warnings),
         ("imputed", &counts.imputed),

@@ -109,6 +109,9 @@ impl Compiler<'_> {
             imputation: attribute.imputation().and_then(|_| self.keep("default", imputation(model, attribute))),
             mask: attribute.masking(),
             is_measured: attribute.iqm,
+            collection: attribute
+                .is_collection()
+                .then(|| super::collection::compile(model, attribute, self.problems).into()),
         }
     }
 

@@ -4,8 +4,10 @@ mod approval;
 mod attribute;
 mod bi;
 mod calendar;
+mod collection;
 mod explain;
 mod feed;
+mod hub;
 mod mask;
 mod nest;
 
@@ -21,6 +23,7 @@ pub(crate) use bi::bi_columns;
 pub use explain::StageDescription;
 pub(crate) use explain::describe;
 pub(crate) use feed::reading_with;
+pub(crate) use hub::{HubRules, StepRules, hub_rules};
 
 use crate::error::{Error, Problem, Result};
 use crate::exec::judge::{Calendar, Conversion, Judge};
@@ -28,7 +31,7 @@ use crate::exec::{Nesting, WARNINGS, entries};
 use crate::input::Wanted;
 use crate::lake::lineage_fields;
 use crate::mask::MaskKey;
-use crate::model::{Feed, Model};
+use crate::model::{Attribute, Feed, Model};
 use crate::rules::Scope;
 
 /// Everything that a load needs to know about its entity.
@@ -60,6 +63,8 @@ pub(crate) type Entities<'a> = &'a dyn Fn(&str) -> Option<Known>;
 /// Compiles a model, reporting all its mistakes at once.
 pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     let mut problems = Vec::new();
+    hub::compile(model, &mut problems);
+    let model = &Model { attributes: model.attributes.iter().map(Attribute::as_sent).collect(), ..model.clone() };
     let scope = scope(model);
     let mut attributes = attribute::compile_all(model, &scope, &mut problems);
     let deletion =
@@ -73,7 +78,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
         attributes.iter().any(|attribute| !attribute.qualities.is_empty() || attribute.conversion == Conversion::Warn)
             || entities(&model.entity).is_some_and(|known| known.table.index_of(WARNINGS).is_ok());
 
-    let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.kind.data_type(), true)).collect();
+    let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.data_type(), true)).collect();
     fields.retain(|field| !model.feed.unstored.contains(field.name()));
     fields.extend(nestings.iter().flat_map(|nesting| nesting.nested.clone()));
     fields.extend(calendar.iter().flat_map(Calendar::fields));
@@ -116,7 +121,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
 fn scope(model: &Model) -> Scope {
     let mut scope = Scope::new().with_time_zone(model.input.time_zone());
     for attribute in model.attributes_in_use() {
-        scope.add(None, &attribute.name, attribute.kind.data_type());
+        scope.add(None, &attribute.name, attribute.stored_type());
     }
     for attribute in model.attributes_in_use() {
         scope.add(Some("raw"), &attribute.name, DataType::Utf8View);

@@ -114,6 +114,11 @@ impl Converter {
         Self { has_date_cells: true, ..self.clone() }
     }
 
+    /// For what a data quality step gives, which follows no source's habits.
+    pub(crate) fn for_steps(&self) -> Self {
+        Self { decimal_mark: Some(b'.'), formats: Vec::new(), ..self.clone() }
+    }
+
     /// Converts a source column of any type. Text comes out as [`text::Text`].
     pub(crate) fn convert(&self, column: &ArrayRef) -> Result<Converted> {
         if let Some(values) = self.keep_typed(column)? {
@@ -148,7 +153,7 @@ impl Converter {
         let quick_mark = mark.unwrap_or(b'.');
         let patterned = !self.formats.is_empty() && !self.has_date_cells;
         match self.kind {
-            Type::Character | Type::LongText => {
+            Type::Character | Type::LongText | Type::Reference | Type::Collection => {
                 Converted { values: Arc::new(self.clean(column)), faults: Vec::new(), spellings: Spellings::default() }
             }
             Type::Integer => self.read_as::<Int64Type>(

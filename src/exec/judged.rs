@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{Int64Type, Schema, UInt8Type};
+use arrow::datatypes::{Field, Int64Type, Schema, UInt8Type};
 
 use super::Verdict;
 use crate::error::Result;
@@ -25,6 +25,7 @@ pub(super) const SOURCE: &str = "_source.";
 pub(super) const IMPUTED: &str = "_imputed.";
 pub(super) const MEASURED: &str = "_measured.";
 pub(super) const PRESENT: &str = "_present.";
+pub(super) const EDITS: &str = "_edits.";
 
 /// Where the judge's columns are. The attributes in use come first, in the model's order.
 #[derive(Debug)]
@@ -104,6 +105,32 @@ impl Judged {
             Some((_, column)) => self.batch.column(*column).as_boolean().values().clone(),
             None => BooleanBuffer::new_set(self.len()),
         }
+    }
+
+    /// An edit for each item of a collection, and null in the rows whose items have no operations.
+    pub(crate) fn edits(&self, collection: &str) -> Option<&ListArray> {
+        Some(self.batch.column_by_name(&format!("{EDITS}{collection}"))?.as_list())
+    }
+
+    /// Some of the rows.
+    pub(crate) fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        Ok(Self::new(arrow::compute::take_record_batch(&self.batch, rows)?, self.layout.clone()))
+    }
+
+    /// The records that these rows were judged from.
+    pub(super) fn records(&self) -> Result<RecordBatch> {
+        let own = |(field, column): (&Arc<Field>, &ArrayRef)| {
+            let is_lineage = [DELIVERY_ID, ROW].contains(&field.name().as_str());
+            let name = if is_lineage { field.name() } else { field.name().strip_prefix(SOURCE)? };
+            Some((Field::clone(field).with_name(name), column.clone()))
+        };
+        let (mut fields, mut columns): (Vec<_>, Vec<_>) =
+            self.batch.schema_ref().fields().iter().zip(self.batch.columns()).filter_map(own).unzip();
+        fields.push(Field::new(crate::input::FAULT, text::data_type(), true));
+        let whole = self.source(crate::input::RECORD);
+        let unsplit = (0..self.len()).filter(|row| whole.is_some_and(|records| records.is_valid(*row)));
+        columns.push(Arc::new(text::sparse(self.len(), unsplit.map(|row| (row, self.reason(row))))));
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 
     /// A hub's `_op` column as it arrived: null where the delivery has none.

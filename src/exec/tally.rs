@@ -1,6 +1,6 @@
 //! Counting what becomes of rows, in pieces that add up in any order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::BooleanBuffer;
@@ -21,6 +21,7 @@ pub(super) struct Findings {
     pub filters: Vec<(String, u64)>,
     pub spellings: Vec<(String, Spellings)>,
     pub totals: Totals,
+    pub strays: Vec<String>,
 }
 
 /// The counts of a batch, or of a part of one.
@@ -33,6 +34,8 @@ pub(crate) struct Tally {
     pub last_records: BTreeMap<u64, u64>,
     /// How each delivery spells each attribute.
     pub spellings: BTreeMap<u64, BTreeMap<String, Spellings>>,
+    /// The names in each delivery's collections that the model lacks.
+    pub strays: BTreeMap<u64, BTreeSet<String>>,
     /// The `iqm` attributes in the rows that the judge accepted, and in those of them that then lacked a parent.
     pub before_nesting: Totals,
     pub orphans: Totals,
@@ -54,6 +57,7 @@ impl Tally {
         for findings in judged.findings().filter_map(|json| serde_json::from_str::<Findings>(json).ok()) {
             add_all(&mut counts.filters, findings.filters);
             self.before_nesting.add(&findings.totals, 1);
+            self.strays.entry(findings.delivery_id).or_default().extend(findings.strays);
             add_spellings(self.spellings.entry(findings.delivery_id).or_default(), findings.spellings);
         }
         for (attribute, column) in &judged.layout.imputed {
@@ -101,12 +105,14 @@ impl Tally {
     }
 
     pub(crate) fn add(&mut self, other: Self) {
-        let Counts { rows, causes, examples, filters, warnings, imputed } = other.counts;
+        let Counts { rows, causes, examples, filters, warnings, imputed, hot_keys } = other.counts;
         add_rows(&mut self.counts.rows, &rows);
         add_all(&mut self.counts.causes, causes);
         add_all(&mut self.counts.filters, filters);
         add_all(&mut self.counts.warnings, warnings);
         add_all(&mut self.counts.imputed, imputed);
+        add_all(&mut self.counts.hot_keys, hot_keys);
+        other.strays.into_iter().for_each(|(delivery, names)| self.strays.entry(delivery).or_default().extend(names));
         self.awaiting_steward += other.awaiting_steward;
         self.before_nesting.add(&other.before_nesting, 1);
         self.orphans.add(&other.orphans, 1);

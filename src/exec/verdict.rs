@@ -22,10 +22,14 @@ pub(crate) enum Verdict {
     Invalid,
     /// A parent does not exist.
     Orphan,
+    /// In a hub: a long text or a collection is past its limit, and the entity goes no further.
+    Oversized,
+    /// Two items of a collection have one key.
+    RepeatedKey,
 }
 
 impl Verdict {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Accepted,
         Self::Delete,
         Self::Filtered,
@@ -36,6 +40,8 @@ impl Verdict {
         Self::Malformed,
         Self::Invalid,
         Self::Orphan,
+        Self::Oversized,
+        Self::RepeatedKey,
     ];
 
     pub(crate) fn from_code(code: u8) -> Self {
@@ -47,7 +53,8 @@ impl Verdict {
         match self {
             Self::Accepted | Self::Delete | Self::Filtered => None,
             Self::Unparsed => Some(Cause::ParseFailure),
-            Self::Unconverted | Self::Malformed => Some(Cause::FieldFormatError),
+            Self::RepeatedKey => Some(Cause::DuplicateKey),
+            Self::Unconverted | Self::Malformed | Self::Oversized => Some(Cause::FieldFormatError),
             Self::RuleError => Some(Cause::RuleError),
             Self::Missing => Some(Cause::RequiredField),
             Self::Invalid => Some(Cause::ValidationRule),
@@ -66,6 +73,9 @@ pub(crate) enum Cause {
     ValidationRule,
     ReferenceUnknown,
     DuplicateKey,
+    EnrichError,
+    MatchReferenceUnknown,
+    IncorporateError,
     AmbiguousMatch,
     PossibleDuplicate,
     MultipleMatches,
@@ -95,6 +105,9 @@ impl Cause {
             Self::ValidationRule => "VALIDATION_RULE",
             Self::ReferenceUnknown => "REFERENCE_UNKNOWN",
             Self::DuplicateKey => "DUPLICATE_KEY",
+            Self::EnrichError => "ENRICH_ERROR",
+            Self::MatchReferenceUnknown => "MATCH_REFERENCE_UNKNOWN",
+            Self::IncorporateError => "INCORPORATE_ERROR",
             Self::AmbiguousMatch => "AMBIGUOUS_MATCH",
             Self::PossibleDuplicate => "POSSIBLE_DUPLICATE",
             Self::MultipleMatches => "MULTIPLE_MATCHES",
@@ -115,6 +128,9 @@ impl Cause {
             | Self::RequiredField
             | Self::ValidationRule
             | Self::DuplicateKey => "Data Validation Error",
+            Self::EnrichError => "Data Quality Error",
+            Self::MatchReferenceUnknown => "Matching Error",
+            Self::IncorporateError => "Other Incorporation Error",
             Self::ReferenceUnknown => "Unknown Reference Value",
             Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches => "Matching Error",
             Self::RecordAlreadyEnddated => "Record Already End-dated",

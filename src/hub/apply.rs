@@ -1,16 +1,21 @@
 //! The steps that one entity goes through, taken for each entity in load order.
 
+use std::collections::BTreeMap;
+
 use super::GROUP;
 use super::NONE;
 use super::approval::{Approvals, Proposal};
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
+use super::prepare::{Fault, Turn, Turns};
 use super::reasons::{Reasons, Refusal};
 use super::records::{BY_STEWARD, Records};
 use super::ruling::Placement;
 use super::store::Barred;
-use crate::exec::Verdict;
+use super::waiting::Waiting;
+use crate::error::Result;
+use crate::exec::{Cause, Verdict};
 use crate::lake::Rows;
 use crate::model::{NoRule, OnDelete};
 
@@ -46,6 +51,9 @@ struct Steps<'a, 'b> {
     reasons: Reasons<'a>,
     required: Vec<usize>,
     foreseen: Vec<u32>,
+    /// Of the entity whose turn it is: its faults, and whether it comes after later ones.
+    faults: Vec<Fault>,
+    is_late: bool,
 }
 
 /// Takes every entity, counts the accepted ones, and returns the others in order.
@@ -55,36 +63,55 @@ pub(super) fn in_order<'a>(
     records: &mut Records<'a>,
     matcher: Matcher<'a>,
     oversight: Oversight<'a>,
+    mut turns: Turns,
     rows: &mut Rows,
-) -> Vec<Refusal<'a>> {
+) -> Result<Vec<Refusal<'a>>> {
     let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
-    let mut steps = Steps {
-        plan,
-        incoming,
-        records,
-        matcher,
-        oversight,
-        reasons: Reasons { plan, incoming },
-        required,
-        foreseen: Vec::new(),
-    };
-    let mut refusals = Vec::new();
-    for (entity, operation) in (0..).zip(&incoming.operations) {
-        if (entity as usize).is_multiple_of(GROUP) {
-            steps.look_ahead(entity);
+    let reasons = Reasons { plan, incoming, judged_again: None };
+    let (foreseen, faults, is_late) = (Vec::new(), Vec::new(), false);
+    let mut steps = Steps { plan, incoming, records, matcher, oversight, reasons, required, foreseen, faults, is_late };
+    let (mut refusals, mut waiting, is_uneventful) = (BTreeMap::new(), Waiting::default(), turns.are_uneventful());
+    for latest in 0..incoming.len() as u32 {
+        if (latest as usize).is_multiple_of(GROUP) {
+            steps.look_ahead(latest);
         }
-        let effect = match operation {
-            Operation::Filtered => continue,
-            Operation::Unusable => Err(steps.reasons.unusable(entity)),
-            Operation::Delete => steps.delete(entity),
-            Operation::Upsert | Operation::Create => steps.contribute(entity, *operation),
-        };
-        match effect {
-            Ok(effect) => effect.count(rows),
-            Err(refusal) => refusals.push(refusal),
+        if !waiting.is_empty() {
+            waiting.supersede(plan, incoming, latest);
+        }
+        // The entity, and then any that were waiting for it.
+        let mut entity = latest;
+        loop {
+            let operation = incoming.operations[entity as usize];
+            if !is_uneventful {
+                let turn = if operation.contributes() { turns.begin(steps.records, entity)? } else { Turn::default() };
+                (steps.reasons.judged_again, steps.faults, steps.is_late) =
+                    (turn.judged, turn.faults, entity != latest);
+            }
+            let effect = match operation {
+                Operation::Filtered => break,
+                Operation::Unusable => Err(steps.reasons.unusable(entity)),
+                Operation::Delete => steps.delete(entity),
+                Operation::Upsert | Operation::Create => steps.contribute(entity, operation),
+            };
+            match effect {
+                Ok(effect) => {
+                    if !waiting.is_empty() && matches!(effect, Effect::Created | Effect::Linked) {
+                        waiting.call(incoming.identities.of_entity[entity as usize]);
+                    }
+                    effect.count(rows);
+                }
+                Err(refusal) => {
+                    waiting.add(&turns, incoming, entity, refusal.cause)?;
+                    refusals.insert(entity, refusal);
+                }
+            }
+            let Some(next) = waiting.next(&turns, steps.records) else { break };
+            steps.records.take_again(next, latest);
+            refusals.remove(&next);
+            entity = next;
         }
     }
-    refusals
+    Ok(refusals.into_values().collect())
 }
 
 impl Effect {
@@ -152,7 +179,9 @@ impl<'a> Steps<'a, '_> {
         if let Some(record) = linked.filter(|record| !record.live) {
             return Err(self.reasons.end_dated(entity, record.id));
         }
-        let verdict = self.incoming.verdicts[entity as usize];
+        self.refuse_for(entity, Cause::EnrichError, |fault| fault.cause == Cause::EnrichError)?;
+        let judged_again = self.reasons.judged_again.as_ref().map(|(run, row)| run.verdict(*row));
+        let verdict = judged_again.unwrap_or(self.incoming.verdicts[entity as usize]);
         if verdict == Verdict::RuleError {
             return Err(self.reasons.judged(entity));
         }
@@ -166,13 +195,36 @@ impl<'a> Steps<'a, '_> {
         if placed.is_none() {
             self.approve(entity, self.record_of(target).map_or(Proposal::Create, Proposal::Update))?;
         }
+        self.refuse_unless_storable(entity, Cause::ReferenceUnknown)?;
+        self.refuse_unless_storable(entity, Cause::IncorporateError)?;
         Ok(self.incorporate(entity, target))
     }
 
+    /// Refuses an entity that has some faults.
+    #[inline]
+    fn refuse_for(&self, entity: u32, cause: Cause, counts: impl Fn(&Fault) -> bool) -> Result<(), Refusal<'a>> {
+        if !self.faults.iter().any(&counts) {
+            return Ok(());
+        }
+        Err(self.reasons.faults(entity, cause, &self.faults.iter().filter(|fault| counts(fault)).collect::<Vec<_>>()))
+    }
+
+    /// Refuses an entity for the faults of one cause in the values that it would store.
+    #[inline]
+    fn refuse_unless_storable(&self, entity: u32, cause: Cause) -> Result<(), Refusal<'a>> {
+        self.refuse_for(entity, cause, |fault| fault.cause == cause && self.is_enforced(fault))
+    }
+
+    fn is_enforced(&self, fault: &Fault) -> bool {
+        fault.place.is_some_and(|(field, item)| self.plan.enforces(field, item))
+    }
+
     fn find(&mut self, entity: u32, verdict: Verdict) -> Result<Target, Refusal<'a>> {
+        let is_matched_on = |fault: &Fault| fault.place.is_some_and(|(field, item)| self.plan.rules.reads(field, item));
+        self.refuse_for(entity, Cause::MatchReferenceUnknown, is_matched_on)?;
         let records = &*self.records;
         let barred = self.oversight.barred.get(&self.incoming.identities.of_entity[entity as usize]);
-        match self.matcher.find(records, entity, barred.map_or(&[], Vec::as_slice)) {
+        match self.matcher.find(records, entity, barred.map_or(&[], Vec::as_slice), self.is_late) {
             // The value that did not convert may be the very one that a rule needs, so validation has the last word.
             Finding::NoRuleApplies
                 if self.plan.hub.no_rule == NoRule::Quarantine && verdict != Verdict::Unconverted =>
@@ -181,7 +233,9 @@ impl<'a> Steps<'a, '_> {
             }
             Finding::NoRuleApplies | Finding::Nothing => Ok(Target::NewRecord),
             Finding::HotKey { clause } => Err(self.reasons.hot_key(entity, clause)),
-            Finding::TooMany { rule } => Err(self.reasons.too_many_hits(entity, rule)),
+            Finding::TooMany { rule, hits } => {
+                Err(self.reasons.too_many_hits(entity, rule, hits.iter().map(|hit| records.record(*hit).id).collect()))
+            }
             Finding::Hits { rule, hits } => {
                 let is_taken = |hit: &&u32| !self.plan.source.multiple_links && records.record(**hit).own_links > 0;
                 let id = |hit: &u32| records.record(*hit).id;
@@ -205,11 +259,19 @@ impl<'a> Steps<'a, '_> {
 
     fn validate(&self, entity: u32, verdict: Verdict, target: Target) -> Result<(), Refusal<'a>> {
         let record = self.record_of(target);
-        let lacking = self.required.iter().filter(|field| !self.records.would_have(record, entity, **field));
+        // A reference that does not resolve has a cause of its own.
+        let is_awaited =
+            |field| self.faults.iter().any(|fault| fault.place == Some((field, None)) && self.is_enforced(fault));
+        let lacking = self
+            .required
+            .iter()
+            .filter(|field| !self.records.would_have(record, entity, **field) && !is_awaited(**field));
         let lacking: Vec<usize> = lacking.copied().collect();
         match (verdict, lacking.is_empty()) {
-            (Verdict::Accepted, true) => Ok(()),
-            (Verdict::Unconverted | Verdict::Malformed, _) | (_, true) => Err(self.reasons.judged(entity)),
+            (Verdict::Accepted, true) => self.refuse_unless_storable(entity, Cause::RequiredField),
+            (Verdict::Unconverted | Verdict::Malformed | Verdict::Oversized, _) | (_, true) => {
+                Err(self.reasons.judged(entity))
+            }
             (_, false) => Err(self.reasons.required(entity, &lacking)),
         }
     }

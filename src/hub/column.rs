@@ -1,12 +1,15 @@
 //! One attribute's values, of any type, read by row from the Arrow arrays in which they arrived.
 
-use std::sync::OnceLock;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArray, new_null_array};
-use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_null_array};
+use arrow::buffer::{BooleanBuffer, Buffer, OffsetBuffer};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Float64Type};
 
+use super::bits::Bits;
+use super::{NONE, items};
 use crate::error::Result;
 use crate::text;
 use crate::vector::prefetch;
@@ -15,6 +18,7 @@ use crate::vector::prefetch;
 const STRIDE: usize = 512;
 
 /// Numbers the rows of several parts from 0.
+#[derive(Clone)]
 pub(super) struct Numbering {
     /// Where each part starts, and then where the last one ends.
     bounds: Vec<u32>,
@@ -24,13 +28,16 @@ pub(super) struct Numbering {
 
 impl Numbering {
     pub(super) fn new(lengths: impl Iterator<Item = usize>) -> Self {
-        let (mut bounds, mut coarse, mut end) = (vec![0], Vec::new(), 0);
-        for (part, length) in (0..).zip(lengths) {
-            end += length;
-            bounds.push(end as u32);
-            coarse.resize(end.div_ceil(STRIDE), part);
-        }
-        Self { bounds, coarse }
+        let mut numbering = Self { bounds: vec![0], coarse: Vec::new() };
+        lengths.for_each(|length| numbering.push(length));
+        numbering
+    }
+
+    fn push(&mut self, length: usize) {
+        let part = self.bounds.len() - 1;
+        let end = self.bounds[part] as usize + length;
+        self.bounds.push(end as u32);
+        self.coarse.resize(end.div_ceil(STRIDE), part as u32);
     }
 
     pub(super) fn start(&self, part: usize) -> u32 {
@@ -49,24 +56,35 @@ impl Numbering {
 }
 
 /// Arrays of one type, end to end. Joining them would copy every value for nothing.
+#[derive(Clone)]
 pub(super) struct Column {
     pub parts: Vec<Part>,
     pub numbering: Numbering,
-    held: BooleanBuffer,
+    held: Bits,
+    /// By row, once any has been revised: the part and the row there that it now has, or [`NONE`].
+    moved: Vec<(u32, u32)>,
 }
 
 /// One array of a [`Column`].
+#[derive(Clone)]
 pub(super) struct Part {
     pub array: ArrayRef,
     form: Form,
 }
 
+#[derive(Clone)]
 enum Form {
     Text(StringViewArray),
     /// Bytes that are equal just when the values are. The texts are made if a rule wants them.
     Fixed {
         bytes: Buffer,
         width: usize,
+        texts: OnceLock<Option<StringViewArray>>,
+    },
+    /// A collection: a part for each attribute of its items. Its text is JSON.
+    Items {
+        offsets: OffsetBuffer<i32>,
+        attributes: Arc<[Part]>,
         texts: OnceLock<Option<StringViewArray>>,
     },
 }
@@ -79,15 +97,30 @@ impl From<ArrayRef> for Column {
 
 impl Column {
     pub(super) fn new(arrays: impl IntoIterator<Item = ArrayRef>) -> Self {
-        let parts: Vec<_> = arrays.into_iter().map(Part::new).collect();
-        let mut held = BooleanBufferBuilder::new(0);
-        for Part { array, .. } in &parts {
-            match array.nulls() {
-                Some(nulls) => held.append_buffer(nulls.inner()),
-                None => held.append_n(array.len(), true),
-            }
+        let numbering = Numbering::new(std::iter::empty());
+        let mut column = Self { parts: Vec::new(), numbering, held: Bits::default(), moved: Vec::new() };
+        arrays.into_iter().for_each(|array| column.push(Part::new(array)));
+        column
+    }
+
+    /// Adds rows. No row may have been revised.
+    pub(super) fn push(&mut self, part: Part) {
+        match part.array.nulls() {
+            Some(nulls) => self.held.extend(nulls.inner()),
+            None => self.held.extend(&BooleanBuffer::new_set(part.array.len())),
         }
-        Self { numbering: Numbering::new(parts.iter().map(|part| part.array.len())), parts, held: held.finish() }
+        self.numbering.push(part.array.len());
+        self.parts.push(part);
+    }
+
+    /// Gives a row the value that a row of some part has.
+    pub(super) fn revise(&mut self, row: usize, part: &Part, from: usize) {
+        // Revisions come in runs from a few parts at a time.
+        let recent = self.parts.iter().rev().take(4).position(|own| Arc::ptr_eq(&own.array, &part.array));
+        self.parts.extend(recent.is_none().then(|| part.clone()));
+        self.moved.resize(self.len(), (NONE, 0));
+        self.moved[row] = ((self.parts.len() - 1 - recent.unwrap_or(0)) as u32, from as u32);
+        self.held.set(row, part.array.is_valid(from));
     }
 
     /// One array of some rows of some columns of a type, with null for `None`.
@@ -112,12 +145,21 @@ impl Column {
 
     #[inline]
     pub(super) fn has(&self, row: usize) -> bool {
-        self.held.value(row)
+        self.held.get(row)
+    }
+
+    /// The number of a row's part, and its row there.
+    #[inline]
+    pub(super) fn place(&self, row: usize) -> (usize, usize) {
+        match self.moved.get(row) {
+            Some(&(part, row)) if part != NONE => (part as usize, row as usize),
+            _ => self.numbering.locate(row),
+        }
     }
 
     #[inline]
-    fn locate(&self, row: usize) -> (&Part, usize) {
-        let (part, row) = self.numbering.locate(row);
+    pub(super) fn locate(&self, row: usize) -> (&Part, usize) {
+        let (part, row) = self.place(row);
         (&self.parts[part], row)
     }
 
@@ -131,20 +173,13 @@ impl Column {
     #[inline]
     pub(super) fn equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
         let ((ours, row), (theirs, other_row)) = (self.locate(row), other.locate(other_row));
-        if let (Form::Text(ours), Form::Text(theirs)) = (&ours.form, &theirs.form) {
-            // A view starts with the text's length and its first bytes, and holds the whole of a short one.
-            let (ours, theirs) = (ours.views()[row], theirs.views()[other_row]);
-            if ours as u32 as usize <= text::INLINE || ours as u64 != theirs as u64 {
-                return ours == theirs;
-            }
-        }
-        ours.bytes(row) == theirs.bytes(other_row)
+        ours.equals(row, theirs, other_row)
     }
 
-    /// Every row's [`Self::bytes`], in order.
+    /// Every row's [`Self::bytes`], in order. No row may have been revised.
     pub(super) fn all_bytes(&self) -> impl Iterator<Item = Option<&[u8]>> {
         let values = self.parts.iter().flat_map(|part| (0..part.array.len()).map(|row| part.bytes(row)));
-        values.zip(&self.held).map(|(bytes, held)| held.then_some(bytes))
+        values.enumerate().map(|(row, bytes)| self.has(row).then_some(bytes))
     }
 
     /// As [`Part::text`], unless the value is null.
@@ -167,6 +202,7 @@ impl Column {
         match &part.form {
             Form::Text(texts) => prefetch(texts.views(), row),
             Form::Fixed { bytes, width, .. } => prefetch(bytes, row * width),
+            Form::Items { offsets, .. } => prefetch(offsets, row),
         }
     }
 
@@ -188,6 +224,10 @@ impl Part {
         let fixed = |bytes, width| Form::Fixed { bytes, width, texts: OnceLock::new() };
         let form = match array.data_type() {
             DataType::Utf8View => Form::Text(array.as_string_view().clone()),
+            DataType::List(_) => {
+                let attributes = items::columns(array.as_list()).iter().cloned().map(Self::new).collect();
+                Form::Items { offsets: array.as_list().offsets().clone(), attributes, texts: OnceLock::new() }
+            }
             DataType::Boolean => fixed(array.as_boolean().values().iter().map(u8::from).collect(), 1),
             DataType::Float64 => {
                 // Adding zero turns -0.0 into 0.0.
@@ -202,13 +242,49 @@ impl Part {
         Self { array, form }
     }
 
+    /// Whether a row holds the very same value as one of another part of its type. Neither may be null.
+    #[inline]
+    pub(super) fn equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        match (&self.form, &other.form) {
+            (Form::Text(ours), Form::Text(theirs)) => {
+                // A view starts with the text's length and its first bytes, and holds the whole of a short one.
+                let (ours, theirs) = (ours.views()[row], theirs.views()[other_row]);
+                if ours as u32 as usize <= text::INLINE || ours as u64 != theirs as u64 {
+                    return ours == theirs;
+                }
+            }
+            (Form::Items { attributes: ours, .. }, Form::Items { attributes: theirs, .. }) => {
+                return have_equal_items((ours, self.items(row)), (theirs, other.items(other_row)));
+            }
+            _ => {}
+        }
+        self.bytes(row) == other.bytes(other_row)
+    }
+
+    /// A collection's items, as rows of its [`Self::item_attribute`]s.
+    pub(super) fn items(&self, row: usize) -> Range<usize> {
+        let Form::Items { offsets, .. } = &self.form else { return 0..0 };
+        offsets[row] as usize..offsets[row + 1] as usize
+    }
+
+    pub(super) fn item_attribute(&self, position: usize) -> Option<&Self> {
+        let Form::Items { attributes, .. } = &self.form else { return None };
+        attributes.get(position)
+    }
+
     /// The value, for hashing and for telling whether it equals another of its type.
     #[inline]
     pub(super) fn bytes(&self, row: usize) -> &[u8] {
         match &self.form {
             Form::Text(texts) => texts.value(row).as_bytes(),
             Form::Fixed { bytes, width, .. } => &bytes[row * width..][..*width],
+            Form::Items { .. } => self.json(row),
         }
+    }
+
+    #[cold]
+    fn json(&self, row: usize) -> &[u8] {
+        self.text(row).as_bytes()
     }
 
     /// The value as text. A date, for example, is `2025-01-31`.
@@ -216,14 +292,34 @@ impl Part {
     pub(super) fn text(&self, row: usize) -> &str {
         match &self.form {
             Form::Text(texts) => texts.value(row),
-            Form::Fixed { texts, .. } => {
+            Form::Fixed { texts, .. } | Form::Items { texts, .. } => {
                 texts.get_or_init(|| text::views(&self.array).ok()).as_ref().map_or("", |texts| texts.value(row))
             }
         }
     }
 }
 
-/// The bytes of an array's texts that are too long for their views.
+#[inline(never)]
+fn have_equal_items((ours, items): (&[Part], Range<usize>), (theirs, others): (&[Part], Range<usize>)) -> bool {
+    let is_same = |(item, other): (usize, usize)| {
+        ours.iter().zip(theirs).all(|(a, b)| match (a.array.is_valid(item), b.array.is_valid(other)) {
+            (true, true) => a.equals(item, b, other),
+            (ours, theirs) => ours == theirs,
+        })
+    };
+    items.len() == others.len() && items.zip(others).all(is_same)
+}
+
+/// The bytes of an array's texts that are too long for their views, or of its items.
 pub(super) fn text_bytes(array: &ArrayRef) -> usize {
-    array.as_string_view_opt().map_or(0, StringViewArray::total_buffer_bytes_used)
+    match array.as_list_opt::<i32>().filter(|lists| lists.values().as_struct_opt().is_some()) {
+        Some(lists) => items::columns(lists).iter().map(|column| 16 * column.len() + text_bytes(column)).sum(),
+        None => array.as_string_view_opt().map_or(0, StringViewArray::total_buffer_bytes_used),
+    }
+}
+
+/// An array that no longer holds on to text that it does not use.
+pub(super) fn with_own_text(array: &ArrayRef) -> ArrayRef {
+    let compact = |lists| items::with_columns(lists, items::columns(lists).iter().map(with_own_text).collect()).ok();
+    array.as_list_opt().and_then(compact).unwrap_or_else(|| text::compact(array.clone()))
 }

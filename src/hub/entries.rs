@@ -27,7 +27,8 @@ pub(super) fn update(
     refusals: &[Refusal],
     tally: &mut Tally,
 ) -> Result<Changes> {
-    for Refusal { entity, cause, reason, .. } in refusals {
+    for Refusal { entity, cause, reason, hot_key, .. } in refusals {
+        hot_key.iter().for_each(|key| *tally.counts.hot_keys.entry(key.clone()).or_default() += 1);
         tally.count_quarantined(*cause, incoming.lineage(*entity), reason);
     }
     let stored = StoredEntries::find(store, incoming)?;
@@ -109,13 +110,9 @@ impl Update<'_> {
     /// Whether an entity that arrived after an entry has its identity, and covers every field that the entry `has`.
     /// A resubmitted entity arrived when its own entry did.
     fn is_superseded(&self, identity: u32, entry: i64, has: impl Fn(usize) -> bool) -> bool {
-        let Incoming { operations, present, .. } = self.incoming;
         let is_earlier = |entity: &u32| self.incoming.lineage(*entity) <= (entry / MAX_RECORDS, entry % MAX_RECORDS);
         let later = self.successors.get(&identity).map_or(&[][..], |all| &all[all.partition_point(is_earlier)..]);
-        later.iter().map(|entity| *entity as usize).any(|entity| {
-            let mut sent = (0..present.len()).filter(|field| self.plan.fields[*field].attribute.derive.is_none());
-            operations[entity] == Operation::Delete || sent.all(|field| present[field].value(entity) || !has(field))
-        })
+        later.iter().any(|entity| self.incoming.covers(self.plan, *entity, &has))
     }
 
     fn resolve(&mut self, entries: &[ArrayRef], rows: &[u32]) -> Result<()> {

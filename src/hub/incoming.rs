@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::nullif;
-use arrow::datatypes::UInt32Type;
+use arrow::datatypes::{DataType, UInt32Type};
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
@@ -28,19 +28,22 @@ pub(super) enum Operation {
     Delete,
     /// A filter dropped it.
     Filtered,
-    /// It did not parse, has no id, or names no known operation.
+    /// It did not parse, is past a limit, has no id, or names no known operation.
     Unusable,
 }
 
 /// The entities of one sub-batch.
 pub(super) struct Incoming<'a> {
+    /// As they were sent.
     pub runs: &'a [Judged],
+    /// The same after the data quality steps, if the model may change them.
+    enriched: Vec<Judged>,
     pub operations: Vec<Operation>,
     pub verdicts: Vec<Verdict>,
     pub identities: Identities,
     /// Null where a field is omitted or empty.
     pub values: Values,
-    /// For each field, the entities that did not omit it.
+    /// For each field, the entities that did not omit it when they were sent.
     pub present: Vec<BooleanBuffer>,
     /// About how much memory an entity takes as a link.
     pub entity_bytes: usize,
@@ -63,13 +66,17 @@ pub(super) fn working_bytes(plan: &Plan) -> usize {
 }
 
 impl<'a> Incoming<'a> {
+    /// Unless the plan is plain, the entities have no values until they are [revised](Self::revise).
     pub(super) fn new(plan: &Plan, runs: &'a [Judged]) -> Result<Self> {
         let (identities, fields) = rayon::join(
-            || join_runs(&plan.id, runs).map(|(ids, _)| Identities::new(ids)),
+            || join_runs(&plan.id, runs).map(Identities::new),
             || -> Result<_> {
-                let joined = plan.fields.par_iter().map(|field| join_runs(field, runs));
-                let (columns, present) = joined.collect::<Result<(Vec<_>, Vec<_>)>>()?;
-                Ok((Values::new(plan, columns), present))
+                let present: Vec<_> = plan.fields.iter().map(|field| presence(field, runs.iter())).collect();
+                if !plan.is_plain() {
+                    return Ok((Values::default(), present));
+                }
+                let columns = plan.fields.par_iter().map(|field| join_runs(field, runs)).collect::<Result<_>>()?;
+                Ok((Values::new(plan, columns).stating(&present), present))
             },
         );
         let (identities, (values, present)) = (identities?, fields?);
@@ -83,22 +90,66 @@ impl<'a> Incoming<'a> {
                 verdicts.push(run.verdict(row));
             }
         }
-        let text_bytes: usize =
-            values.columns.iter().flat_map(|column| &column.parts).map(|part| column::text_bytes(&part.array)).sum();
-        let entity_bytes = working_bytes(plan) + text_bytes / rows.max(1);
+        let entity_bytes = working_bytes(plan) + text_bytes(&values) / rows.max(1);
         let lineage = runs
             .iter()
             .map(|run| (run.delivery_ids().first().copied().unwrap_or_default(), run.row_numbers()))
             .collect();
-        Ok(Self { runs, operations, verdicts, identities, values, present, entity_bytes, lineage })
+        Ok(Self {
+            runs,
+            enriched: Vec::new(),
+            operations,
+            verdicts,
+            identities,
+            values,
+            present,
+            entity_bytes,
+            lineage,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
         self.operations.len()
     }
 
+    /// Takes in the runs as the steps have left them, and their values.
+    pub(super) fn revise(&mut self, enriched: Vec<Judged>, values: Values) {
+        let verdicts = enriched.iter().flat_map(|run| (0..run.len()).map(|row| run.verdict(row)));
+        self.verdicts = verdicts.collect();
+        self.entity_bytes += text_bytes(&values) / self.len().max(1);
+        (self.enriched, self.values) = (enriched, values);
+    }
+
+    /// Which entities might have no link when their turn comes. `linked` are the identities that start with one.
+    pub(super) fn may_lack_link(&self, linked: impl Iterator<Item = u32>) -> Vec<bool> {
+        let mut surely_linked = vec![false; self.len()];
+        linked.for_each(|identity| surely_linked[identity as usize] = true);
+        let may_lack = |(operation, identity): (&Operation, &u32)| {
+            if *operation == Operation::Delete {
+                surely_linked[*identity as usize] = false;
+            }
+            operation.contributes() && !surely_linked[*identity as usize]
+        };
+        self.operations.iter().zip(&self.identities.of_entity).map(may_lack).collect()
+    }
+
+    /// Whether an entity supersedes an entry of its own id that `has` some fields.
+    pub(super) fn covers(&self, plan: &Plan, entity: u32, has: impl Fn(usize) -> bool) -> bool {
+        let mut sent = (0..self.present.len()).filter(|field| plan.fields[*field].attribute.derive.is_none());
+        match self.operations[entity as usize] {
+            Operation::Delete => true,
+            other => other.contributes() && sent.all(|field| self.present[field].value(entity as usize) || !has(field)),
+        }
+    }
+
+    /// The run that an entity is in after the steps, and its row there.
+    pub(super) fn origin(&self, entity: u32) -> (&Judged, usize) {
+        let (run, row) = self.identities.ids.numbering.locate(entity as usize);
+        (self.enriched.get(run).unwrap_or(&self.runs[run]), row)
+    }
+
     /// The run that an entity came in, and its row there.
-    pub(super) fn origin(&self, entity: u32) -> (&'a Judged, usize) {
+    pub(super) fn as_sent(&self, entity: u32) -> (&'a Judged, usize) {
         let (run, row) = self.identities.ids.numbering.locate(entity as usize);
         (&self.runs[run], row)
     }
@@ -116,7 +167,7 @@ impl Operation {
     fn of(word: &str, verdict: Verdict, has_id: bool) -> Self {
         match verdict {
             Verdict::Filtered => Self::Filtered,
-            Verdict::Unparsed => Self::Unusable,
+            Verdict::Unparsed | Verdict::Oversized => Self::Unusable,
             _ if !has_id => Self::Unusable,
             _ if word.is_empty() || word.eq_ignore_ascii_case("upsert") => Self::Upsert,
             _ if word.eq_ignore_ascii_case("create") => Self::Create,
@@ -148,32 +199,45 @@ impl Identities {
 
     /// The rows of a column of stored ids that some entity has, each with that identity.
     pub(super) fn find_all<'b>(&'b self, stored: &'b Column) -> impl Iterator<Item = (usize, u32)> + 'b {
-        stored.all_bytes().enumerate().filter_map(|(row, id)| {
-            let id = id?;
-            let first =
-                self.firsts.find(self.hasher.hash_one(id), |first| self.ids.bytes(*first as usize) == Some(id))?;
-            Some((row, *first))
-        })
+        stored.all_bytes().enumerate().filter_map(|(row, id)| Some((row, self.find(id?)?)))
+    }
+
+    /// The identity with the bytes of an id.
+    #[inline]
+    pub(super) fn find(&self, id: &[u8]) -> Option<u32> {
+        self.firsts.find(self.hasher.hash_one(id), |first| self.ids.bytes(*first as usize) == Some(id)).copied()
     }
 }
 
-/// One field of all the runs: its values, null where omitted or empty, and where it is not omitted.
-fn join_runs(field: &Field, runs: &[Judged]) -> Result<(Column, BooleanBuffer)> {
-    let (mut arrays, mut present) = (Vec::new(), BooleanBufferBuilder::new(0));
-    for run in runs {
-        let (values, sent) = (run.value(field.position), run.present(field.position));
-        present.append_buffer(&sent);
-        arrays.push(if field.attribute.kind.is_text() {
+fn text_bytes(values: &Values) -> usize {
+    values.columns.iter().flat_map(|column| &column.parts).map(|part| column::text_bytes(&part.array)).sum()
+}
+
+/// The rows of some runs that do not omit a field.
+pub(super) fn presence<'a>(field: &Field, runs: impl Iterator<Item = &'a Judged>) -> BooleanBuffer {
+    let mut present = BooleanBufferBuilder::new(0);
+    runs.for_each(|run| present.append_buffer(&run.present(field.position)));
+    present.finish()
+}
+
+fn join_runs(field: &Field, runs: &[Judged]) -> Result<Column> {
+    Ok(Column::new(runs.iter().map(|run| sent_values(field, run)).collect::<Result<Vec<_>>>()?))
+}
+
+/// A field's values in one run, null where omitted or empty.
+pub(super) fn sent_values(field: &Field, run: &Judged) -> Result<ArrayRef> {
+    let (values, sent) = (run.value(field.position), run.present(field.position));
+    match values.data_type() {
+        DataType::List(_) => Ok(values.clone()),
+        DataType::Dictionary(..) => {
             let (texts, nulls) = one_view_each(values)?;
             // A transform can give an empty text. A view starts with its length.
             let views = texts.views();
             let filled = &BooleanBuffer::collect_bool(views.len(), |row| views[row] as u32 != 0) & &sent;
-            only(&texts, nulls.map_or(filled.clone(), |nulls| nulls.inner() & &filled))?
-        } else {
-            only(values, sent)?
-        });
+            only(&texts, nulls.map_or(filled.clone(), |nulls| nulls.inner() & &filled))
+        }
+        _ => only(values, sent),
     }
-    Ok((Column::new(arrays), present.finish()))
 }
 
 /// A text column's views, without a copy if its dictionary has them in order, and further nulls that apply to them.

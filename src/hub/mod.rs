@@ -3,7 +3,8 @@
 //! A batch gives the same result as its entities taken one at a time, in order. It is cut into sub-batches that fit
 //! memory, and each goes through these stages, all of them parallel but the fourth:
 //!
-//! 1. [`incoming`] lays the entities out by column, and [`matching`] groups them by their rules' exact parts.
+//! 1. [`incoming`] lays the entities out by column, [`prepare`] takes them through the data quality steps and resolves
+//!    their references, and [`matching`] groups them by their rules' exact parts.
 //! 2. [`store`] fetches the golden records that they are linked to or might match.
 //! 3. [`matching`] compares each entity with the fetched records and the earlier entities of its blocks.
 //! 4. [`apply`] takes the entities in order. It checks those hits against [`records`] as they are by then.
@@ -11,22 +12,28 @@
 
 mod apply;
 mod approval;
+mod bits;
 mod column;
 mod desk;
 mod entries;
 mod explain;
 mod incoming;
 mod intake;
+mod items;
 mod matching;
 mod plan;
+mod prepare;
 mod reasons;
 mod records;
+mod references;
 mod ruling;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
 mod values;
 pub(crate) mod view;
+mod waiting;
 
 use crate::error::Result;
 use crate::exec::{Judged, Tally};
@@ -41,6 +48,7 @@ use intake::Intake;
 use matching::{Blocks, Matcher};
 use plan::Plan;
 pub(crate) use plan::STEWARD_RULE;
+use prepare::{Preparer, Turns};
 use records::Records;
 pub(crate) use ruling::{Placement, Ruling};
 pub use store::Sent;
@@ -48,6 +56,9 @@ pub(crate) use store::{HubStore, LinkPlace, MERGED, agreement_schema, printed};
 
 /// How many entities or pairs to prefetch at a time: enough to hide the wait, and few enough to stay in cache.
 const GROUP: usize = 64;
+
+/// How many hot keys a batch's counts name.
+const HOT_KEYS: usize = 20;
 
 /// In place of the number of a record, link, entity or block.
 const NONE: u32 = u32::MAX;
@@ -80,11 +91,12 @@ pub(crate) fn incorporate(
 
 fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result<Judged>>) -> Result<Outcome> {
     let mut store = HubStore::open(plan, request)?;
+    let mut preparer = Preparer::new(plan, &mut store)?;
     let mut tally = Tally::default();
     let mut counted = Tally::default();
     let mut intake = Intake::new(entities.inspect(|run| run.iter().for_each(|run| counted.count_stages(run))));
     while let Some(runs) = intake.next_sub_batch(plan)? {
-        match take_sub_batch(plan, &mut store, &runs, &mut tally)? {
+        match take_sub_batch(plan, &mut store, &mut preparer, &runs, &mut tally)? {
             Taken::Yes => {}
             Taken::WithRoomToSpare => intake.allow_more(),
             Taken::TooManyRecords => intake.put_back(runs),
@@ -92,6 +104,9 @@ fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result
     }
     drop(intake);
     tally.add(counted);
+    let mut hot_keys: Vec<_> = std::mem::take(&mut tally.counts.hot_keys).into_iter().collect();
+    hot_keys.sort_by_key(|(_, entities)| std::cmp::Reverse(*entities));
+    tally.counts.hot_keys.extend(hot_keys.into_iter().take(HOT_KEYS));
     Ok(Outcome { changes: store.into_changes(), tally })
 }
 
@@ -103,11 +118,19 @@ enum Taken {
     TooManyRecords,
 }
 
-fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mut Tally) -> Result<Taken> {
-    let incoming = Incoming::new(plan, runs)?;
+fn take_sub_batch(
+    plan: &Plan,
+    store: &mut HubStore,
+    preparer: &mut Preparer,
+    runs: &[Judged],
+    tally: &mut Tally,
+) -> Result<Taken> {
+    let mut incoming = Incoming::new(plan, runs)?;
     let known = store.find_links(&incoming)?;
     plan.ruling.check_links(known.iter().flatten().map(|link| link.golden_id))?;
-    let blocks = Blocks::of_all_clauses(plan, &incoming, known.iter().flatten().map(|link| link.identity));
+    let linked = || known.iter().flatten().map(|link| link.identity);
+    let prepared = preparer.prepare(store, &mut incoming, linked())?;
+    let blocks = Blocks::of_all_clauses(plan, &incoming, linked());
     let Some(selection) = store.select(&incoming, &known, &blocks)? else { return Ok(Taken::TooManyRecords) };
     let (stored, segments) = store.fetch(&incoming, &selection, &known)?;
 
@@ -115,7 +138,8 @@ fn take_sub_batch(plan: &Plan, store: &mut HubStore, runs: &[Judged], tally: &mu
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
     let oversight = Oversight { approvals, barred: store.barred(&incoming)? };
-    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, oversight, &mut tally.counts.rows);
+    let turns = Turns::new(preparer, &incoming, prepared);
+    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, oversight, turns, &mut tally.counts.rows)?;
 
     let (quarantined, rewritten) = rayon::join(
         || entries::update(plan, store, &incoming, &refusals, tally),

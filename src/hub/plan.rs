@@ -6,9 +6,9 @@ use hashbrown::HashTable;
 use super::column::Part;
 use super::matching::Rules;
 use super::{Request, Ruling};
-use crate::compile::{Conditions, conditions};
+use crate::compile::{Conditions, HubRules, conditions, hub_rules};
 use crate::error::{Error, Problem, Result};
-use crate::model::{Attribute, Hub, Source};
+use crate::model::{Attribute, Hub, Model, Source};
 use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
 
 /// The source that stewards' edits count as. No model can give a source this name.
@@ -18,6 +18,7 @@ pub(crate) const STEWARD_RULE: &str = "steward";
 
 /// What every stage needs to know about the model and the batch.
 pub(super) struct Plan<'a> {
+    pub model: &'a Model,
     pub hub: &'a Hub,
     pub source_name: &'a str,
     /// Whether the entity has masks, so that no reason quotes a value.
@@ -26,6 +27,7 @@ pub(super) struct Plan<'a> {
     pub id: Field<'a>,
     /// Every attribute but the id.
     pub fields: Vec<Field<'a>>,
+    pub expressions: HubRules,
     pub rules: Rules,
     pub approvals: Conditions,
     pub ruling: &'a Ruling,
@@ -37,8 +39,12 @@ pub(super) struct Plan<'a> {
 /// One attribute.
 pub(super) struct Field<'a> {
     pub attribute: &'a Attribute,
-    /// Its place among the attributes in use.
+    /// Its name, after that of its collection.
+    pub path: String,
+    /// Its place among the attributes in use, or among those of its collection's items.
     pub position: usize,
+    /// For a collection, the attributes of its items.
+    pub items: Vec<Field<'a>>,
     /// Values that never match.
     placeholders: Part,
     /// Their rows, by [`Self::hash`].
@@ -90,6 +96,8 @@ impl Default for Tuning {
 pub(super) struct Limits {
     /// The most records that a rule may hit.
     pub hits: usize,
+    /// The most hits that an ambiguous entity's entry lists. Beyond that they are not all looked for.
+    pub listed: usize,
     /// The most records that may satisfy the exact parts of a clause that has other parts.
     pub candidates: u32,
 }
@@ -113,19 +121,24 @@ impl<'a> Plan<'a> {
         let source = hub.sources.get(source_name).ok_or_else(|| {
             invalid(&format!("source `{source_name}`")).suggest(source_name, hub.sources.keys()).invalid()
         })?;
-        let fields = model.attributes_in_use().enumerate().map(|(position, found)| Field::new(hub, found, position));
+        let fields =
+            model.attributes_in_use().enumerate().map(|(position, found)| Field::new(hub, found, "", position));
         let mut fields = fields.collect::<Result<Vec<_>>>()?;
         let id = fields.remove(position_of(&fields, &hub.id)?);
-        request.ruling.check_steps(&[])?;
+        request.ruling.check_steps(&hub.steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>())?;
         let budget = Budget { entities: memory / 20 * 9, records: memory / 4, segments: memory / 8 };
-        let (rules, limits) = (Rules::new(hub, &fields)?, Limits { hits: 10, candidates: 1000 });
+        let expressions = hub_rules(model)?;
+        let rules = Rules::new(model, hub, &fields, &expressions.sides)?;
+        let limits = Limits { hits: 10, listed: 100, candidates: 1000 };
         Ok(Self {
+            model,
             hub,
             source_name,
             hides_values: model.has_masks(),
             source,
             id,
             fields,
+            expressions,
             rules,
             approvals: conditions(model, source_name, &source.approval).map_err(Problem::invalid)?,
             ruling: request.ruling,
@@ -133,6 +146,27 @@ impl<'a> Plan<'a> {
             budget,
             tuning: Tuning::default(),
         })
+    }
+
+    /// Whether entities bring just the values that they send: no step, reference or operation on items changes them.
+    pub(super) fn is_plain(&self) -> bool {
+        let has_keyed_items = self.fields.iter().any(|field| !field.attribute.key.is_empty());
+        self.hub.steps.is_empty() && self.model.referenced().next().is_none() && !has_keyed_items
+    }
+
+    pub(super) fn refers_to_itself(&self, reference: &Attribute) -> bool {
+        reference.entity.as_ref() == Some(&self.model.entity)
+    }
+
+    /// Whether a reference that does not resolve keeps its entity out. One in an `item` always does.
+    pub(super) fn enforces(&self, field: usize, item: Option<usize>) -> bool {
+        let attribute = self.fields[field].attribute;
+        !self.source.exclude.contains(&attribute.name) && (item.is_some() || attribute.enforce != Some(false))
+    }
+
+    /// What a reason may say in place of something that may hold a value.
+    pub(super) fn shown(&self, value: String) -> String {
+        if self.hides_values { crate::text::HIDDEN.into() } else { value }
     }
 
     /// The trust in the source with this [`source_key`]. One that has left the model ranks last.
@@ -154,19 +188,25 @@ impl<'a> Plan<'a> {
 
     /// Changes whenever stored segments would differ: with the columns, the survivorship or the index.
     pub(super) fn layout(&self) -> Result<u64> {
-        let columns: Vec<_> = self.fields.iter().chain([&self.id]).map(|f| (f.name(), f.attribute.kind)).collect();
+        let columns: Vec<_> =
+            self.fields.iter().chain([&self.id]).map(|f| (f.name(), f.data_type().to_string())).collect();
         let exclusions: Vec<_> = self.hub.sources.iter().map(|(name, source)| (name, &source.exclude)).collect();
         let exclusions: Vec<_> = exclusions.into_iter().filter(|(_, fields)| !fields.is_empty()).collect();
         let layout = (columns, exclusions, &self.hub.rankings, &self.hub.ignore, self.rules.index_layout());
+        let sides: Vec<_> = self.expressions.sides.iter().map(|rule| rule.sql()).collect();
+        let layout = (layout, sides, &self.hub.tags);
         let text = serde_json::to_vec(&layout).map_err(|error| Error::io("describe the hub", error))?;
         Ok(fingerprint(&text))
     }
 }
 
 impl<'a> Field<'a> {
-    fn new(hub: &Hub, attribute: &'a Attribute, position: usize) -> Result<Self> {
-        let placeholders = Part::new(hub.placeholders(attribute)?);
-        let field = Self { attribute, position, placeholders, placeholder_rows: HashTable::new() };
+    fn new(hub: &Hub, attribute: &'a Attribute, prefix: &str, position: usize) -> Result<Self> {
+        let path = format!("{prefix}{}", attribute.name);
+        let placeholders = Part::new(hub.placeholders(&path, attribute)?);
+        let items = attribute.items().enumerate().map(|(at, item)| Self::new(hub, item, &format!("{path}."), at));
+        let items = items.collect::<Result<_>>()?;
+        let field = Self { attribute, path, position, items, placeholders, placeholder_rows: HashTable::new() };
         let (hash, mut rows) = (|row: &usize| field.hash(&field.placeholders, *row), HashTable::new());
         for row in 0..field.placeholders.array.len() {
             rows.insert_unique(hash(&row), row, hash);
@@ -196,7 +236,7 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn data_type(&self) -> DataType {
-        self.attribute.kind.data_type()
+        self.attribute.stored_type()
     }
 }
 

@@ -1,11 +1,15 @@
 //! What a steward is told about an entity that the hub does not take.
 
 use std::borrow::Cow;
+use std::rc::Rc;
+
+use arrow::array::{Array, AsArray};
 
 use super::incoming::Incoming;
 use super::matching::Clause;
 use super::plan::Plan;
-use crate::exec::{Cause, Verdict};
+use super::prepare::Fault;
+use crate::exec::{Cause, Judged, Verdict};
 use crate::text;
 
 /// Why an entity goes to quarantine.
@@ -15,28 +19,47 @@ pub(super) struct Refusal<'a> {
     pub reason: Cow<'a, str>,
     /// The golden ids that it matched, ascending.
     pub candidates: Vec<i64>,
+    /// For an ambiguous entity, what the summary calls the values that too many records share.
+    pub hot_key: Option<String>,
 }
 
 /// Words refusals. A reason depends only on the entity and on what it matched, never on how the batch was cut.
 pub(super) struct Reasons<'a> {
     pub plan: &'a Plan<'a>,
     pub incoming: &'a Incoming<'a>,
+    /// The run and row of the entity whose turn it is, if its turn had it judged again.
+    pub judged_again: Option<(Rc<Judged>, usize)>,
 }
 
 fn refusal<'a>(entity: u32, cause: Cause, reason: impl Into<Cow<'a, str>>) -> Refusal<'a> {
-    Refusal { entity, cause, reason: reason.into(), candidates: Vec::new() }
+    Refusal { entity, cause, reason: reason.into(), candidates: Vec::new(), hot_key: None }
 }
 
 impl<'a> Reasons<'a> {
+    fn origin(&self, entity: u32) -> (&Judged, usize) {
+        self.judged_again.as_ref().map_or_else(|| self.incoming.origin(entity), |(run, row)| (run, *row))
+    }
+
     /// The row stages' own verdict.
     pub(super) fn judged(&self, entity: u32) -> Refusal<'a> {
-        let (run, row) = self.incoming.origin(entity);
-        refusal(entity, run.verdict(row).cause().unwrap_or(Cause::ParseFailure), run.reason(row))
+        let (run, row) = self.origin(entity);
+        refusal(entity, run.verdict(row).cause().unwrap_or(Cause::ParseFailure), run.reason(row).to_owned())
+    }
+
+    pub(super) fn faults(&self, entity: u32, cause: Cause, faults: &[&Fault]) -> Refusal<'a> {
+        let reason = |fault: &&Fault| match fault.place.and_then(|(field, item)| self.plan.rules.reader_of(field, item))
+        {
+            Some(rule) if cause == Cause::MatchReferenceUnknown => {
+                format!("rule `{}` cannot be tried, because {}", rule.name, fault.reason)
+            }
+            _ => fault.reason.clone(),
+        };
+        self.with_other_failures(entity, cause, faults.iter().map(reason).collect::<Vec<_>>().join("; "))
     }
 
     pub(super) fn unusable(&self, entity: u32) -> Refusal<'a> {
         let (run, row) = self.incoming.origin(entity);
-        if run.verdict(row) == Verdict::Unparsed {
+        if matches!(run.verdict(row), Verdict::Unparsed | Verdict::Oversized) {
             return self.judged(entity);
         }
         let reason = match run.operations().filter(|_| self.incoming.identities.ids.has(entity as usize)) {
@@ -69,7 +92,16 @@ impl<'a> Reasons<'a> {
             "no match rule applies ({}): send those values, or set _op to CREATE to skip matching",
             rules.collect::<Vec<_>>().join("; ")
         );
-        self.with_other_failures(entity, Cause::RequiredField, reason)
+        // A value that the source excludes is no fault when it does not convert, unless matching needed it.
+        let (run, row) = self.origin(entity);
+        let warnings = run.warnings().map(|warnings| text::shown(warnings, row)).unwrap_or_default();
+        let mut unreadable = self.plan.source.exclude.iter().map(|name| format!("{name} is unreadable"));
+        match unreadable.find(|warning| warnings.contains(warning)) {
+            Some(warning) => {
+                self.with_other_failures(entity, Cause::FieldFormatError, format!("{warning}, and {reason}"))
+            }
+            None => self.with_other_failures(entity, Cause::RequiredField, reason),
+        }
     }
 
     pub(super) fn hot_key(&self, entity: u32, clause: usize) -> Refusal<'a> {
@@ -80,16 +112,24 @@ impl<'a> Reasons<'a> {
              list a placeholder under `ignore`, or give the rule another `exact` part",
             self.plan.limits.candidates, self.plan.rules.all[clause.rule].name
         );
-        self.with_other_failures(entity, Cause::AmbiguousMatch, reason)
+        self.ambiguous(entity, clause.rule, &key, reason)
     }
 
-    pub(super) fn too_many_hits(&self, entity: u32, rule: usize) -> Refusal<'a> {
+    fn ambiguous(&self, entity: u32, rule: usize, key: &str, reason: String) -> Refusal<'a> {
+        let hot_key = Some(format!("{key} in rule `{}`", self.plan.rules.all[rule].name));
+        Refusal { hot_key, ..self.with_other_failures(entity, Cause::AmbiguousMatch, reason) }
+    }
+
+    pub(super) fn too_many_hits(&self, entity: u32, rule: usize, candidates: Vec<i64>) -> Refusal<'a> {
         let reason = format!(
             "{} more than {} golden records: list a placeholder under `ignore`, or make the rule stricter",
             self.rule_matches(entity, rule),
             self.plan.limits.hits
         );
-        self.with_other_failures(entity, Cause::AmbiguousMatch, reason)
+        let clauses = &self.plan.rules.clauses[self.plan.rules.all[rule].clauses.clone()];
+        let exact = clauses.iter().flat_map(|clause| &clause.exact).map(|part| part.ours);
+        let key = self.values(entity, exact.filter(|term| self.incoming.values.digests[*term][entity as usize] != 0));
+        Refusal { candidates, ..self.ambiguous(entity, rule, &key, reason) }
     }
 
     pub(super) fn possible_duplicate(&self, entity: u32, rule: usize, taken: i64, candidates: Vec<i64>) -> Refusal<'a> {
@@ -119,12 +159,12 @@ impl<'a> Reasons<'a> {
     }
 
     fn shown(&self, value: String) -> String {
-        if self.plan.hides_values { text::HIDDEN.into() } else { value }
+        self.plan.shown(value)
     }
 
     /// Adds what the row stages found, so that one correction can be enough.
     fn with_other_failures(&self, entity: u32, cause: Cause, reason: String) -> Refusal<'a> {
-        let (run, row) = self.incoming.origin(entity);
+        let (run, row) = self.origin(entity);
         match run.reason(row) {
             "" => refusal(entity, cause, reason),
             others => refusal(entity, cause, format!("{reason}; {others}")),
@@ -141,26 +181,44 @@ impl<'a> Reasons<'a> {
 
     /// The entity's values for some terms, each after its name.
     fn values(&self, entity: u32, terms: impl Iterator<Item = usize>) -> String {
-        self.for_each_field(terms, |field| {
-            let value = self.shown(self.incoming.values.columns[field].quoted(entity as usize));
-            format!("{} {value}", self.plan.fields[field].name())
-        })
+        self.for_each_side(entity, terms, |name, value| format!("{name} {}", value.unwrap_or_default()))
     }
 
     /// The fields that keep a clause from applying.
     fn needs(&self, entity: u32, clause: &Clause) -> String {
-        let values = &self.incoming.values;
-        let lacking = clause.needs.iter().copied().filter(|term| values.digests[*term][entity as usize] == 0);
-        self.for_each_field(lacking, |field| match (self.plan.fields[field].name(), &values.columns[field]) {
-            (name, column) if column.has(entity as usize) => {
-                format!("{name} other than {}", self.shown(column.quoted(entity as usize)))
-            }
-            (name, _) => name.to_owned(),
+        let lacking =
+            clause.needs.iter().copied().filter(|term| self.incoming.values.digests[*term][entity as usize] == 0);
+        self.for_each_side(entity, lacking, |name, value| {
+            value.map_or(name.into(), |value| format!("{name} other than {value}"))
         })
     }
 
-    fn for_each_field(&self, terms: impl Iterator<Item = usize>, phrase: impl Fn(usize) -> String) -> String {
-        let fields: indexmap::IndexSet<_> = terms.map(|term| self.plan.rules.terms[term].field).collect();
-        fields.into_iter().map(phrase).collect::<Vec<_>>().join(" and ")
+    /// A phrase for each field, attribute of items or expression, from its name and any value that the entity has.
+    fn for_each_side(
+        &self,
+        entity: u32,
+        terms: impl Iterator<Item = usize>,
+        phrase: impl Fn(&str, Option<String>) -> String,
+    ) -> String {
+        let (plan, (run, row)) = (self.plan, self.origin(entity));
+        let sides: indexmap::IndexSet<_> =
+            terms.map(|term| (plan.rules.terms[term].field, plan.rules.terms[term].item)).collect();
+        let side = |(number, item): (usize, Option<usize>)| {
+            let column = &self.incoming.values.columns[number];
+            let Some(field) = plan.fields.get(number) else {
+                let value = column.has(entity as usize).then(|| self.shown(column.quoted(entity as usize)));
+                return phrase(plan.expressions.sides[number - plan.fields.len()].sql(), value);
+            };
+            // As it was sent, so that a reference is the source's own id.
+            let sent = run.value(field.position).slice(row, 1);
+            let values = item.map_or(sent.clone(), |at| sent.as_list::<i32>().value(0).as_struct().column(at).clone());
+            let values = text::views(&values).ok().filter(|_| column.has(entity as usize));
+            let values: Vec<_> = values.iter().flatten().flatten().take(5).map(text::quoted).collect();
+            phrase(
+                &item.map_or(field, |at| &field.items[at]).path,
+                (!values.is_empty()).then(|| self.shown(values.join(", "))),
+            )
+        };
+        sides.into_iter().map(side).collect::<Vec<_>>().join(" and ")
     }
 }

@@ -1,12 +1,15 @@
 //! The golden records and links that a sub-batch works on, and survivorship as they change.
 
+use std::borrow::Cow;
 use std::collections::{BinaryHeap, HashMap};
 
 use arrow::buffer::ScalarBuffer;
 use rayon::prelude::*;
 
 use super::NONE;
+use super::column::Part;
 use super::incoming::Incoming;
+use super::matching::evaluate;
 use super::plan::{Offer, Plan, Trust};
 use super::values::{Cell, Pool, Values};
 use crate::vector::prefetch;
@@ -118,6 +121,7 @@ pub(super) struct Records<'a> {
     /// As they were when the sub-batch began.
     pub counters: Counters,
     pub fetched: usize,
+    plan: &'a Plan<'a>,
     incoming: &'a Incoming<'a>,
     records: Vec<Record>,
     links: Vec<Link>,
@@ -125,8 +129,12 @@ pub(super) struct Records<'a> {
     fields: usize,
     /// By revised link and then field: the link's latest value, which may be empty.
     revisions: Vec<Cell>,
-    /// By record and then field: the value that survives.
+    /// By record: the value that survives for each field, and then the value of each of the rules' expressions.
     golden: Vec<Cell>,
+    width: usize,
+    /// By entity, once one has been taken out of order: how many turns came before its latest.
+    turns: Vec<u32>,
+    extra_turns: u32,
     stored_clocks: Vec<Vec<ScalarBuffer<i64>>>,
     trusts: Vec<Trust>,
     /// By record and field. Without these, withdrawing a great many links' values would take quadratic time.
@@ -137,13 +145,20 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(plan: &Plan, incoming: &'a Incoming<'a>, stored: Stored, counters: Counters) -> Self {
+    pub(super) fn new(plan: &'a Plan<'a>, incoming: &'a Incoming<'a>, stored: Stored, counters: Counters) -> Self {
         let (fields, entities) = (plan.fields.len(), incoming.len());
         let (records, links) = (stored.records.len(), stored.links.len());
+        let width = fields + plan.expressions.sides.len();
         let mut all = Self {
-            pool: Pool { incoming: &incoming.values, stored: stored.values, entities: entities as u32 },
+            pool: Pool {
+                incoming: Cow::Borrowed(&incoming.values),
+                revised: Default::default(),
+                stored: stored.values,
+                entities: entities as u32,
+            },
             counters,
             fetched: records,
+            plan,
             incoming,
             records: stored.records,
             links: stored.links,
@@ -151,6 +166,9 @@ impl<'a> Records<'a> {
             fields,
             revisions: Vec::new(),
             golden: Vec::new(),
+            width,
+            turns: Vec::new(),
+            extra_turns: 0,
             stored_clocks: stored.clocks,
             trusts: stored.trusts,
             heaps: HashMap::new(),
@@ -158,12 +176,14 @@ impl<'a> Records<'a> {
             changed_fields: Vec::new(),
         };
         (0..links as u32).for_each(|link| all.chain(link, Cell(entities as u32 + link)));
-        let mut golden = Vec::with_capacity((records + entities) * fields);
-        golden.resize(records * fields, Cell::EMPTY);
-        golden.par_chunks_mut(fields).enumerate().with_min_len(4096).for_each(|(record, cells)| {
-            cells.iter_mut().enumerate().for_each(|(field, cell)| *cell = all.survivor(record as u32, field));
+        let mut golden = Vec::with_capacity((records + entities) * width);
+        golden.resize(records * width, Cell::EMPTY);
+        golden.par_chunks_mut(width).enumerate().with_min_len(4096).for_each(|(record, cells)| {
+            cells[..fields].iter_mut().enumerate().for_each(|(field, cell)| *cell = all.survivor(record as u32, field));
         });
-        Self { golden, ..all }
+        all.golden = golden;
+        (fields..width).for_each(|expression| all.compute(expression, 0..records as u32));
+        all
     }
 
     pub(super) fn all(&self) -> &[Record] {
@@ -205,13 +225,13 @@ impl<'a> Records<'a> {
     /// A record's golden value.
     #[inline]
     pub(super) fn golden(&self, record: u32, field: usize) -> Cell {
-        self.golden[record as usize * self.fields + field]
+        self.golden[record as usize * self.width + field]
     }
 
     #[inline]
     pub(super) fn prefetch_golden(&self, record: u32) {
-        prefetch(&self.golden, record as usize * self.fields);
-        prefetch(&self.golden, (record as usize + 1) * self.fields - 1);
+        prefetch(&self.golden, record as usize * self.width);
+        prefetch(&self.golden, (record as usize + 1) * self.width - 1);
     }
 
     /// Starts loading all that changing some records would read.
@@ -234,12 +254,25 @@ impl<'a> Records<'a> {
 
     /// When the values that an entity brings count as changed.
     pub(super) fn clock_of(&self, entity: u32) -> i64 {
-        self.counters.clock + 1 + i64::from(entity)
+        let turn = self.turns.get(entity as usize).copied().unwrap_or(entity + self.extra_turns);
+        self.counters.clock + 1 + i64::from(turn)
+    }
+
+    /// How far the sub-batch moves the hub's clock on.
+    pub(super) fn turns(&self) -> i64 {
+        self.incoming.len() as i64 + i64::from(self.extra_turns)
+    }
+
+    /// Gives an entity that was refused another turn, after that of `latest`.
+    pub(super) fn take_again(&mut self, entity: u32, latest: u32) {
+        self.turns.extend((self.turns.len() as u32..=latest).map(|entity| entity + self.extra_turns));
+        self.extra_turns += 1;
+        self.turns[entity as usize] = latest + self.extra_turns;
     }
 
     /// Whether an entity sets or withdraws its link's value.
     pub(super) fn speaks_for(&self, entity: u32, field: usize) -> bool {
-        self.trusts[OWN_SOURCE as usize].level(field) > 0 && self.incoming.present[field].value(entity as usize)
+        self.trusts[OWN_SOURCE as usize].level(field) > 0 && self.pool.incoming.stated[field].get(entity as usize)
     }
 
     /// Whether a golden field would have a value once an entity had joined `record`, or created one for `None`.
@@ -261,7 +294,7 @@ impl<'a> Records<'a> {
     pub(super) fn create(&mut self) -> u32 {
         let id = self.counters.last_golden_id + 1 + (self.records.len() - self.fetched) as i64;
         self.records.push(Record { changed: true, ..Record::new(id, true) });
-        self.golden.resize(self.records.len() * self.fields, Cell::EMPTY);
+        self.golden.resize(self.records.len() * self.width, Cell::EMPTY);
         self.records.len() as u32 - 1
     }
 
@@ -278,6 +311,7 @@ impl<'a> Records<'a> {
                 self.put_forward(link, field, Cell(entity));
             }
         }
+        self.recompute(record);
     }
 
     /// Gives a link an entity's values. Returns whether any differed.
@@ -291,6 +325,7 @@ impl<'a> Records<'a> {
         }
         let Link { record, changed_by, .. } = *self.link(link);
         self.records[record as usize].links_changed |= changed_by == entity;
+        self.recompute(record);
         changed_by == entity
     }
 
@@ -298,6 +333,7 @@ impl<'a> Records<'a> {
     pub(super) fn detach(&mut self, link: u32) {
         self.changed_fields.clear();
         (0..self.fields).for_each(|field| self.revise(link, field, Cell::EMPTY));
+        self.recompute(self.link(link).record);
         let link = &mut self.links[link as usize];
         link.removed = true;
         self.link_of_identity[link.identity as usize] = NONE;
@@ -308,6 +344,43 @@ impl<'a> Records<'a> {
     pub(super) fn end_date(&mut self, record: u32) {
         let record = &mut self.records[record as usize];
         (record.live, record.changed) = (false, true);
+    }
+
+    /// Brings a record's expressions into line with the golden values that have just changed.
+    #[inline]
+    fn recompute(&mut self, record: u32) {
+        for (expression, rule) in (self.fields..).zip(&self.plan.expressions.sides) {
+            if rule.columns().iter().any(|field| self.changed_fields.contains(field)) {
+                self.compute(expression, record..record + 1);
+                self.changed_fields.push(expression);
+            }
+        }
+    }
+
+    /// Sets an expression's golden cells. It is evaluated only for records whose inputs no one link or entity has.
+    #[inline(never)]
+    fn compute(&mut self, expression: usize, records: std::ops::Range<u32>) {
+        let (plan, mut mixed) = (self.plan, Vec::new());
+        let rule = &plan.expressions.sides[expression - self.fields];
+        for record in records {
+            let inputs = || rule.columns().iter().map(|field| (*field, self.golden(record, *field)));
+            let has_all = |cell: &Cell| inputs().all(|(field, golden)| self.pool.same(field, golden, *cell));
+            match inputs().map(|(_, cell)| cell).find(has_all) {
+                Some(cell) => self.golden[record as usize * self.width + expression] = cell,
+                None => mixed.push(record),
+            }
+        }
+        let input = |field: &usize| {
+            let cells = mixed.iter().map(|record| self.golden(*record, *field));
+            self.pool.gather(*field, &plan.fields[*field].data_type(), cells).map(Part::new).ok()
+        };
+        let inputs = (!mixed.is_empty()).then(|| rule.columns().iter().map(input).collect::<Option<Vec<_>>>());
+        let Some(inputs) = inputs.flatten() else { return };
+        let first = self.pool.entities + self.pool.stored.columns[expression].len() as u32;
+        self.pool.stored.push(plan, expression, evaluate(plan, rule, &inputs.iter().collect::<Vec<_>>()));
+        (first..)
+            .zip(mixed)
+            .for_each(|(cell, record)| self.golden[record as usize * self.width + expression] = Cell(cell));
     }
 
     /// Joins a link to its record.
@@ -359,7 +432,7 @@ impl<'a> Records<'a> {
 
     #[inline]
     fn set_golden(&mut self, record: u32, field: usize, cell: Cell) {
-        let before = std::mem::replace(&mut self.golden[record as usize * self.fields + field], cell);
+        let before = std::mem::replace(&mut self.golden[record as usize * self.width + field], cell);
         if before == Cell::EMPTY || !self.pool.same(field, before, cell) {
             self.changed_fields.push(field);
             self.records[record as usize].changed = true;

@@ -2,21 +2,55 @@
 //!
 //! Nothing copies a value until the outputs are built: links and golden records hold [`Cell`]s.
 
+use std::borrow::Cow;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use rayon::prelude::*;
+
 use super::NONE;
-use super::column::Column;
+use super::bits::Bits;
+use super::column::{Column, Part};
+use super::matching::evaluate;
 use super::plan::Plan;
+use crate::error::Result;
 
 /// A column for each field, and what the match rules make of them.
+#[derive(Clone, Default)]
 pub(super) struct Values {
+    /// The fields, and then the match rules' expressions.
     pub columns: Vec<Column>,
+    /// For entities, by field: those that set or withdraw it.
+    pub stated: Vec<Bits>,
     /// For each of the rules' terms, a word for each row. It is 0 for a value that cannot match.
     pub digests: Vec<Vec<u64>>,
 }
 
 impl Values {
-    pub(super) fn new(plan: &Plan, columns: Vec<Column>) -> Self {
-        let digests = plan.rules.terms.iter().map(|term| term.digests(&plan.fields[term.field], &columns[term.field]));
-        Self { digests: digests.collect(), columns }
+    /// The fields' columns must be cut into the same parts.
+    pub(super) fn new(plan: &Plan, mut columns: Vec<Column>) -> Self {
+        for rule in &plan.expressions.sides {
+            let inputs =
+                |part: usize| rule.columns().iter().map(|field| &columns[*field].parts[part]).collect::<Vec<_>>();
+            let parts = (0..columns[0].parts.len()).into_par_iter().map(|part| evaluate(plan, rule, &inputs(part)));
+            columns.push(Column::new(parts.collect::<Vec<_>>()));
+        }
+        let digests = plan.rules.terms.iter().map(|term| term.digests(plan, &columns[term.field]));
+        Self { digests: digests.collect(), columns, stated: Vec::new() }
+    }
+
+    pub(super) fn stating(self, stated: &[BooleanBuffer]) -> Self {
+        Self { stated: stated.iter().map(Bits::from).collect(), ..self }
+    }
+
+    /// Adds rows to one of the expressions.
+    pub(super) fn push(&mut self, plan: &Plan, field: usize, values: ArrayRef) {
+        let added = Column::from(values);
+        for (term, digests) in plan.rules.terms.iter().zip(&mut self.digests).filter(|(term, _)| term.field == field) {
+            digests.extend(term.digests(plan, &added));
+        }
+        added.parts.into_iter().for_each(|part| self.columns[field].push(part));
     }
 }
 
@@ -30,7 +64,10 @@ impl Cell {
 
 /// Every value that a sub-batch can give to a link or a golden record.
 pub(super) struct Pool<'a> {
-    pub incoming: &'a Values,
+    /// Copied only once an entity's turn revises one of them.
+    pub incoming: Cow<'a, Values>,
+    /// The entities for which that changed what a match rule reads.
+    pub revised: hashbrown::HashSet<u32>,
     pub stored: Values,
     /// The first cell that is not an incoming entity's.
     pub entities: u32,
@@ -38,9 +75,9 @@ pub(super) struct Pool<'a> {
 
 impl Pool<'_> {
     #[inline]
-    fn locate(&self, cell: Cell) -> Option<(&Values, usize)> {
+    pub(super) fn locate(&self, cell: Cell) -> Option<(&Values, usize)> {
         match cell.0.checked_sub(self.entities) {
-            None => Some((self.incoming, cell.0 as usize)),
+            None => Some((&*self.incoming, cell.0 as usize)),
             Some(row) => (cell != Cell::EMPTY).then_some((&self.stored, row as usize)),
         }
     }
@@ -69,6 +106,48 @@ impl Pool<'_> {
     #[inline]
     pub(super) fn digest(&self, term: usize, cell: Cell) -> u64 {
         self.locate(cell).map_or(0, |(values, row)| values.digests[term][row])
+    }
+
+    /// The values of some cells, as an array of the field's type.
+    pub(super) fn gather(
+        &self,
+        field: usize,
+        data_type: &DataType,
+        cells: impl Iterator<Item = Cell>,
+    ) -> Result<ArrayRef> {
+        Column::gather(data_type, cells.map(|cell| self.place(field, cell)))
+    }
+
+    /// Gives an entity that has not been incorporated the values of one row of `others`.
+    pub(super) fn revise(&mut self, plan: &Plan, entity: u32, others: &Values, row: usize) {
+        let own = entity as usize;
+        for (field, column) in others.columns.iter().enumerate() {
+            let ours = &self.incoming.columns[field];
+            if ours.has(own) != column.has(row) || column.has(row) && !ours.equals(own, column, row) {
+                self.revise_field(plan, entity, field, Some(column.locate(row)));
+            }
+        }
+        for (field, stated) in others.stated.iter().enumerate() {
+            if self.incoming.stated[field].get(own) != stated.get(row) {
+                self.incoming.to_mut().stated[field].set(own, stated.get(row));
+            }
+        }
+    }
+
+    /// Gives such an entity one value, from a row of some part, or else none.
+    pub(super) fn revise_field(&mut self, plan: &Plan, entity: u32, field: usize, value: Option<(&Part, usize)>) {
+        let Values { columns, digests, .. } = self.incoming.to_mut();
+        let Some((part, row)) = value else {
+            let terms = plan.rules.terms.iter().zip(digests).filter(|(term, _)| term.field == field);
+            terms.for_each(|(_, digests)| digests[entity as usize] = 0);
+            let empty = Part::new(new_null_array(&plan.fields[field].data_type(), 1));
+            return columns[field].revise(entity as usize, &empty, 0);
+        };
+        columns[field].revise(entity as usize, part, row);
+        for (term, digests) in plan.rules.terms.iter().zip(digests).filter(|(term, _)| term.field == field) {
+            digests[entity as usize] = term.digest_of_row(plan, part, row);
+            self.revised.insert(entity);
+        }
     }
 
     /// Starts loading some values, each named by its field and its cell.

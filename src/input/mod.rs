@@ -22,6 +22,7 @@ mod workbook;
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
 pub(crate) use find::{WILDCARDS, find, locate, shown, tidy};
 pub(crate) use found::{Found, Whereabouts, is_still_there};
+pub(crate) use keyed::{ItemReader, ReadItems};
 pub(crate) use wanted::{Wanted, loosely, unnamed};
 
 /// A hub's column of operations.

@@ -16,6 +16,7 @@ use super::{OPERATION, Wanted};
 use crate::error::{Problem, Result};
 use crate::exact::cast_exactly;
 use crate::lake::{batch_rows, with_text_as_views};
+use crate::model::Type;
 use crate::storage::Blob;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -38,14 +39,17 @@ impl Parquet {
         let names: Vec<_> = stored.iter().map(|field| field.name().clone()).collect();
         let mapping = wanted.match_names(&names).map_err(|mismatch| source.refuse(mismatch.problem))?;
         let type_of =
-            |(name, position): (&str, &Option<usize>)| match position.map(|position| stored[position].data_type()) {
+            |((name, kind), position): ((&str, Type), &Option<usize>)| match position
+                .map(|position| stored[position].data_type())
+            {
                 None if name != OPERATION => Ok(DataType::Null),
                 None | Some(DataType::Utf8 | DataType::Binary | DataType::Null) => Ok(DataType::Utf8View),
+                Some(found) if found.is_nested() && kind == Type::Collection => Ok(DataType::Utf8View),
                 Some(found) if found.is_nested() || !can_cast_types(found, &DataType::Utf8View) => Err(source
                     .refuse(Problem::new(format!("the column for `{name}` is {found}, which no attribute can hold")))),
                 Some(found) => Ok(if name == OPERATION { DataType::Utf8View } else { found.clone() }),
             };
-        let types = wanted.columns().zip(&mapping.positions).map(type_of).collect::<Result<_>>()?;
+        let types = wanted.columns().zip(wanted.kinds()).zip(&mapping.positions).map(type_of).collect::<Result<_>>()?;
         let views = options().with_schema(with_text_as_views(footer.schema()));
         let footer = guarded(source, || ArrowReaderMetadata::try_new(footer.metadata().clone(), views))?;
         Ok(Self { mapping, types, footer, nulls_are_empty: wanted.nulls_are_empty })
@@ -91,7 +95,11 @@ impl Parquet {
         let column = |(position, kind): (&Option<usize>, &DataType)| {
             let found =
                 position.map_or(&absent, |position| batch.column(projected.partition_point(|other| *other < position)));
-            let column = cast_exactly(found, kind)?;
+            let column = if found.data_type().is_nested() {
+                Arc::new(crate::text::json(found)?)
+            } else {
+                cast_exactly(found, kind)?
+            };
             Ok(match column.as_string_view_opt() {
                 Some(text) if self.nulls_are_empty && position.is_some() => Arc::new(crate::text::nulls_as_empty(text)),
                 _ => column,

@@ -9,8 +9,7 @@ use crate::model::Model;
 
 pub(crate) fn lint(model: &Model, compiled: &Compiled) -> Vec<Problem> {
     let judged = &compiled.judge.attributes;
-    let kinds =
-        judged.iter().map(|attribute| attribute.kind.data_type()).chain(judged.iter().map(|_| DataType::Utf8View));
+    let kinds = judged.iter().map(|attribute| attribute.data_type()).chain(judged.iter().map(|_| DataType::Utf8View));
     let nulls: Vec<_> = kinds.map(|kind| new_null_array(&kind, 1)).collect();
     let mut problems = super::practice::lint(model);
     for (attribute, compiled) in model.attributes_in_use().zip(judged) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use parquet::arrow::ProjectionMask;
@@ -28,10 +28,14 @@ pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
 
 /// A file's schema as it is decoded: text as views into its pages, so that none is copied.
 pub(crate) fn with_text_as_views(stored: &Schema) -> SchemaRef {
-    let as_views = |field: &Arc<Field>| match field.data_type() {
-        DataType::Utf8 => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
-        _ => field.clone(),
-    };
+    fn as_views(field: &Arc<Field>) -> Arc<Field> {
+        Arc::new(Field::clone(field).with_data_type(match field.data_type() {
+            DataType::Utf8 => DataType::Utf8View,
+            DataType::List(item) => DataType::List(as_views(item)),
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_views).collect()),
+            _ => return field.clone(),
+        }))
+    }
     Arc::new(Schema::new(stored.fields().iter().map(as_views).collect::<Vec<_>>()))
 }
 
@@ -119,6 +123,22 @@ impl FileReader {
 
 /// A stored column in a field's type. Fails if that would change a value.
 fn widen(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
+    match (column.as_list_opt::<i32>(), column.as_struct_opt(), field.data_type()) {
+        (Some(lists), _, DataType::List(item)) => {
+            let (offsets, items) = (lists.offsets().clone(), widen(lists.values(), item)?);
+            return Ok(Arc::new(ListArray::try_new(item.clone(), offsets, items, lists.nulls().cloned())?));
+        }
+        // A collection's items may have gained attributes, or changed their order.
+        (_, Some(items), DataType::Struct(fields)) => {
+            let inner = |field: &Arc<Field>| match items.column_by_name(field.name()) {
+                Some(column) => widen(column, field),
+                None => Ok(new_null_array(field.data_type(), items.len())),
+            };
+            let columns = fields.iter().map(inner).collect::<Result<_, _>>()?;
+            return Ok(Arc::new(StructArray::try_new(fields.clone(), columns, items.nulls().cloned())?));
+        }
+        _ => {}
+    }
     let integers = column.as_primitive_opt::<Int64Type>().filter(|_| *field.data_type() == DataType::Float64);
     if integers.is_some_and(|integers| integers.iter().flatten().any(|value| value as f64 as i128 != i128::from(value)))
     {

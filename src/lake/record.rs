@@ -63,6 +63,9 @@ pub struct Counts {
     pub warnings: BTreeMap<String, u64>,
     /// Filled nulls by attribute.
     pub imputed: BTreeMap<String, u64>,
+    /// A hub's ambiguous entities, by the values that too many golden records share. Only the commonest are kept.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hot_keys: BTreeMap<String, u64>,
 }
 
 /// Among a load's details, the folder or URL that its files are moved to.

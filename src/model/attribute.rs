@@ -87,6 +87,21 @@ pub struct Attribute {
     /// Whether each batch checks and records its total or, unless it is a number, the count of each of its values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub iqm: bool,
+    /// The hub that a reference refers to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entity: Option<String>,
+    /// `false` accepts a reference that does not resolve, and leaves it empty until it does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enforce: Option<bool>,
+    /// The attributes that identify one of a collection's items. With none, items are known by their order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: List,
+    /// The most items that a collection may have. The default is 1,000.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_items: Option<usize>,
+    /// The attributes of a collection's items.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attributes: Vec<Attribute>,
 }
 
 /// What becomes of a row whose value does not convert.

@@ -90,7 +90,7 @@ impl<'a> Checker<'a> {
         self.outputs();
     }
 
-    fn attribute(&mut self, path: &str, attribute: &Attribute) {
+    pub(super) fn attribute(&mut self, path: &str, attribute: &Attribute) {
         let Attribute { name, kind, .. } = attribute;
         if name.trim().is_empty() || name.starts_with('_') {
             let hint =
@@ -124,6 +124,7 @@ impl<'a> Checker<'a> {
                 );
             }
         }
+        self.nested(path, attribute);
         let in_hub = self.model.hub.is_some() && attribute.statistic().is_some();
         self.forbid(in_hub, &format!("{path}/impute"), "a hub cannot impute a mean, median or mode: use `default`");
     }

@@ -40,12 +40,19 @@ pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
                 format!("`{name}` changes from {} to {}", mask_phrase(before.masking()), mask_phrase(after.masking())),
             );
         }
-        let is_told = |key: &String| key == "type" || key == "mask" && is_remasked;
+        if before.is_collection() && after.is_collection() {
+            let items = |of: &Attribute| Model { attributes: of.attributes.clone(), ..Model::default() };
+            for change in diff(&items(before), &items(after)) {
+                note(change.breaking, format!("in the items of `{name}`, {}", change.description));
+            }
+        }
+        let is_told = |key: &String| key == "type" || key == "attributes" || key == "mask" && is_remasked;
         for key in changed_keys(before, after).into_iter().filter(|key| !is_told(key)) {
             let shown = |attribute: &Attribute| {
                 serde_json::json!(attribute).get(&key).map_or("nothing".into(), super::yaml::flow)
             };
-            note(false, format!("`{key}` of `{name}` changes from {} to {}", shown(before), shown(after)));
+            let identifies = key == "entity" || key == "key";
+            note(identifies, format!("`{key}` of `{name}` changes from {} to {}", shown(before), shown(after)));
         }
     }
     for Attribute { name, required, .. } in new.attributes_in_use().filter(|after| old.attribute(&after.name).is_none())

@@ -145,16 +145,29 @@ impl Document {
 pub struct Origin {
     document: Option<Arc<Document>>,
     prefix: String,
+    /// Those of the pipeline that it is, or that it is read for.
+    pub(crate) variables: Arc<super::Variables>,
 }
 
 impl Origin {
     pub(super) fn new(document: Document) -> Self {
-        Self { document: Some(Arc::new(document)), prefix: String::new() }
+        Self { document: Some(Arc::new(document)), ..Self::default() }
     }
 
     /// The origin of the part at `path`.
     pub(crate) fn within(&self, path: &str) -> Self {
-        Self { document: self.document.clone(), prefix: format!("{}/{path}", self.prefix) }
+        Self { prefix: format!("{}/{path}", self.prefix), ..self.clone() }
+    }
+
+    /// The folder of its file, unless it was read from a lake.
+    pub(crate) fn folder(&self) -> Option<std::path::PathBuf> {
+        let file = std::path::absolute(&self.document.as_ref()?.file).ok().filter(|file| file.is_file())?;
+        Some(file.parent()?.to_owned())
+    }
+
+    /// A text with each `${name}` replaced, from the pipeline's variables or the environment.
+    pub(crate) fn expand(&self, text: &str) -> std::result::Result<String, Problem> {
+        super::variables::substitute(text, &self.variables)
     }
 
     /// Places `problem` at `path`, such as `attributes/2/validate`, or as near to it as the text allows.

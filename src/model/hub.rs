@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
-use super::{Approval, Attribute, Input, List, Model, is_default};
+use super::{Approval, Attribute, Input, List, Model, OnError, QualityStep, Type, is_default};
 use crate::error::Problem;
 use crate::exact::cast_exactly;
 
@@ -22,6 +22,12 @@ pub struct Hub {
     pub id: String,
     /// The systems that contribute entities.
     pub sources: IndexMap<String, Source>,
+    /// The source by whose ids other domains refer to this one, if it does not have their own source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_source: Option<String>,
+    /// Data quality steps, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steps: Vec<QualityStep>,
     /// How an entity that has no link finds its golden record. The first rule with a hit decides.
     #[serde(default, rename = "match", skip_serializing_if = "is_default")]
     pub rules: Vec<Match>,
@@ -34,6 +40,9 @@ pub struct Hub {
     /// The sources of an attribute, most trusted first. Those left out rank last, equally.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rankings: IndexMap<String, List>,
+    /// Conditions on a golden record, by name. `_tags` lists those that are true.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: IndexMap<String, String>,
 }
 
 /// What becomes of an entity that lacks the values for every match rule.
@@ -63,13 +72,13 @@ pub struct Match {
     /// A part that must not hold.
     #[serde(skip_serializing_if = "is_default")]
     pub not: Option<Box<Match>>,
-    /// An attribute whose values must be equal.
+    /// An attribute, an attribute of a collection's items or an expression, whose values must be equal.
     #[serde(skip_serializing_if = "is_default")]
     pub exact: Option<String>,
-    /// An attribute whose values must be similar.
+    /// The same, for values that must be similar.
     #[serde(skip_serializing_if = "is_default")]
     pub fuzzy: Option<String>,
-    /// The golden record's attribute, where it is not the entity's.
+    /// What is read from the golden record, where that is not what is read from the entity.
     #[serde(skip_serializing_if = "is_default")]
     pub against: Option<String>,
     /// Whether `exact` tells upper case from lower.
@@ -159,9 +168,9 @@ impl Hub {
         (1..).zip(&self.rules).map(|(position, rule)| rule.name.clone().unwrap_or_else(|| format!("rule {position}")))
     }
 
-    /// The values of an attribute that never match, in its type.
-    pub(crate) fn placeholders(&self, attribute: &Attribute) -> Result<ArrayRef, ArrowError> {
-        let texts = StringArray::from_iter_values(self.ignore.get(&attribute.name).map_or(&[][..], |list| list));
+    /// The values of an attribute that never match, in its type. `path` is its name, after its collection's.
+    pub(crate) fn placeholders(&self, path: &str, attribute: &Attribute) -> Result<ArrayRef, ArrowError> {
+        let texts = StringArray::from_iter_values(self.ignore.get(path).map_or(&[][..], |list| list));
         cast_exactly(&texts, &attribute.kind.data_type())
     }
 }
@@ -197,17 +206,43 @@ impl Match {
 }
 
 impl Model {
+    /// Whether a part's values can be searched by. A reference to the hub itself is known only at the entity's turn.
+    pub(crate) fn narrows_search(&self, part: &Match) -> bool {
+        let attribute =
+            part.exact.as_ref().map(|ours| self.attribute_at(ours).map(|(outer, item)| item.unwrap_or(outer)));
+        attribute.is_some_and(|attribute| attribute.is_none_or(|found| found.entity.as_ref() != Some(&self.entity)))
+    }
+
     /// The model as one source of its hub writes it.
     pub(crate) fn for_source(&self, source: &Source) -> Self {
         let mut model = Self { input: self.input.overridden_by(&source.input), ..self.clone() };
         for attribute in &mut model.attributes {
-            let Some(own) = source.attributes.get(&attribute.name).cloned() else { continue };
-            attribute.column = own.column.unwrap_or(attribute.column.clone());
-            attribute.format = own.format.unwrap_or(attribute.format.clone());
-            attribute.nulls = own.nulls.unwrap_or(attribute.nulls.clone());
-            attribute.transform = own.transform.or(attribute.transform.take());
+            let name = attribute.name.clone();
+            attribute.write_as(source.attributes.get(&name));
+            for item in &mut attribute.attributes {
+                item.write_as(source.attributes.get(&format!("{name}.{}", item.name)));
+            }
+            if source.exclude.contains(&name) {
+                attribute.drop_checks();
+            }
         }
         model
+    }
+}
+
+impl Attribute {
+    fn write_as(&mut self, own: Option<&SourceAttribute>) {
+        let Some(own) = own.cloned() else { return };
+        self.column = own.column.unwrap_or(self.column.clone());
+        self.format = own.format.unwrap_or(self.format.clone());
+        self.nulls = own.nulls.unwrap_or(self.nulls.clone());
+        self.transform = own.transform.or(self.transform.take());
+    }
+
+    /// What a source excludes is never stored, so nothing that is wrong with it stands in the entity's way.
+    fn drop_checks(&mut self) {
+        (self.on_error, self.length) = (OnError::Nullify, self.kind.is_text().then_some(usize::MAX));
+        (self.min_length, self.pattern, self.values, self.validate) = Default::default();
     }
 }
 
@@ -230,11 +265,18 @@ impl<'a> Checker<'a> {
         }
         for name in hub.ignore.keys() {
             let path = format!("hub/ignore/{name}");
-            if let Some(attribute) = self.mastered(hub, &path, name) {
+            if let Some(attribute) = self.plain_value(hub, &path, name) {
                 let message = format!("`{name}` is {}, and a value to ignore is not", attribute.kind);
-                self.forbid(hub.placeholders(attribute).is_err(), &path, message);
+                self.forbid(hub.placeholders(name, attribute).is_err(), &path, message);
+                let message = format!("`{name}` is a reference: list its placeholders as its `nulls`");
+                self.forbid(attribute.kind == Type::Reference, &path, message);
             }
         }
+        if let Some(source) = hub.default_source.as_ref().filter(|source| !hub.sources.contains_key(*source)) {
+            let problem = Problem::new(format!("the hub has no source `{source}`"));
+            self.report("hub/default_source", problem.suggest(source, hub.sources.keys()));
+        }
+        self.quality_steps(hub);
         for (name, ranking) in &hub.rankings {
             self.ranking(hub, name, ranking);
         }
@@ -244,8 +286,16 @@ impl<'a> Checker<'a> {
         let path = format!("hub/sources/{name}");
         self.identifier(&path, "a source", name);
         self.input(&format!("{path}/input"), &source.input);
-        for attribute in source.attributes.keys() {
-            self.attribute_named(&format!("{path}/attributes/{attribute}"), attribute);
+        for (name, own) in &source.attributes {
+            let path = format!("{path}/attributes/{name}");
+            match self.model.attribute_at(name) {
+                Some((attribute, None)) if attribute.is_collection() => {
+                    let is_more = *own != SourceAttribute { column: own.column.clone(), ..SourceAttribute::default() };
+                    self.forbid(is_more, &path, "a collection has only a `column`: name an attribute of its items");
+                }
+                Some(_) => {}
+                None => drop(self.attribute_named(&path, name)),
+            }
         }
         for attribute in source.exclude.iter() {
             self.mastered(hub, &format!("{path}/exclude"), attribute);
@@ -268,13 +318,30 @@ impl<'a> Checker<'a> {
     }
 
     /// An attribute that golden records have: any but the id.
-    fn mastered(&mut self, hub: &Hub, path: &str, name: &str) -> Option<&'a Attribute> {
+    pub(super) fn mastered(&mut self, hub: &Hub, path: &str, name: &str) -> Option<&'a Attribute> {
         self.forbid(
             name == hub.id,
             path,
             format!("`{name}` is each source's own id, which golden records do not have"),
         );
         self.attribute_named(path, name)
+    }
+
+    /// A mastered attribute that is not a collection, or an attribute of a collection's items.
+    fn plain_value(&mut self, hub: &Hub, path: &str, name: &str) -> Option<&'a Attribute> {
+        if let Some((_, Some(item))) = self.model.attribute_at(name) {
+            return Some(item);
+        }
+        let attribute = self.mastered(hub, path, name)?;
+        let message = format!("`{name}` is a collection: name an attribute of its items, as `{name}.<attribute>`");
+        self.forbid(attribute.is_collection(), path, message);
+        Some(attribute).filter(|attribute| !attribute.is_collection())
+    }
+
+    /// The attribute on one side of a comparison. An expression is checked when it is compiled.
+    fn side(&mut self, hub: &Hub, path: &str, text: &str) -> Option<&'a Attribute> {
+        let is_name = text.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '.');
+        (is_name || self.model.attribute_at(text).is_some()).then(|| self.plain_value(hub, path, text)).flatten()
     }
 
     /// Returns whether the part and those in it each have one form.
@@ -309,9 +376,13 @@ impl<'a> Checker<'a> {
     fn comparison(&mut self, hub: &Hub, path: &str, part: &Match) {
         let Some((ours, _)) = part.compared() else { return };
         let key = if part.exact.is_some() { "exact" } else { "fuzzy" };
-        let ours = self.mastered(hub, &format!("{path}/{key}"), ours);
+        let ours = self.side(hub, &format!("{path}/{key}"), ours);
         let path = format!("{path}/against");
-        let theirs = part.against.as_ref().and_then(|name| self.mastered(hub, &path, name));
+        let theirs = part.against.as_ref().and_then(|name| self.side(hub, &path, name));
+        let theirs_or_same = if part.against.is_some() { theirs } else { ours };
+        let [our_domain, their_domain] = [ours, theirs_or_same].map(|side| side.and_then(|side| side.entity.as_ref()));
+        let message = "a reference is compared by `exact`, with a reference to the same entity";
+        self.forbid(our_domain != their_domain || our_domain.is_some() && part.fuzzy.is_some(), &path, message);
         if let (Some(ours), Some(theirs), true) = (ours, theirs, part.exact.is_some()) {
             let (a, b) = (&ours.name, &theirs.name);
             let message = format!("`{a}` is {} and `{b}` is {}, so they are never equal", ours.kind, theirs.kind);
@@ -328,8 +399,30 @@ impl<'a> Checker<'a> {
                 Problem::new(format!("in `{name}`, a `fuzzy` or `not` part has no `exact` beside it"))
                     .hint("put it in an `all` with an `exact` part, such as a birth date or a postcode")
             }
+            Some(ways) if ways.iter().any(|way| !way.iter().any(|part| self.model.narrows_search(part))) => {
+                Problem::new(format!(
+                    "in `{name}`, a reference to `{}` itself has no other `exact` beside it",
+                    self.model.entity
+                ))
+                .hint("put it in an `all` with another `exact` part")
+            }
+            Some(ways) if ways.iter().any(|way| self.mixes_collections(way)) => {
+                Problem::new(format!("`{name}` reads the items of two collections at once"))
+                    .hint("put them in different branches of an `any`, or in different rules")
+            }
             Some(_) => return,
         };
         self.report(path, problem);
+    }
+
+    /// Whether comparisons that must hold together read more than one collection on either side.
+    fn mixes_collections(&self, parts: &[&Match]) -> bool {
+        let is_mixed = |side: for<'s> fn((&'s str, &'s str)) -> &'s str| {
+            let attributes = parts.iter().filter_map(|part| self.model.attribute_at(side(part.compared()?)));
+            let collections: Vec<_> = attributes.filter_map(|(outer, item)| item.map(|_| &outer.name)).collect();
+            collections.windows(2).any(|pair| pair[0] != pair[1])
+        };
+        let mut negated = parts.iter().filter_map(|part| part.not.as_ref()?.alternatives()).flatten();
+        is_mixed(|sides| sides.0) || is_mixed(|sides| sides.1) || negated.any(|way| self.mixes_collections(&way))
     }
 }

@@ -114,7 +114,7 @@ impl Checker<'_> {
 
     fn masked(&mut self, path: &str, attribute: &Attribute, mask: Mask) {
         let Attribute { name, kind, .. } = attribute;
-        if !mask.fits(*kind) {
+        if !mask.fits(attribute.as_sent().kind) {
             let all = [Mask::Hash, Mask::PreserveFormat, Mask::FakeDate, Mask::Nullify];
             let fitting = quoted_list(all.iter().filter(|mask| mask.fits(*kind)).map(Mask::to_string));
             let problem = Problem::new(format!("`mask: {mask}` cannot give values for `{name}`, which is {kind}"));

@@ -306,7 +306,8 @@ impl Pipeline {
             let written = document.root.child("steps").and_then(|steps| steps.child(&index.to_string()));
             step.definition = written.map(as_written).unwrap_or_default();
         }
-        let origin = Origin::new(document);
+        let mut origin = Origin::new(document);
+        origin.variables = variables.into();
         if pipeline.steps.is_empty() {
             return Err(origin.invalid("steps", Problem::new("a pipeline needs at least one step")));
         }

@@ -27,9 +27,13 @@ pub enum Type {
     Time,
     /// An instant, to the microsecond.
     Timestamp,
+    /// In a hub: a source's id of an entity, which is stored as that entity's golden id.
+    Reference,
+    /// In a hub: a list of items.
+    Collection,
 }
 
-const SIMPLE: [(&str, Type); 8] = [
+const SIMPLE: [(&str, Type); 10] = [
     ("character", Type::Character),
     ("long_text", Type::LongText),
     ("integer", Type::Integer),
@@ -38,9 +42,22 @@ const SIMPLE: [(&str, Type); 8] = [
     ("date", Type::Date),
     ("time", Type::Time),
     ("timestamp", Type::Timestamp),
+    ("reference", Type::Reference),
+    ("collection", Type::Collection),
 ];
-pub(super) const NAMES: &[&str] =
-    &["character", "long_text", "integer", "numeric", "decimal(p,s)", "boolean", "date", "time", "timestamp"];
+pub(super) const NAMES: &[&str] = &[
+    "character",
+    "long_text",
+    "integer",
+    "numeric",
+    "decimal(p,s)",
+    "boolean",
+    "date",
+    "time",
+    "timestamp",
+    "reference",
+    "collection",
+];
 
 impl Type {
     /// Whether values are text.
@@ -53,11 +70,11 @@ impl Type {
         matches!(self, Self::Integer | Self::Numeric | Self::Decimal(..))
     }
 
-    /// How values are held in Arrow.
+    /// How values are held in Arrow. A collection arrives as text, and [`super::Attribute::stored_type`] knows its items.
     pub fn data_type(self) -> DataType {
         match self {
-            Self::Character | Self::LongText => DataType::Utf8View,
-            Self::Integer => DataType::Int64,
+            Self::Character | Self::LongText | Self::Collection => DataType::Utf8View,
+            Self::Integer | Self::Reference => DataType::Int64,
             Self::Numeric => DataType::Float64,
             Self::Decimal(precision, scale) => DataType::Decimal128(precision, scale as i8),
             Self::Boolean => DataType::Boolean,
@@ -73,7 +90,7 @@ impl Type {
             Self::Character | Self::LongText => Some("NOT AVAILABLE"),
             Self::Integer => Some("0"),
             Self::Numeric | Self::Decimal(..) => Some("0.01"),
-            Self::Boolean | Self::Date | Self::Time | Self::Timestamp => None,
+            Self::Boolean | Self::Date | Self::Time | Self::Timestamp | Self::Reference | Self::Collection => None,
         }
     }
 

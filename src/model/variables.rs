@@ -22,7 +22,7 @@ pub(super) fn expand(document: &Document, node: &mut Node, variables: &Variables
     }
 }
 
-fn substitute(text: &str, variables: &Variables) -> Result<String, Problem> {
+pub(super) fn substitute(text: &str, variables: &Variables) -> Result<String, Problem> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         let (name, after) = after.split_once('}').ok_or_else(|| Problem::new("`${` is never closed"))?;

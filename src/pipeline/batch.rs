@@ -1,6 +1,6 @@
 //! One batch of a load.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -39,7 +39,7 @@ impl StepRun<'_> {
         };
         let archive = load.step.archive.as_ref().map(|archive| crate::input::locate(&self.pipeline.folder, archive));
         let record = BatchRecord {
-            inputs: load.model.joined_entities().cloned().collect(),
+            inputs: load.model.entities_read().cloned().collect(),
             fill: load.model.hub.is_none().then_some(load.mode),
             source: load.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
@@ -79,7 +79,7 @@ impl Prepared<'_> {
             }
             trailers.push(trailer);
             let delivery = survey.into_delivery(recorded.id, recorded.records, &compiled.wanted)?;
-            note_extra_columns(&delivery, step, recorded)?;
+            note_extra_columns(&delivery, None, step, recorded)?;
             step.source.iter().try_for_each(|source| delivery.check_source(source))?;
             deliveries.push(delivery);
             precedes.extend(file.precedes.map(|newer| (recorded.id, newer)));
@@ -107,7 +107,7 @@ impl Prepared<'_> {
             None => load::load(&request)?,
         };
         for (delivery, recorded) in deliveries.iter().zip(&mut record.deliveries) {
-            note_extra_columns(delivery, step, recorded)?;
+            note_extra_columns(delivery, tally.strays.get(&delivery.id), step, recorded)?;
         }
         for delivery in &mut record.deliveries {
             delivery.records = tally.last_records.get(&delivery.id).copied().unwrap_or(delivery.records);
@@ -123,8 +123,14 @@ impl Prepared<'_> {
 }
 
 /// Records the columns that the model lacks, as far as the delivery has been read, and fails if the step forbids them.
-fn note_extra_columns(delivery: &Delivery, step: &Step, recorded: &mut DeliveryRecord) -> Result<()> {
+fn note_extra_columns(
+    delivery: &Delivery,
+    in_items: Option<&BTreeSet<String>>,
+    step: &Step,
+    recorded: &mut DeliveryRecord,
+) -> Result<()> {
     recorded.extra_columns = delivery.extra_columns();
+    recorded.extra_columns.extend(in_items.into_iter().flatten().cloned());
     if step.extra_columns == ExtraColumns::Warn || recorded.extra_columns.is_empty() {
         return Ok(());
     }

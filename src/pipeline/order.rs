@@ -114,14 +114,32 @@ impl<'a> Planned<'a> {
 
     fn reads(&self, entity: &str) -> bool {
         match &self.work {
-            Work::Load(load) => load.model.joined_entities().any(|joined| joined.eq_ignore_ascii_case(entity)),
+            Work::Load(load) => load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity)),
             Work::Query(query) => entity != self.entity && query.entities().any(|read| read == entity.to_lowercase()),
         }
     }
 
+    fn referenced(&self) -> Vec<&String> {
+        match &self.work {
+            Work::Load(load) => load.model.referenced().collect(),
+            Work::Query(_) => Vec::new(),
+        }
+    }
+
+    /// Whether it refers to a hub whose references lead back to it. The two then run as they are written, and what
+    /// waits for the other is resubmitted.
+    fn shares_references_with(&self, other: &Self, all: &[Self]) -> bool {
+        let (mut reached, mut next) = (indexmap::IndexSet::from([&other.entity]), 0);
+        while let Some(entity) = reached.get_index(next).copied() {
+            reached.extend(all.iter().filter(|step| step.entity == *entity).flat_map(Self::referenced));
+            next += 1;
+        }
+        self.referenced().contains(&&other.entity) && reached.contains(&self.entity)
+    }
+
     fn needs_among(&self, all: &[Self], pipeline: &str) -> Vec<usize> {
         let is_needed = |other: &&Self| {
-            self.reads(&other.entity)
+            self.reads(&other.entity) && !(other.place > self.place && self.shares_references_with(other, all))
                 || !self.entity.is_empty() && other.entity == self.entity && other.place < self.place
                 || self.step.after.iter().any(|name| other.is_called(name, pipeline))
         };

@@ -119,7 +119,8 @@ pub(crate) fn read_model(name: &str, folder: &Path, snapshot: &Snapshot) -> Resu
 
 pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) -> Result<Prepared<'a>> {
     let invalid = |key, problem| step.origin.invalid(key, problem);
-    let model = read_model(&step.load, folder, snapshot)?.map_err(|problem| invalid("load", problem))?;
+    let mut model = read_model(&step.load, folder, snapshot)?.map_err(|problem| invalid("load", problem))?;
+    model.origin.variables = step.origin.variables.clone();
     let entity = &model.entity;
     if step.from.is_empty() {
         return Err(invalid("from", Problem::new("`from` names no file")));

@@ -26,8 +26,8 @@ fn wait<T>(call: impl Future<Output = T>) -> T {
     futures::executor::block_on(tokio::task::unconstrained(call))
 }
 
-/// Blocks this thread until a call to a remote store is done.
-fn wait_remote<T>(call: impl Future<Output = T>) -> T {
+/// Blocks this thread until a call to a remote store, a service or another process is done.
+pub(crate) fn wait_remote<T>(call: impl Future<Output = T>) -> T {
     let _context = NETWORK.as_ref().map(tokio::runtime::Runtime::enter);
     wait(call)
 }

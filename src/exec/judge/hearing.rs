@@ -1,5 +1,7 @@
 //! One run of records going through the stages.
 
+mod hub;
+
 use std::sync::Arc;
 
 use arrow::array::{
@@ -8,16 +10,17 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{BiTrial, Condition, Conversion, Deletion, Judge, JudgedAttribute, fill_nulls};
+use super::{BiTrial, Check, Condition, Conversion, Deletion, Judge, JudgedAttribute, fill_nulls};
 use crate::error::{Error, Result};
 use crate::exec::Verdict;
 use crate::exec::judged::{WARNING_SEPARATOR, join_reasons};
 use crate::exec::tally::Findings;
 use crate::input::{DATE_CELLS, FAULT, OPERATION};
 use crate::lake::{DELIVERY_ID, ROW};
-use crate::model::Impute;
+use crate::model::{Impute, Type};
 use crate::rules::{RowError, Rule};
 use crate::text::{self, Text};
+pub(crate) use hub::Amendment;
 
 pub(super) struct Hearing<'a> {
     judge: &'a Judge,
@@ -36,6 +39,17 @@ pub(super) struct Hearing<'a> {
     warnings: Vec<u32>,
     warning_texts: Vec<String>,
     findings: Findings,
+    /// For each collection, by attribute: what its items ask for.
+    edits: Vec<(usize, ArrayRef)>,
+    /// What is wrong with items, waiting for the stage that reports it.
+    item_failures: Vec<Failure<'a>>,
+}
+
+/// What the stages made of a run of records.
+pub(super) struct Heard<'a> {
+    pub values: Vec<ArrayRef>,
+    pub present: Vec<BooleanBuffer>,
+    pub failures: Vec<Failure<'a>>,
 }
 
 /// One reason to quarantine one row.
@@ -49,7 +63,7 @@ pub(crate) struct Failure<'a> {
 }
 
 /// Takes a run of records through every stage that can reject or warn.
-pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch) -> Result<Hearing<'a>> {
+pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, amendments: &[Amendment]) -> Result<Hearing<'a>> {
     let (rows, count) = (records.num_rows(), judge.attributes.len());
     let mut hearing = Hearing {
         judge,
@@ -64,13 +78,19 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch) -> Result<Hea
         warnings: vec![0; if judge.warns { rows } else { 0 }],
         warning_texts: vec![String::new()],
         findings: Findings::default(),
+        edits: Vec::new(),
+        item_failures: Vec::new(),
     };
     hearing.read();
     hearing.convert()?;
-    hearing.compute()?;
+    hearing.compute(amendments)?;
     judge.deletion.iter().for_each(|deletion| hearing.find_deletes(deletion));
-    hearing.filter();
+    // What a step gives an entity cannot filter it out after all.
+    if amendments.is_empty() {
+        hearing.filter();
+    }
     hearing.validate()?;
+    hearing.report_items(&[Verdict::RepeatedKey]);
     hearing.try_bi();
     hearing.grade_quality();
     Ok(hearing)
@@ -107,6 +127,10 @@ impl<'a> Hearing<'a> {
             let Some(column) = attribute.source.map(|source| self.records.column(source)) else { continue };
             if attribute.needs_raw {
                 self.columns[self.spoiled.len() + index] = attribute.converter.trimmed(column)?;
+            }
+            if let Some(collection) = &attribute.collection {
+                self.convert_items(index, collection, column)?;
+                continue;
             }
             if attribute.conversion == Conversion::Skip {
                 continue;
@@ -145,7 +169,7 @@ impl<'a> Hearing<'a> {
     }
 
     /// Transforms all see the values as read. Derivations then see the transformed and earlier derived ones.
-    fn compute(&mut self) -> Result<()> {
+    fn compute(&mut self, amendments: &[Amendment]) -> Result<()> {
         let computed =
             |is_derived| self.attributes().filter(move |(_, attribute)| attribute.source.is_none() == is_derived);
         let (transformed, derived) = (computed(false), computed(true));
@@ -159,6 +183,8 @@ impl<'a> Hearing<'a> {
             self.columns[index] = values;
             self.spoiled[index] = spoiled;
         }
+        amendments.iter().try_for_each(|amendment| self.amend(amendment))?;
+        self.report_items(&[Verdict::Unparsed, Verdict::Oversized, Verdict::Unconverted, Verdict::RuleError]);
         for (index, attribute) in derived {
             let Some(rule) = &attribute.expression else { continue };
             (self.columns[index], self.spoiled[index]) = self.evaluate(attribute, rule, "derived")?;
@@ -207,9 +233,14 @@ impl<'a> Hearing<'a> {
         let truth = evaluated.values.as_boolean();
         let is_delete = |row| truth.is_valid(row) && truth.value(row) && !self.is_exempt(row, rule);
         self.deletes = Some(BooleanBuffer::collect_bool(self.rows, is_delete));
+        self.forgive(|hearing, failure| hearing.is_forgiven(failure.row, failure.attribute));
+    }
+
+    /// Takes back some failures. A row's verdict is then that of the first one that it has left.
+    fn forgive(&mut self, is_forgiven: impl Fn(&Self, &Failure) -> bool) {
         let mut failures = std::mem::take(&mut self.failures);
         failures.iter().for_each(|failure| self.verdicts[failure.row] = Verdict::Accepted as u8);
-        failures.retain(|failure| !self.is_forgiven(failure.row, failure.attribute));
+        failures.retain(|failure| !is_forgiven(self, failure));
         failures.iter().rev().for_each(|failure| self.verdicts[failure.row] = failure.verdict as u8);
         self.failures = failures;
     }
@@ -256,7 +287,10 @@ impl<'a> Hearing<'a> {
                 let judged =
                     raw.as_ref().filter(|_| check.reads_text() && !attribute.kind.is_text()).unwrap_or(&values);
                 for row in check.failing(judged)?.into_iter().filter(|row| values.is_valid(*row)) {
-                    self.reject(row, Some(attribute), Verdict::Malformed, |hearing| {
+                    let is_long =
+                        self.judge.is_hub && attribute.kind == Type::LongText && matches!(check, Check::MaxLength(_));
+                    let verdict = if is_long { Verdict::Oversized } else { Verdict::Malformed };
+                    self.reject(row, Some(attribute), verdict, |hearing| {
                         let value =
                             if hearing.judge.hides_values { text::HIDDEN.into() } else { text::shown(judged, row) };
                         format!("{} {value} {check}", attribute.name)
@@ -264,6 +298,7 @@ impl<'a> Hearing<'a> {
                 }
             }
         }
+        self.report_items(&[Verdict::Malformed, Verdict::Missing, Verdict::Invalid]);
         for (_, attribute) in self.attributes() {
             for validation in &attribute.validations {
                 for row in false_rows(&self.test(attribute, validation)).set_indices() {
@@ -308,8 +343,9 @@ impl<'a> Hearing<'a> {
         }
     }
 
-    pub(super) fn into_failures(self) -> Vec<Failure<'a>> {
-        self.failures
+    pub(super) fn into_heard(mut self) -> Heard<'a> {
+        self.columns.truncate(self.spoiled.len());
+        Heard { values: self.columns, present: self.present, failures: self.failures }
     }
 
     /// Imputes, masks, adds the calendar, and returns the judge's own columns.
@@ -353,6 +389,7 @@ impl<'a> Hearing<'a> {
         columns.extend(measured);
         columns.extend(imputed);
         columns.extend(self.present.drain(..).map(flags));
+        columns.extend(self.edits.drain(..).map(|(_, edits)| edits));
         if self.judge.warns {
             let any = NullBuffer::new(BooleanBuffer::collect_bool(self.rows, |row| self.warnings[row] != 0));
             let keys = UInt32Array::new(std::mem::take(&mut self.warnings).into(), Some(any));
@@ -455,6 +492,8 @@ impl<'a> Hearing<'a> {
             Verdict::Filtered | Verdict::Unparsed => return,
             _ if self.is_forgiven(row, attribute.map(|attribute| attribute.name.as_str())) => return,
             Verdict::Accepted => self.verdicts[row] = verdict as u8,
+            // These two end an entity's way through a hub before any other is looked at.
+            _ if matches!(verdict, Verdict::Unparsed | Verdict::Oversized) => self.verdicts[row] = verdict as u8,
             _ => {}
         }
         let reason = reason(self);

@@ -6,6 +6,7 @@
 mod bi;
 mod calendar;
 mod check;
+mod collection;
 mod hearing;
 mod impute;
 mod pattern;
@@ -21,12 +22,14 @@ use futures::StreamExt;
 pub(crate) use bi::{BiColumn, BiTrial};
 pub(crate) use calendar::{Calendar, local_dates};
 pub(crate) use check::Check;
+pub(crate) use collection::{Collection, DELETES_ITEM, Items};
+pub(crate) use hearing::Amendment;
 use hearing::Failure;
 pub(crate) use impute::fill_nulls;
 pub(crate) use pattern::Pattern;
 pub(crate) use program::{Condition, Conversion, Deletion, Imputation, Judge, JudgedAttribute};
 
-use super::judged::{FINDINGS, IMPUTED, MEASURED, PRESENT, REASON, SOURCE, VERDICT, WARNINGS};
+use super::judged::{EDITS, FINDINGS, IMPUTED, Judged, Layout, MEASURED, PRESENT, REASON, SOURCE, VERDICT, WARNINGS};
 use super::stage::{Batches, Stage};
 use crate::error::Result;
 use crate::input::FAULT;
@@ -36,7 +39,23 @@ use crate::text;
 impl Judge {
     /// Judges one run of a delivery's records. `output` is what [`Stage::output_schema`] gives for their schema.
     pub(crate) fn judge(&self, records: &RecordBatch, output: &SchemaRef) -> Result<RecordBatch> {
-        let mut columns = hearing::hear(self, records)?.conclude()?;
+        self.judge_amended(records, output, &[])
+    }
+
+    /// Judges a hub's entities again from their source text, with what data quality steps have given them.
+    pub(crate) fn again(&self, judged: &Judged, amendments: &[Amendment]) -> Result<Judged> {
+        let records = judged.records()?;
+        let schema = self.output_schema(records.schema_ref());
+        Ok(Judged::new(self.judge_amended(&records, &schema, amendments)?, Layout::of(&schema)?))
+    }
+
+    fn judge_amended(
+        &self,
+        records: &RecordBatch,
+        output: &SchemaRef,
+        amendments: &[Amendment],
+    ) -> Result<RecordBatch> {
+        let mut columns = hearing::hear(self, records, amendments)?.conclude()?;
         let passed_on =
             records.schema_ref().fields().iter().zip(records.columns()).filter(|(field, _)| field.name() != FAULT);
         columns.extend(passed_on.map(|(_, column)| column.clone()));
@@ -45,7 +64,7 @@ impl Judge {
 
     /// Every failure in a run of records, one by one.
     pub(crate) fn failures<'a>(&'a self, records: &'a RecordBatch) -> Result<Vec<Failure<'a>>> {
-        Ok(hearing::hear(self, records)?.into_failures())
+        Ok(hearing::hear(self, records, &[])?.into_heard().failures)
     }
 }
 
@@ -58,7 +77,7 @@ impl Stage for Judge {
     fn output_schema(&self, source: &Schema) -> SchemaRef {
         let attributes = || self.attributes.iter();
         let mut fields: Vec<(String, DataType)> =
-            attributes().map(|a| (a.name.clone(), text::in_flight(&a.kind.data_type()))).collect();
+            attributes().map(|a| (a.name.clone(), text::in_flight(&a.data_type()))).collect();
         fields
             .extend(self.calendar.iter().flat_map(Calendar::fields).map(|f| (f.name().clone(), f.data_type().clone())));
         let measured = attributes().filter(|a| a.is_measured);
@@ -70,17 +89,21 @@ impl Stage for Judge {
         );
         fields
             .extend(attributes().filter(|_| self.is_hub).map(|a| (format!("{PRESENT}{}", a.name), DataType::Boolean)));
+        let collections = attributes().filter(|a| a.collection.is_some());
+        fields.extend(collections.map(|a| (format!("{EDITS}{}", a.name), Collection::edits_type())));
         fields.extend(self.warns.then(|| (WARNINGS.into(), text::data_type())));
         fields.extend([
             (VERDICT.into(), DataType::UInt8),
             (REASON.into(), text::data_type()),
             (FINDINGS.into(), text::data_type()),
         ]);
-        fields.extend(source.fields().iter().filter(|field| field.name() != FAULT).map(|field| {
+        let passed_on = source.fields().iter().filter(|field| field.name() != FAULT).map(|field| {
             let prefix = if [DELIVERY_ID, ROW].contains(&field.name().as_str()) { "" } else { SOURCE };
-            (format!("{prefix}{}", field.name()), field.data_type().clone())
-        }));
-        Arc::new(Schema::new(fields.into_iter().map(|(name, kind)| Field::new(name, kind, true)).collect::<Vec<_>>()))
+            Field::new(format!("{prefix}{}", field.name()), field.data_type().clone(), true)
+                .with_metadata(field.metadata().clone())
+        });
+        let own = fields.into_iter().map(|(name, kind)| Field::new(name, kind, true));
+        Arc::new(Schema::new(own.chain(passed_on).collect::<Vec<_>>()))
     }
 
     fn run(self: Arc<Self>, batches: Batches, _: SchemaRef, output: SchemaRef) -> Result<Batches> {

@@ -1,8 +1,9 @@
 //! A model's row stages, compiled.
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 
-use super::{BiTrial, Calendar, Check};
+use super::{BiTrial, Calendar, Check, Collection};
 use crate::convert::Converter;
 use crate::mask::MaskKey;
 use crate::model::{Impute, Mask, Type};
@@ -11,7 +12,7 @@ use crate::rules::Rule;
 /// Every row stage that needs nothing but the row.
 ///
 /// Rules read columns by index: attribute `i` is `i`, and its `raw` text is `attributes.len() + i`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Judge {
     pub attributes: Vec<JudgedAttribute>,
     pub bi: Vec<BiTrial>,
@@ -58,6 +59,13 @@ pub(crate) struct JudgedAttribute {
     pub mask: Option<Mask>,
     /// Whether its totals are taken, for IQM.
     pub is_measured: bool,
+    pub collection: Option<Box<Collection>>,
+}
+
+impl JudgedAttribute {
+    pub(crate) fn data_type(&self) -> DataType {
+        self.collection.as_ref().map_or_else(|| self.kind.data_type(), |collection| collection.data_type())
+    }
 }
 
 /// What a source value that is not of the type does.

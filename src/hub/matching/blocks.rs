@@ -18,7 +18,8 @@ use crate::hub::values::Values;
 pub(crate) struct Blocks<'a> {
     pub clause: &'a Clause,
     entities: &'a Values,
-    /// The block that each entity searches: [`NONE`] if it will not be matched, or the clause does not apply to it.
+    /// The block that each entity searches: [`NONE`] if it will not be matched, or the clause does not apply to it or
+    /// is compared in turn.
     pub searched_by: Vec<u32>,
     keys: Vec<u64>,
     by_key: HashTable<u32>,
@@ -33,18 +34,17 @@ impl<'a> Blocks<'a> {
         incoming: &'a Incoming,
         linked: impl Iterator<Item = u32>,
     ) -> Vec<Self> {
-        let may_search = may_search(incoming, linked);
-        let blocks = |clause| Self::new(clause, &incoming.values, &may_search, plan.tuning.crowd);
+        let mut may_search = incoming.may_lack_link(linked);
+        for ((may, operation), verdict) in may_search.iter_mut().zip(&incoming.operations).zip(&incoming.verdicts) {
+            *may &= *operation == Operation::Upsert && *verdict != Verdict::RuleError;
+        }
+        let blocks = |clause| Self::new(plan, clause, &incoming.values, &may_search);
         plan.rules.clauses.par_iter().map(blocks).collect()
     }
 
-    fn new(clause: &'a Clause, entities: &'a Values, may_search: &[bool], crowd: usize) -> Self {
+    fn new(plan: &Plan, clause: &'a Clause, entities: &'a Values, may_search: &[bool]) -> Self {
         let (mut keys, mut by_key) = (Vec::<u64>::new(), HashTable::<u32>::new());
-        let block = |(entity, may_search): (usize, &bool)| {
-            if !may_search || clause.needs.iter().any(|term| entities.digests[*term][entity] == 0) {
-                return NONE;
-            }
-            let key = clause.key(|part| entities.digests[part.ours][entity]);
+        let mut number = |key: u64| {
             let entry = by_key.entry(key, |block| keys[*block as usize] == key, |block| keys[*block as usize]);
             let new = || {
                 keys.push(key);
@@ -52,8 +52,18 @@ impl<'a> Blocks<'a> {
             };
             *entry.or_insert_with(new).get()
         };
+        let block = |(entity, may_search): (usize, &bool)| {
+            if !may_search || clause.needs.iter().any(|term| entities.digests[*term][entity] == 0) {
+                NONE
+            } else if clause.is_in_turn() {
+                clause.keys(plan, &|_| Some((entities, entity)), true).into_iter().for_each(|key| _ = number(key));
+                NONE
+            } else {
+                number(clause.key(|part| entities.digests[part.ours][entity]))
+            }
+        };
         let searched_by: Vec<u32> = may_search.iter().enumerate().map(block).collect();
-        Self { clause, entities, searched_by, keys, by_key, searchers: OnceLock::new(), crowd }
+        Self { clause, entities, searched_by, keys, by_key, searchers: OnceLock::new(), crowd: plan.tuning.crowd }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -79,7 +89,7 @@ impl<'a> Blocks<'a> {
 
     /// Whether some entity might hit a record of `block`, of which only the digests by term are known.
     pub(crate) fn might_hit(&self, block: u32, digest: impl Fn(usize) -> u64, scratch: &mut Vec<u32>) -> bool {
-        if self.clause.fuzzy.is_empty() {
+        if self.clause.fuzzy.is_empty() || self.clause.is_in_turn() {
             return true;
         }
         let sketch = |part: &Comparison, entity: u32| self.entities.digests[part.ours][entity as usize];
@@ -91,20 +101,4 @@ impl<'a> Blocks<'a> {
         searchers.sift(self.clause, block, count, |_, part| digest(part.theirs), scratch);
         !scratch.is_empty()
     }
-}
-
-/// Which entities might have no link when their turn comes, and so go on to be matched.
-fn may_search(incoming: &Incoming, linked: impl Iterator<Item = u32>) -> Vec<bool> {
-    let mut surely_linked = vec![false; incoming.len()];
-    linked.for_each(|identity| surely_linked[identity as usize] = true);
-    let entities = incoming.operations.iter().zip(&incoming.verdicts).zip(&incoming.identities.of_entity);
-    let may_search = entities.map(|((operation, verdict), identity)| match operation {
-        Operation::Upsert => *verdict != Verdict::RuleError && !surely_linked[*identity as usize],
-        Operation::Delete => {
-            surely_linked[*identity as usize] = false;
-            false
-        }
-        _ => false,
-    });
-    may_search.collect()
 }

@@ -1,10 +1,13 @@
 //! Keeping track of where each record is, so that each entity's hits are exact when its turn comes.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
+use super::roster::Roster;
 use super::speculate::{Speculation, key_of, speculate};
-use super::{Blocks, Rules};
+use super::{Blocks, Clause, Rules};
 use crate::hub::NONE;
 use crate::hub::incoming::Incoming;
 use crate::hub::plan::{Limits, Plan};
@@ -21,9 +24,10 @@ pub(crate) enum Finding<'a> {
     HotKey {
         clause: usize,
     },
-    /// Too many records satisfy a rule.
+    /// Too many records satisfy a rule. They are listed in order of id, unless there are too many even for that.
     TooMany {
         rule: usize,
+        hits: &'a [u32],
     },
     /// The records that satisfy the first rule with any, in order of id.
     Hits {
@@ -36,7 +40,12 @@ pub(crate) enum Finding<'a> {
 pub(crate) struct Matcher<'a> {
     rules: &'a Rules,
     limits: Limits,
+    /// The clauses that are compared ahead of time, and the others, each in order of rule.
     clauses: Vec<Seating<'a>>,
+    rosters: Vec<(usize, Roster<'a>)>,
+    /// By rule: its `clauses`, each of which has the number beside it among all.
+    seated: Vec<Range<usize>>,
+    numbers: Vec<usize>,
     /// For each entity, the last rule for which it was compared ahead of time.
     last_rules: Vec<u32>,
     hits: Hits,
@@ -82,6 +91,14 @@ impl<'a> Matcher<'a> {
         blocks: Vec<Blocks<'a>>,
         passed_over: Vec<Vec<u32>>,
     ) -> Self {
+        let all = blocks.into_iter().zip(passed_over).enumerate();
+        let (in_turn, ahead): (Vec<_>, Vec<_>) = all.partition(|(_, (blocks, _))| blocks.clause.is_in_turn());
+        let roster = |(number, (blocks, populations))| (number, Roster::new(plan, records, blocks, populations));
+        let rosters = in_turn.into_iter().map(roster).collect();
+        let (numbers, (blocks, passed_over)): (Vec<usize>, (Vec<_>, Vec<_>)) = ahead.into_iter().unzip();
+        let before = |clause: usize| numbers.partition_point(|number| *number < clause);
+        let seated = plan.rules.all.iter().map(|rule| before(rule.clauses.start)..before(rule.clauses.end)).collect();
+
         let mut last_rules = vec![NONE; incoming.len()];
         let mut speculations = Vec::new();
         for blocks in &blocks {
@@ -97,16 +114,15 @@ impl<'a> Matcher<'a> {
         }
         let seating = |(blocks, speculation, populations)| Seating::new(records, blocks, speculation, populations);
         let clauses = (blocks, speculations, passed_over).into_par_iter().map(seating).collect();
-        let hits = Hits { records: Vec::new(), most: plan.limits.hits };
-        Self { rules: &plan.rules, limits: plan.limits, clauses, last_rules, hits }
+        let hits = Hits { records: Vec::new(), most: plan.limits.listed };
+        Self { rules: &plan.rules, limits: plan.limits, clauses, rosters, seated, numbers, last_rules, hits }
     }
 
     /// The record that an entity will probably hit, if that record was fetched. Starts loading what a hit would change.
     pub(in crate::hub) fn foresee(&self, records: &Records, entity: u32) -> Option<u32> {
-        let rule = self.rules.all.get(self.last_rules[entity as usize] as usize)?;
-        let firsts = self.clauses[rule.clauses.clone()]
-            .iter()
-            .filter_map(|seating| seating.speculation.hits.get(entity).first());
+        let seated = self.seated.get(self.last_rules[entity as usize] as usize)?;
+        let firsts =
+            self.clauses[seated.clone()].iter().filter_map(|seating| seating.speculation.hits.get(entity).first());
         let record = firsts.copied().find(|member| (*member as usize) < records.fetched)?;
         for seating in &self.clauses {
             [&seating.seats, &seating.occupants, &seating.speculation.block_of]
@@ -116,32 +132,53 @@ impl<'a> Matcher<'a> {
         Some(record)
     }
 
-    /// Tries the rules in order on an entity that has no link. The `barred` golden ids are no hits.
-    pub(in crate::hub) fn find(&mut self, records: &Records, entity: u32, barred: &[i64]) -> Finding<'_> {
+    /// Tries the rules in order on an entity that has no link. The `barred` golden ids are no hits. An entity that
+    /// `is_late` comes after later ones.
+    pub(in crate::hub) fn find(
+        &mut self,
+        records: &Records,
+        entity: u32,
+        barred: &[i64],
+        is_late: bool,
+    ) -> Finding<'_> {
         let mut finding = Finding::NoRuleApplies;
         self.hits.records.clear();
-        for (number, rule) in self.rules.all.iter().enumerate() {
-            let hot = rule.clauses.clone().filter(|clause| self.clauses[*clause].is_hot(entity, self.limits));
+        for (number, seated) in self.seated.iter().enumerate() {
+            let rosters = || self.rosters.iter().filter(|(_, roster)| roster.clause().rule == number);
+            let hot =
+                seated.clone().filter(|at| self.clauses[*at].is_hot(entity, self.limits)).map(|at| self.numbers[at]);
+            let is_hot =
+                |roster: &Roster| roster.population(records, entity) > roster.clause().most_records(self.limits);
+            let hot = hot.chain(rosters().filter(|(_, roster)| is_hot(roster)).map(|(clause, _)| *clause));
             match hot.min_by_key(|clause| !self.rules.clauses[*clause].is_selective()) {
                 Some(clause) if self.rules.clauses[clause].is_selective() => return Finding::HotKey { clause },
-                Some(_) => return Finding::TooMany { rule: number },
+                Some(_) => return Finding::TooMany { rule: number, hits: &[] },
                 None => {}
             }
-            let speculated = number <= self.last_rules[entity as usize] as usize;
-            for seating in &mut self.clauses[rule.clauses.clone()] {
+            let speculated = !is_late && number <= self.last_rules[entity as usize] as usize;
+            for seating in &mut self.clauses[seated.clone()] {
                 if seating.search(records, entity, speculated, &mut self.hits) {
                     finding = Finding::Nothing;
                 }
             }
+            for hits in rosters().filter_map(|(_, roster)| roster.search(records, entity)) {
+                self.hits.add(hits);
+                finding = Finding::Nothing;
+            }
             if self.hits.are_too_many() {
-                return Finding::TooMany { rule: number };
+                return Finding::TooMany { rule: number, hits: &[] };
             }
             if !barred.is_empty() {
                 self.hits.records.retain(|hit| !barred.contains(&records.record(*hit).id));
             }
             if !self.hits.records.is_empty() {
                 self.hits.records.sort_unstable();
-                return Finding::Hits { rule: number, hits: &self.hits.records };
+                let (rule, hits) = (number, &self.hits.records[..]);
+                return if hits.len() > self.limits.hits {
+                    Finding::TooMany { rule, hits }
+                } else {
+                    Finding::Hits { rule, hits }
+                };
             }
         }
         finding
@@ -149,17 +186,21 @@ impl<'a> Matcher<'a> {
 
     /// Moves a record that `entity` has just created or changed to where its golden values now put it.
     pub(in crate::hub) fn follow(&mut self, records: &Records, record: u32, entity: u32) {
-        for seating in &mut self.clauses {
-            if seating.blocks.clause.fields.iter().any(|field| records.changed_fields().contains(field)) {
-                seating.vacate(record);
-                seating.place(records, record, entity);
-            }
+        let has_moved = |clause: &Clause| clause.fields.iter().any(|field| records.changed_fields().contains(field));
+        for seating in self.clauses.iter_mut().filter(|seating| has_moved(seating.blocks.clause)) {
+            seating.vacate(record);
+            seating.place(records, record, entity);
+        }
+        for (_, roster) in self.rosters.iter_mut().filter(|(_, roster)| has_moved(roster.clause())) {
+            roster.vacate(record);
+            roster.place(records, record);
         }
     }
 
     /// Takes an end-dated record out of every block.
     pub(crate) fn forget(&mut self, record: u32) {
         self.clauses.iter_mut().for_each(|seating| seating.vacate(record));
+        self.rosters.iter_mut().for_each(|(_, roster)| roster.vacate(record));
     }
 }
 
@@ -206,7 +247,11 @@ impl<'a> Seating<'a> {
     fn place(&mut self, records: &Records, record: u32, entity: u32) {
         let has_entitys_value = |field: &usize| records.pool.same(*field, records.golden(record, *field), Cell(entity));
         let member = records.fetched as u32 + entity;
-        if self.speculation.block_of[member as usize] != NONE && self.blocks.clause.fields.iter().all(has_entitys_value)
+        // Others were compared with the values that the entity had before its turn.
+        let is_as_compared = records.pool.revised.is_empty() || !records.pool.revised.contains(&entity);
+        if self.speculation.block_of[member as usize] != NONE
+            && is_as_compared
+            && self.blocks.clause.fields.iter().all(has_entitys_value)
         {
             self.seat(records, record, member);
         } else {

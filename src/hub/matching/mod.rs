@@ -9,13 +9,16 @@
 //! survivorship has mixed from several members *stands* in its block instead, and is compared then and there.
 
 mod blocks;
+mod expression;
 mod groups;
 mod lineup;
 mod matcher;
+mod roster;
 mod rules;
 mod speculate;
 mod term;
 
 pub(super) use blocks::Blocks;
+pub(super) use expression::evaluate;
 pub(super) use matcher::{Finding, Matcher};
 pub(super) use rules::{Clause, Rules};

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::roster::Way;
 use super::term::{DIGEST_VERSION, Reading, Term};
 use crate::error::{Problem, Result};
 use crate::hub::plan::{Field, Limits, position_of};
 use crate::hub::values::{Cell, Pool};
-use crate::model::{Hub, Match};
+use crate::model::{Hub, Match, Model};
+use crate::rules;
 use crate::similarity::{Threshold, equal_in_upper_case, hash};
 
 /// A hub's match rules.
@@ -32,6 +34,8 @@ pub(crate) struct Clause {
     pub exact: Vec<Comparison>,
     pub fuzzy: Vec<(Comparison, Threshold)>,
     negated: Vec<Test>,
+    /// The whole of a clause that cannot be compared ahead of time. Its `exact` are then only those that give its keys.
+    pub(super) in_turn: Option<Way>,
     /// The terms for which an entity must have values.
     pub needs: Vec<usize>,
     /// The entity's fields that it reads.
@@ -59,9 +63,40 @@ enum Test {
     Not(Box<Test>),
 }
 
+/// What the sides of comparisons may name.
+struct Sides<'a> {
+    model: &'a Model,
+    fields: &'a [Field<'a>],
+    expressions: &'a [rules::Rule],
+}
+
+impl Sides<'_> {
+    /// A side's field, the attribute of that field's items, and whether it is text.
+    fn find(&self, side: &str) -> Result<(usize, Option<usize>, bool)> {
+        if let Some(at) = self.expressions.iter().position(|rule| rule.sql() == side) {
+            return Ok((self.fields.len() + at, None, self.expressions[at].data_type().is_string()));
+        }
+        let (outer, item) = self.model.attribute_at(side).unzip();
+        let (field, item) = (position_of(self.fields, outer.map_or(side, |outer| &outer.name))?, item.flatten());
+        let is_text = item.unwrap_or(self.fields[field].attribute).kind.is_text();
+        Ok((field, item.map(|item| position_of(&self.fields[field].items, &item.name)).transpose()?, is_text))
+    }
+}
+
 impl Rules {
-    pub(in crate::hub) fn new(hub: &Hub, fields: &[Field]) -> Result<Self> {
-        let mut rules = Self::default();
+    /// Whether some rule reads a field of an entity, or an attribute of its items.
+    pub(crate) fn reads(&self, field: usize, item: Option<usize>) -> bool {
+        self.reader_of(field, item).is_some()
+    }
+
+    /// The first such rule.
+    pub(crate) fn reader_of(&self, field: usize, item: Option<usize>) -> Option<&Rule> {
+        let is_it = |term: &usize| (self.terms[*term].field, self.terms[*term].item) == (field, item);
+        self.clauses.iter().find(|clause| clause.needs.iter().any(is_it)).map(|clause| &self.all[clause.rule])
+    }
+
+    pub(in crate::hub) fn new(model: &Model, hub: &Hub, fields: &[Field], expressions: &[rules::Rule]) -> Result<Self> {
+        let (mut rules, fields) = (Self::default(), &Sides { model, fields, expressions });
         for (rule, name) in hub.rules.iter().zip(hub.rule_names()) {
             let too_many = || Problem::new(format!("the rule `{name}` has too many alternatives")).invalid();
             let first = rules.clauses.len();
@@ -78,28 +113,59 @@ impl Rules {
     pub(crate) fn index_layout(&self) -> impl Serialize {
         let sides = |clause: &Clause| {
             let exact: Vec<_> = clause.exact.iter().map(|part| part.theirs).collect();
-            (exact, clause.fuzzy.iter().map(|(part, _)| part.theirs).collect::<Vec<_>>())
+            (exact, clause.is_in_turn(), clause.fuzzy.iter().map(|(part, _)| part.theirs).collect::<Vec<_>>())
         };
         (DIGEST_VERSION, &self.terms, self.clauses.iter().map(sides).collect::<Vec<_>>())
     }
 
-    fn clause(&mut self, fields: &[Field], parts: &[&Match]) -> Result<Clause> {
+    fn clause(&mut self, fields: &Sides, parts: &[&Match]) -> Result<Clause> {
         let (mut exact, mut fuzzy, mut negated, mut compared) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for part in parts {
             match self.test(fields, part, &mut compared)? {
-                Test::Exact(comparison) => exact.push(comparison),
+                Test::Exact(comparison) if fields.model.narrows_search(part) => exact.push(comparison),
                 Test::Fuzzy(comparison, threshold) => fuzzy.push((comparison, threshold)),
                 other => negated.push(other),
             }
         }
+        let is_in_turn = |part: &Comparison| {
+            let is_own = fields
+                .fields
+                .get(part.our_field)
+                .is_some_and(|field| field.attribute.entity.as_ref() == Some(&fields.model.entity));
+            is_own || self.terms[part.ours].item.or(self.terms[part.theirs].item).is_some()
+        };
+        let in_turn = compared.iter().any(is_in_turn).then(|| self.way(fields, parts)).transpose()?;
         let needs = compared.iter().map(|part| part.ours).collect();
         let our_fields = compared.iter().map(|part| part.our_field).collect();
         let fields = compared.iter().map(|part| part.their_field).collect();
-        Ok(Clause { rule: self.all.len(), exact, fuzzy, negated, needs, our_fields, fields })
+        Ok(Clause { rule: self.all.len(), exact, fuzzy, negated, in_turn, needs, our_fields, fields })
+    }
+
+    fn way(&mut self, fields: &Sides, parts: &[&Match]) -> Result<Way> {
+        let mut way = Way::default();
+        for part in parts {
+            if let Some(inner) = &part.not {
+                let too_many = || Problem::new("a `not` on a collection has too many alternatives").invalid();
+                for parts in inner.alternatives().ok_or_else(too_many)? {
+                    way.negated.push(self.way(fields, &parts)?);
+                }
+                continue;
+            }
+            let (comparison, threshold) = match self.test(fields, part, &mut Vec::new())? {
+                Test::Exact(comparison) => (comparison, None),
+                Test::Fuzzy(comparison, threshold) => (comparison, Some(threshold)),
+                _ => continue,
+            };
+            for (collection, term) in way.collections.iter_mut().zip([comparison.ours, comparison.theirs]) {
+                *collection = self.terms[term].item.map(|_| self.terms[term].field).or(*collection);
+            }
+            way.compared.push((comparison, threshold));
+        }
+        Ok(way)
     }
 
     /// Compiles a part, and lists every comparison in it.
-    fn test(&mut self, fields: &[Field], part: &Match, compared: &mut Vec<Comparison>) -> Result<Test> {
+    fn test(&mut self, fields: &Sides, part: &Match, compared: &mut Vec<Comparison>) -> Result<Test> {
         let Some((ours, theirs)) = part.compared() else {
             let mut each = |parts: &[Match]| parts.iter().map(|part| self.test(fields, part, compared)).collect();
             return match &part.not {
@@ -108,13 +174,14 @@ impl Rules {
                 Some(inner) => Ok(Test::Not(Box::new(self.test(fields, inner, compared)?))),
             };
         };
-        let (our_field, their_field) = (position_of(fields, ours)?, position_of(fields, theirs)?);
+        let ((our_field, our_item, is_text), (their_field, their_item, _)) = (fields.find(ours)?, fields.find(theirs)?);
         let reading = match part.fuzzy {
             Some(_) => Reading::Fuzzy(part.method.unwrap_or_default()),
-            None if part.strict || !fields[our_field].attribute.kind.is_text() => Reading::Strict,
+            None if part.strict || !is_text => Reading::Strict,
             None => Reading::Caseless,
         };
-        let [ours, theirs] = [our_field, their_field].map(|field| self.term(Term { field, reading }));
+        let [ours, theirs] = [(our_field, our_item), (their_field, their_item)]
+            .map(|(field, item)| self.term(Term { field, item, reading }));
         let comparison = Comparison { ours, theirs, our_field, their_field, caseless: reading == Reading::Caseless };
         compared.push(comparison);
         Ok(match reading {
@@ -132,6 +199,10 @@ impl Rules {
 }
 
 impl Clause {
+    pub(crate) fn is_in_turn(&self) -> bool {
+        self.in_turn.is_some()
+    }
+
     /// Whether it has more than exact parts, so that a block can be large without being ambiguous by its hits.
     pub(crate) fn is_selective(&self) -> bool {
         !self.fuzzy.is_empty() || !self.negated.is_empty()
@@ -139,7 +210,7 @@ impl Clause {
 
     /// The most records that a block may have before every entity that searches it is ambiguous.
     pub(in crate::hub) fn most_records(&self, limits: Limits) -> u32 {
-        if self.is_selective() { limits.candidates } else { limits.hits as u32 }
+        if self.is_selective() { limits.candidates } else { limits.listed as u32 }
     }
 
     /// The hash of the exact parts' digests, or 0 if one of them is 0.

@@ -1,7 +1,5 @@
 //! Reading the selected records, with all their links, into a working set.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::Int64Type;
@@ -13,7 +11,7 @@ use super::segment::Segment;
 use super::select::{KnownLink, Selection};
 use crate::error::Result;
 use crate::hub::NONE;
-use crate::hub::column::Column;
+use crate::hub::column::{Column, with_own_text};
 use crate::hub::incoming::Incoming;
 use crate::hub::records::{Link, OWN_SOURCE, Origin, Record, Stored};
 use crate::hub::values::Values;
@@ -113,11 +111,7 @@ impl Part {
 
     /// Copies the text, which would otherwise keep the whole segment's in memory.
     fn with_own_text(mut self) -> Self {
-        for column in self.columns.iter_mut().flatten() {
-            if let Some(texts) = column.as_string_view_opt() {
-                *column = Arc::new(texts.gc());
-            }
-        }
+        self.columns.iter_mut().flatten().for_each(|column| *column = with_own_text(column));
         self
     }
 }

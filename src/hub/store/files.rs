@@ -14,9 +14,10 @@ use crate::lake::{Area, BATCH_ID, Changes, DataFile, FileReader, Snapshot, Stagi
 use crate::model::Model;
 use crate::quarantine::{self, QUARANTINE_ID, SOURCE};
 
-pub(super) const GOLDEN_ID: &str = "_golden_id";
+pub(crate) const GOLDEN_ID: &str = "_golden_id";
 const RULE: &str = "_rule";
-const LIVE: &str = "_live";
+pub(crate) const LIVE: &str = "_live";
+const TAGS: &str = "_tags";
 
 /// Notes on files: the segment's first golden id, the source's key, and the [`Plan::layout`] that it was written under.
 pub(super) const SEGMENT_NOTE: &str = "segment";
@@ -90,13 +91,14 @@ impl Tables {
         let link =
             [column(SOURCE, DataType::Utf8View), typed(&plan.id), integer(GOLDEN_ID), column(RULE, DataType::Utf8View)];
         let record = [integer(GOLDEN_ID), integer(BATCH_ID), column(LIVE, DataType::Boolean)];
-        let index = index::columns(&plan.rules).into_iter().map(|held| integer(&held.name()));
+        let index = index::columns(&plan.rules).into_iter().map(|held| column(&held.name(), held.data_type()));
+        let tags = (!plan.hub.tags.is_empty()).then(|| column(TAGS, DataType::new_list(DataType::Utf8View, true)));
         let open = quarantine::schema(model);
         let links = schema(link.into_iter().chain(fields()).chain(lineage_fields()));
         Self {
             golden: public(
                 Area::Golden,
-                schema([integer(GOLDEN_ID)].into_iter().chain(fields()).chain([integer(BATCH_ID)])),
+                schema([integer(GOLDEN_ID)].into_iter().chain(fields()).chain(tags).chain([integer(BATCH_ID)])),
             ),
             links: public(Area::Links, links.clone()),
             edits: private("edits", links),

@@ -39,7 +39,7 @@ pub(crate) use agreement::agreement_schema;
 pub(super) use decisions::Barred;
 pub(crate) use decisions::MERGED;
 use files::SegmentFiles;
-pub(super) use files::{SOURCE_NOTE, Table, Tables};
+pub(super) use files::{GOLDEN_ID, LIVE, SOURCE_NOTE, Table, Tables};
 pub(crate) use lookup::LinkPlace;
 pub use outbox::Sent;
 pub(super) use pending::BaseVersions;

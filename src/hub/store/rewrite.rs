@@ -61,7 +61,7 @@ impl HubStore<'_> {
         let mut changes = combined(self.in_lanes(tasks, bytes, |task| self.rewrite_segment(task, incoming, records))?);
         let Counters { last_golden_id, clock } = records.counters;
         let created = (records.all().len() - records.fetched) as i64;
-        let counters = Counters { last_golden_id: last_golden_id + created, clock: clock + incoming.len() as i64 };
+        let counters = Counters { last_golden_id: last_golden_id + created, clock: clock + records.turns() };
         self.record_counters(counters, &mut changes);
         Ok(changes)
     }
@@ -116,7 +116,7 @@ impl HubStore<'_> {
     /// Gathers the batch's source's links of one segment from the `old` ones and the entities.
     fn own_links(&self, old: &Links, rows: &[Row], incoming: &Incoming, records: &Records) -> Result<Links> {
         let (trust, mut values, mut clocks) = (self.plan.trust(self.source), Vec::new(), Vec::new());
-        for (field, column) in incoming.values.columns.iter().enumerate() {
+        for (field, column) in records.pool.incoming.columns[..self.plan.fields.len()].iter().enumerate() {
             let entity = |link| Some(records.held(link, field).0).filter(|cell| *cell < incoming.len() as u32);
             let from = picks(rows, entity);
             clocks.push(gather_integers(&old.clocks[field], &from, |entity| records.clock_of(entity)));
@@ -211,7 +211,7 @@ fn gather(old: &ArrayRef, picks: &[Pick], new: &Column) -> Result<ArrayRef> {
     let arrays: Vec<_> = new.parts.iter().map(|part| &part.array).chain([old]).map(AsRef::as_ref).collect();
     let place = |pick: &Pick| match *pick {
         Pick::Old(row) => (new.parts.len(), row as usize),
-        Pick::New(row) => new.numbering.locate(row as usize),
+        Pick::New(row) => new.place(row as usize),
     };
     Ok(interleave(&arrays, &picks.iter().map(place).collect::<Vec<_>>())?)
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, new_null_array};
-use arrow::compute::interleave;
-use arrow::datatypes::Int64Type;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, StringViewArray, UInt32Array, new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{interleave, take};
+use arrow::datatypes::{Field, Int64Type};
 
 use super::files::{
     LAYOUT_NOTE, SEGMENT_NOTE, SOURCE_NOTE, SegmentFiles, SourceFiles, TEXT_NOTE, link_column, record_column,
@@ -47,6 +50,27 @@ pub(super) struct Details {
 
 pub(crate) fn integers(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<Int64Type>().values()
+}
+
+/// The tags of some records, if the model has any. One whose condition cannot be evaluated is not applied.
+fn tags(plan: &Plan, golden: &[ArrayRef]) -> Result<Option<ArrayRef>> {
+    let (tags, records) = (&plan.expressions.tags, golden[0].len());
+    if tags.is_empty() {
+        return Ok(None);
+    }
+    let truths: Vec<_> =
+        tags.iter().map(|(_, rule)| rule.evaluate(golden, records).values.as_boolean().clone()).collect();
+    let (mut applied, mut offsets) = (Vec::new(), vec![0]);
+    for record in 0..records {
+        applied.extend(
+            (0..).zip(&truths).filter(|(_, truth)| truth.is_valid(record) && truth.value(record)).map(|(tag, _)| tag),
+        );
+        offsets.push(applied.len() as i32);
+    }
+    let names =
+        take(&StringViewArray::from_iter_values(tags.iter().map(|(name, _)| name)), &UInt32Array::from(applied), None)?;
+    let field = Arc::new(Field::new_list_field(names.data_type().clone(), true));
+    Ok(Some(Arc::new(ListArray::try_new(field, OffsetBuffer::new(offsets.into()), names, None)?)))
 }
 
 impl Segment {
@@ -155,7 +179,8 @@ impl HubStore<'_> {
             [segment.ids, segment.batch_ids].map(|column| Arc::new(Int64Array::from(column)) as ArrayRef);
         let live = BooleanArray::from(segment.live);
         let live_rows: Option<Vec<u32>> = (live.false_count() > 0).then(|| live.values().set_indices_u32().collect());
-        let public = [&[ids.clone()][..], &golden, std::slice::from_ref(&batch_ids)].concat();
+        let tags = tags(self.plan, &golden)?;
+        let public = [&[ids.clone()][..], &golden, tags.as_slice(), std::slice::from_ref(&batch_ids)].concat();
         let index = index::build(self.plan, golden, &live);
         let private = [vec![ids, batch_ids, Arc::new(live)], index].concat();
         let notes = [(SEGMENT_NOTE, files.first_id), (LAYOUT_NOTE, self.layout)];

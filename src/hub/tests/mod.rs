@@ -14,7 +14,7 @@ use history::{Entity, FIELDS};
 use plain::PlainHub;
 
 /// Small enough for short histories to reach.
-const LIMITS: Limits = Limits { hits: 3, candidates: 6 };
+const LIMITS: Limits = Limits { hits: 3, listed: 5, candidates: 6 };
 
 fn random_settings(rng: &mut StdRng) -> Settings {
     let tuning = Tuning {

@@ -154,9 +154,10 @@ impl PlainHub {
             let hits: Vec<usize> = hits.map(|(number, _)| number).collect();
             let taken = hits.iter().any(|hit| self.records[*hit].links.iter().any(|link| link.source == source));
             match hits[..] {
-                _ if ways.iter().any(is_hot) || hits.len() > self.limits.hits => {
+                _ if ways.iter().any(is_hot) || hits.len() > self.limits.listed => {
                     return Err((Cause::AmbiguousMatch, Vec::new()));
                 }
+                _ if hits.len() > self.limits.hits => return Err((Cause::AmbiguousMatch, hits)),
                 _ if taken && !hub.sources[source].multiple_links => return Err((Cause::PossibleDuplicate, hits)),
                 [] => {}
                 [hit] => return Ok(Some((hit, name))),

@@ -53,7 +53,35 @@ pub(super) fn parse(table: &mut Table<'_>, spans: &[Range<usize>]) {
     }
 }
 
+/// Parses arrays of objects, each object to a row. Returns where each array's rows start and the last one's end, and
+/// what is wrong with any of the arrays.
+pub(super) fn parse_lists(table: &mut Table<'_>, spans: &[Range<usize>]) -> (Vec<i32>, Vec<(usize, String)>) {
+    let mut parser = Parser { bytes: table.text.as_bytes(), table, end: 0, leads: vec![Lead::default(); 2] };
+    let (mut offsets, mut faults, mut rows) = (vec![0], Vec::new(), 0);
+    for (list, span) in spans.iter().enumerate() {
+        parser.end = span.end;
+        if let Some(Err((expected, at))) = (!span.is_empty()).then(|| parser.list(span.start, &mut rows)) {
+            let character = String::from_utf8_lossy(&parser.bytes[span.start..at.min(span.end)]).chars().count() + 1;
+            faults.push((list, format!("character {character} should be {expected}")));
+        }
+        offsets.push(rows);
+    }
+    (offsets, faults)
+}
+
 impl Parser<'_, '_> {
+    fn list(&mut self, start: usize, rows: &mut i32) -> Parsed<()> {
+        let (mut at, first) = (self.after_space(self.expect(start, b'[', "`[`")?), *rows);
+        while self.byte(at) != b']' {
+            let item = if *rows == first { at } else { self.expect(at, b',', "`,` or `]`")? };
+            let parsed = self.object(self.expect(item, b'{', "`{`")?, RECORD, 2);
+            self.table.end_record(item..item, Ok(()));
+            *rows += 1;
+            at = self.after_space(parsed?);
+        }
+        if at + 1 < self.end { Err(("the end of the list", at + 1)) } else { Ok(()) }
+    }
+
     #[inline(always)]
     fn byte(&self, at: usize) -> u8 {
         if at < self.end { self.bytes[at] } else { 0 }

@@ -4,6 +4,7 @@
 //! [`Table`]. A record that does not parse is kept whole, and costs no other record.
 
 mod cut;
+mod items;
 mod json_layout;
 mod json_record;
 mod lines;
@@ -33,6 +34,7 @@ use crate::error::{Error, Place, Problem, Result};
 use crate::model::MAX_COLUMNS;
 use crate::storage::Blob;
 use cut::{Cut, Cutter, Failure, Step, Walk};
+pub(crate) use items::{ItemReader, ReadItems};
 use table::Table;
 
 /// How deep the values of a record may nest.

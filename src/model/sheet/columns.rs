@@ -95,6 +95,8 @@ impl Column {
         let header = header.to_lowercase();
         let words: Vec<_> = header.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
         let name = words.join("_").replace("attibute", "attribute");
+        // A reference's `entity` and a collection's `key` need their whole names.
+        let name = if ["entity", "key"].contains(&&*name) { format!("entity_{name}") } else { name };
         let meant = [name.clone(), format!("entity_attribute_{name}"), format!("entity_{name}")];
         meant.iter().find_map(|name| COLUMNS.iter().find(|column| column.names.contains(name)))
     }

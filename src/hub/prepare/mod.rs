@@ -1,0 +1,210 @@
+//! From what an entity sent to the values that it brings: data quality steps, references, and operations on items.
+//!
+//! Nearly all of that is done for a whole sub-batch, in parallel, as if no entity had a link. An entity that has one at
+//! its turn may *depend* on it: a step may look at the golden record, and operations change the link's own items. Its
+//! values are then revised from a [`forecast`], which is made for many entities at once and checked for each.
+
+mod forecast;
+mod own;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use super::column::Column;
+use super::incoming::{self, Incoming};
+use super::items;
+use super::plan::Plan;
+use super::references::{Directory, directories};
+use super::steps::{Enriched, Steps, View};
+use super::store::HubStore;
+use super::values::Values;
+use crate::error::Result;
+use crate::exec::judge::DELETES_ITEM;
+use crate::exec::{Cause, Judged, Verdict};
+use crate::model::Attribute;
+use crate::text;
+pub(super) use forecast::{Turn, Turns};
+use own::OwnIds;
+
+/// Something that may keep an entity out, and that the row stages could not know.
+#[derive(Clone)]
+pub(super) struct Fault {
+    pub cause: Cause,
+    pub reason: String,
+    /// The field, and its items' attribute. A step's fault has none.
+    pub place: Option<(usize, Option<usize>)>,
+}
+
+/// Faults, each after its row.
+type Faults = Vec<(usize, Fault)>;
+
+/// What a batch needs to prepare its entities.
+pub(super) struct Preparer<'a> {
+    plan: &'a Plan<'a>,
+    steps: Steps<'a>,
+    /// By entity.
+    directories: HashMap<&'a str, Directory>,
+}
+
+/// What is known of a sub-batch's entities before any is taken.
+#[derive(Default)]
+pub(super) struct Prepared {
+    /// By entity.
+    faults: HashMap<u32, Vec<Fault>>,
+    /// The entities whose values depend on their links, if they have any. `None` if none can.
+    dependent: Option<BooleanBuffer>,
+}
+
+/// A run's values, as they would be stored.
+struct Ready {
+    run: Judged,
+    /// By field.
+    columns: Vec<ArrayRef>,
+    faults: Faults,
+}
+
+/// What a run's entities find in the hub. Both lists are by field, and are empty for entities with no links.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    golden: &'a [Option<ArrayRef>],
+    held: &'a [Option<ArrayRef>],
+    /// Resolves one of the hub's own ids.
+    own: &'a dyn Fn(&[u8]) -> Option<i64>,
+}
+
+impl<'a> Preparer<'a> {
+    pub(super) fn new(plan: &'a Plan<'a>, store: &mut HubStore) -> Result<Self> {
+        let others = plan.model.referenced().filter(|entity| **entity != plan.model.entity);
+        let directories = directories(plan.model, others, plan.source_name, &store.snapshot, &store.staging)?;
+        Ok(Self { plan, steps: Steps::new(plan, store)?, directories })
+    }
+
+    /// Gives a sub-batch's entities their values. `linked` are the identities that have a link when it begins.
+    pub(super) fn prepare(
+        &mut self,
+        store: &HubStore,
+        incoming: &mut Incoming,
+        linked: impl Iterator<Item = u32>,
+    ) -> Result<Prepared> {
+        let plan = self.plan;
+        if plan.is_plain() {
+            return Ok(Prepared::default());
+        }
+        let own = plan.model.referenced().filter(|entity| **entity == plan.model.entity);
+        self.directories.extend(directories(plan.model, own, plan.source_name, &store.snapshot, &store.staging)?);
+        let dependent = self.steps.dependent(&incoming.present, incoming.len());
+        let may_lack_link = incoming.may_lack_link(linked);
+        let is_due = |entity: usize| {
+            incoming.operations[entity].contributes()
+                && incoming.verdicts[entity] != Verdict::RuleError
+                && (may_lack_link[entity] || !dependent.value(entity))
+        };
+        let (due, start) =
+            (BooleanBuffer::collect_bool(incoming.len(), is_due), |run| incoming.identities.ids.numbering.start(run));
+        let ids = OwnIds::new(self, incoming);
+        let ready = |(number, run): (usize, &Judged)| {
+            let context = Context { golden: &[], held: &[], own: &|id| ids.symbol(id) };
+            self.ready(run, due.slice(start(number) as usize, run.len()), context)
+        };
+        let ready = incoming.runs.par_iter().enumerate().map(ready).collect::<Result<Vec<_>>>()?;
+
+        let (mut faults, mut dependent) = (HashMap::<_, Vec<_>>::new(), dependent.iter().collect::<Vec<_>>());
+        for (number, Ready { run, faults: found, .. }) in ready.iter().enumerate() {
+            found
+                .iter()
+                .for_each(|(row, fault)| faults.entry(start(number) + *row as u32).or_default().push(fault.clone()));
+            let edited = plan
+                .fields
+                .iter()
+                .filter_map(|field| run.edits(field.name()))
+                .filter(|edits| edits.null_count() < edits.len());
+            for edits in edited {
+                (0..run.len()).for_each(|row| dependent[start(number) as usize + row] |= edits.is_valid(row));
+            }
+        }
+        let values = self.values(&ready);
+        incoming.revise(ready.into_iter().map(|ready| ready.run).collect(), values);
+        Ok(Prepared { faults, dependent: dependent.contains(&true).then(|| dependent.into()) })
+    }
+
+    fn values(&self, runs: &[Ready]) -> Values {
+        let column = |field: usize| Column::new(runs.iter().map(|ready| ready.columns[field].clone()));
+        let stated =
+            self.plan.fields.iter().map(|field| incoming::presence(field, runs.iter().map(|ready| &ready.run)));
+        Values::new(self.plan, (0..self.plan.fields.len()).map(column).collect()).stating(&stated.collect::<Vec<_>>())
+    }
+
+    /// Takes the `due` rows of a run through the steps, and gives all its rows their stored form.
+    fn ready(&self, run: &Judged, due: BooleanBuffer, context: Context) -> Result<Ready> {
+        let stored = |field, run: &Judged| self.stored(field, run, context, &mut Vec::new());
+        let Enriched { run, rejections } =
+            self.steps.take(run, due, &View { golden: context.golden, stored: &stored })?;
+        let rejection = |(row, reason)| (row, Fault { cause: Cause::EnrichError, reason, place: None });
+        let mut faults: Faults = rejections.into_iter().map(rejection).collect();
+        let columns = (0..self.plan.fields.len()).map(|field| self.stored(field, &run, context, &mut faults));
+        Ok(Ready { columns: columns.collect::<Result<_>>()?, run, faults })
+    }
+
+    /// A field's values with their references resolved and their operations carried out.
+    fn stored(&self, number: usize, run: &Judged, context: Context, faults: &mut Faults) -> Result<ArrayRef> {
+        let field = &self.plan.fields[number];
+        let mut values = incoming::sent_values(field, run)?;
+        if field.attribute.entity.is_some() {
+            let ids = self.resolve(field.attribute, &values, context)?;
+            let unknown = (0..run.len()).filter(|row| ids.is_null(*row) && values.is_valid(*row));
+            faults.extend(unknown.map(|row| (row, self.unknown(number, None, &values, row))));
+            return Ok(ids);
+        }
+        let Some(edits) = run.edits(field.name()) else { return Ok(values) };
+        for item in field.items.iter().filter(|item| item.attribute.entity.is_some()) {
+            let (lists, at) = (values.as_list(), item.position);
+            let mut columns = items::columns(lists).to_vec();
+            let ids = self.resolve(item.attribute, &columns[at], context)?;
+            let is_unknown = |(item, edit): &(usize, u64)| {
+                edit & DELETES_ITEM == 0 && ids.is_null(*item) && columns[at].is_valid(*item)
+            };
+            let unknown =
+                (0..run.len()).filter_map(|row| Some((row, items::with_edits(lists, edits, row).find(is_unknown)?.0)));
+            faults.extend(unknown.map(|(row, item)| (row, self.unknown(number, Some(at), &columns[at], item))));
+            columns[at] = ids;
+            values = items::with_columns(lists, columns)?;
+        }
+        if edits.null_count() == edits.len() {
+            return Ok(values);
+        }
+        let held = context.held.get(number).and_then(Option::as_ref).map(|held| held.as_list());
+        let (merged, wrong) = items::merge(field.attribute, values.as_list(), edits, held)?;
+        faults.extend(
+            wrong.into_iter().map(|(row, cause, reason)| (row, Fault { cause, reason, place: Some((number, None)) })),
+        );
+        Ok(merged)
+    }
+
+    fn directory(&self, reference: &Attribute) -> &Directory {
+        &self.directories[reference.entity.as_deref().unwrap_or_default()]
+    }
+
+    fn resolve(&self, reference: &Attribute, texts: &ArrayRef, context: Context) -> Result<ArrayRef> {
+        let directory = self.directory(reference);
+        Ok(Arc::new(match self.plan.refers_to_itself(reference) {
+            true => directory.resolve(texts, context.own)?,
+            false => directory.resolve(texts, |id| directory.find(id))?,
+        }))
+    }
+
+    /// The fault of a reference whose text is in one row of `texts`.
+    fn unknown(&self, number: usize, item: Option<usize>, texts: &ArrayRef, row: usize) -> Fault {
+        let field = &self.plan.fields[number];
+        let reference = item.map_or(field, |item| &field.items[item]);
+        let (id, lack) = (self.plan.shown(text::shown(texts, row)), &self.directory(reference.attribute).lack);
+        Fault {
+            cause: Cause::ReferenceUnknown,
+            reason: format!("{} {id} {lack}", reference.path),
+            place: Some((number, item)),
+        }
+    }
+}
