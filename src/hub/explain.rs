@@ -5,7 +5,6 @@
 use arrow::array::ArrayRef;
 
 use super::column::Column;
-use super::incoming::Incoming;
 use super::matching::Clause;
 use super::plan::Plan;
 use super::store::{LinkPlace, printed};
@@ -39,10 +38,7 @@ impl Desk<'_> {
                 match side {
                     Side::Record(id) => store.golden_values(id),
                     Side::Link(link) => store.link_values(link),
-                    Side::Entity(run) => {
-                        let columns = Incoming::new(store.plan(), std::slice::from_ref(run))?.values.columns;
-                        Ok(columns.iter().map(|column| column.parts[0].array.clone()).collect())
-                    }
+                    Side::Entity(run) => super::prepare::stored_form(store, run),
                 }
             };
             store.in_lanes([&[first], others].concat(), 0, values)
@@ -56,7 +52,15 @@ impl Desk<'_> {
         let values = |arrays: &[ArrayRef]| Values::new(&plan, arrays.iter().cloned().map(Column::from).collect());
         let ours = values(&sides[0]);
         let compare = |theirs: &Vec<ArrayRef>| {
-            let trial = Trial { plan: &plan, pool: Pool { incoming: &ours, stored: values(theirs), entities: 1 } };
+            let trial = Trial {
+                plan: &plan,
+                pool: Pool {
+                    incoming: std::borrow::Cow::Borrowed(&ours),
+                    revised: Default::default(),
+                    stored: values(theirs),
+                    entities: 1,
+                },
+            };
             let mut numbers = 0..;
             let outcome = |(rule, parts): (String, &Vec<(&Match, usize)>)| {
                 let parts: Vec<_> = parts.iter().zip(&mut numbers).collect();
@@ -94,6 +98,10 @@ impl Trial<'_> {
     }
 
     fn holds(&self, clause: &Clause) -> bool {
+        if clause.is_in_turn() {
+            let [ours, theirs] = [FIRST, SECOND].map(|cell| move |_| self.pool.locate(cell));
+            return self.applies(clause) && clause.holds_in_turn(self.plan, &ours, &theirs);
+        }
         let ours = clause.key(|part| self.pool.digest(part.ours, FIRST));
         let shares_block = ours == clause.key(|part| self.pool.digest(part.theirs, SECOND));
         self.applies(clause) && shares_block && clause.holds(&self.pool, FIRST.0, &|_| SECOND)

@@ -98,7 +98,13 @@ impl<'a> Approvals<'a> {
             }
         };
         let reason = format!("{} needs approval to {deed}{grounds}: approve it or reject it", self.plan.source_name);
-        Err(Refusal { entity, cause, reason: reason.into(), candidates: record.map(id).into_iter().collect() })
+        Err(Refusal {
+            hot_key: None,
+            entity,
+            cause,
+            reason: reason.into(),
+            candidates: record.map(id).into_iter().collect(),
+        })
     }
 
     /// For an entity that would take up a pending link: the batch of the base version, and the fields that it would

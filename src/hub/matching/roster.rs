@@ -71,6 +71,11 @@ impl Way {
 }
 
 impl Clause {
+    /// Whether a clause that is compared in turn holds of an entity, to which it applies, and a record.
+    pub(in crate::hub) fn holds_in_turn(&self, plan: &Plan, ours: Side, theirs: Side) -> bool {
+        self.in_turn.as_ref().is_some_and(|way| way.holds(plan, ours, theirs))
+    }
+
     /// The distinct keys of an entity, or else of a record, under a clause that is compared in turn.
     pub(in crate::hub) fn keys(&self, plan: &Plan, side: Side, of_entity: bool) -> Vec<u64> {
         let term = |part: &Comparison| if of_entity { part.ours } else { part.theirs };
@@ -132,11 +137,13 @@ impl<'a> Roster<'a> {
 
     /// The records that an entity matches, some perhaps more than once, if the clause applies to it.
     pub(super) fn search<'s>(&'s self, records: &'s Records, entity: u32) -> Option<impl Iterator<Item = u32> + 's> {
-        let (way, pool) = (self.clause().in_turn.as_ref()?, &records.pool);
+        let pool = &records.pool;
         let members =
             self.searched_by(records, entity)?.into_iter().filter_map(|block| self.members.get(&block)).flatten();
         Some(members.copied().filter(move |record| {
-            way.holds(self.plan, &|_| pool.locate(Cell(entity)), &|field| pool.locate(records.golden(*record, field)))
+            self.clause().holds_in_turn(self.plan, &|_| pool.locate(Cell(entity)), &|field| {
+                pool.locate(records.golden(*record, field))
+            })
         }))
     }
 

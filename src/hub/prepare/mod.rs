@@ -76,6 +76,16 @@ struct Context<'a> {
     own: &'a dyn Fn(&[u8]) -> Option<i64>,
 }
 
+/// A column for each field: the values of entities that have no links and take no step, as they would be stored.
+pub(super) fn stored_form(store: &HubStore, run: &Judged) -> Result<Vec<ArrayRef>> {
+    let plan = store.plan();
+    let directories =
+        directories(plan.model, plan.model.referenced(), plan.source_name, &store.snapshot, &store.staging)?;
+    let preparer = Preparer { plan, steps: Steps::none(plan), directories };
+    let own = |id: &[u8]| preparer.directories.get(plan.model.entity.as_str())?.find(id);
+    Ok(preparer.ready(run, BooleanBuffer::new_unset(run.len()), Context { golden: &[], held: &[], own: &own })?.columns)
+}
+
 impl<'a> Preparer<'a> {
     pub(super) fn new(plan: &'a Plan<'a>, store: &mut HubStore) -> Result<Self> {
         let others = plan.model.referenced().filter(|entity| **entity != plan.model.entity);

@@ -111,6 +111,10 @@ impl<'a> Steps<'a> {
         Ok(Self { plan, all, judge, watched })
     }
 
+    pub(super) fn none(plan: &'a Plan<'a>) -> Self {
+        Self { plan, all: Vec::new(), judge: None, watched: Vec::new() }
+    }
+
     /// The entities for which the steps would look at a golden record. `present` is by field.
     pub(super) fn dependent(&self, present: &[BooleanBuffer], entities: usize) -> BooleanBuffer {
         if self.all.iter().any(|step| !step.written.on_change.is_empty()) {
