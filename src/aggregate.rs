@@ -6,12 +6,18 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result, quoted_list};
 use crate::exact::cast_exactly;
-use crate::lake::{Area, BatchRecord, Changes, CheckRecord, DataFile, Journal, Lake, Staging, lineage_fields};
+use crate::lake::{
+    Area, BatchRecord, Changes, CheckRecord, DataFile, Journal, Lake, Staging, by_names, lineage_fields,
+};
 use crate::model::{Fill, Type};
+use crate::task::Sink;
 use crate::timeline;
 
 /// How many of a failed check's rows are shown, and how much of each value.
@@ -101,25 +107,47 @@ pub(crate) fn fill(
 
 /// Writes a query's rows, as the one delivery of `batch`.
 pub(crate) fn write(
-    rows: impl Iterator<Item = Result<RecordBatch>>,
+    (engine, session, query): (&Engine, &SessionContext, LogicalPlan),
     schema: &SchemaRef,
     batch: &mut BatchRecord,
     staging: &Staging,
 ) -> Result<Vec<DataFile>> {
-    let (mut writer, mut count) = (staging.writer(schema.clone()), 0);
-    for rows in rows {
-        let rows = rows?;
-        let cast = |(column, field): (&ArrayRef, &Arc<Field>)| cast_exactly(column, field.data_type());
-        let mut columns = rows.columns().iter().zip(schema.fields()).map(cast).collect::<Result<Vec<_>, _>>()?;
-        let (len, ids) = (rows.num_rows(), [batch.id, batch.deliveries[0].id]);
-        columns.extend(ids.map(|id| Arc::new(Int64Array::from_value(id as i64, len)) as ArrayRef));
-        columns.push(Arc::new(Int64Array::from_iter_values(count + 1..=count + len as i64)));
-        writer.write(&columns, None)?;
-        count += len as i64;
-    }
-    let (totals, count) = (&mut batch.counts.rows, count as u64);
+    let aggregating =
+        Aggregating { staging: staging.clone(), schema: schema.clone(), delivery: batch.deliveries[0].id };
+    let files = engine.pour(session, query, &aggregating)?.concat();
+    let (totals, count) = (&mut batch.counts.rows, files.iter().map(|file| file.rows).sum());
     (totals.read, totals.accepted, batch.deliveries[0].records) = (count, count, count);
-    writer.finish()
+    Ok(files)
+}
+
+/// Writes a query's rows with their lineage, numbered in order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Aggregating {
+    staging: Staging,
+    #[serde(with = "by_names")]
+    schema: SchemaRef,
+    delivery: u64,
+}
+
+impl Sink for Aggregating {
+    const IS_WHOLE: bool = true;
+    type Output = Vec<DataFile>;
+
+    fn take(&self, rows: &mut dyn Iterator<Item = Result<RecordBatch>>) -> Result<Vec<DataFile>> {
+        let (mut writer, mut count) = (self.staging.writer(self.schema.clone()), 0);
+        for rows in rows {
+            let rows = rows?;
+            let cast = |(column, field): (&ArrayRef, &Arc<Field>)| cast_exactly(column, field.data_type());
+            let mut columns =
+                rows.columns().iter().zip(self.schema.fields()).map(cast).collect::<Result<Vec<_>, _>>()?;
+            let (len, ids) = (rows.num_rows(), [self.staging.batch_id(), self.delivery]);
+            columns.extend(ids.map(|id| Arc::new(Int64Array::from_value(id as i64, len)) as ArrayRef));
+            columns.push(Arc::new(Int64Array::from_iter_values(count + 1..=count + len as i64)));
+            writer.write(&columns, None)?;
+            count += len as i64;
+        }
+        writer.finish()
+    }
 }
 
 /// Records how many rows a check's query returns, and fails if there are any.

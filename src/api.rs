@@ -60,6 +60,14 @@ impl Sluicebox {
         Ok(Self { lake: lake.followed_by(Outputs { memory: engine.working_memory() }), engine })
     }
 
+    /// Has the executors of the scheduler at `df://HOST:PORT` do the heavy work of every batch and query from now on.
+    ///
+    /// Fails if it cannot be reached, is another version or has no executor, and without the `cluster` feature.
+    pub fn on_cluster(self, scheduler: &str) -> Result<Self> {
+        let address = scheduler.parse().map_err(|why| Problem::new(why).invalid())?;
+        Ok(Self { lake: self.lake.shared_with(crate::cluster::connect(&address)?), ..self })
+    }
+
     /// Runs a pipeline's steps in dependency order, and publishes what they commit.
     ///
     /// A mistake in the pipeline or a model is an error, and is found before any step runs. A step that fails is not:

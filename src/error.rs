@@ -5,6 +5,7 @@ use std::fmt;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
+use serde::{Deserialize, Serialize};
 
 use crate::secret::redact;
 
@@ -90,7 +91,7 @@ impl From<ParquetError> for Error {
 }
 
 /// One thing that a person can put right: what is wrong, where, and how.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// What is wrong.
     pub message: String,
@@ -101,7 +102,7 @@ pub struct Problem {
 }
 
 /// A place in a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     /// The file, as the user named it.
     pub file: String,

@@ -42,6 +42,7 @@ mod text;
 
 mod interrupt;
 pub mod model;
+mod task;
 
 mod convert;
 mod mask;
@@ -81,6 +82,8 @@ mod inspect;
 mod pipeline;
 
 mod steward;
+
+mod cluster;
 
 mod api;
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::Resources;
+use crate::cluster::Address;
 use crate::model::{Fill, QuarantineLimit};
 
 const EXIT_STATUS: &str = "Exit status: 0 done (quarantined rows are not a failure), 1 a batch or check failed, \
@@ -75,6 +76,9 @@ pub(super) enum Command {
     /// Trace rows to their file, record, batch and checks
     #[command(after_help = "Example:\n  sluicebox lineage orders --where 'order_id = 1001'")]
     Lineage(super::ledger::Trace),
+    /// Start the processes that a run with `--master df://HOST:PORT` works on
+    #[command(subcommand)]
+    Cluster(super::cluster::Command),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  sluicebox completions bash > ~/.local/share/bash-completion/completions/sluicebox"
@@ -199,21 +203,21 @@ pub(super) struct How {
     pub machine: Machine,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct Machine {
     /// The memory to stay within, such as 512M or 2G [default: half of the machine's]
     #[arg(long, visible_alias = "driver-memory", value_name = "SIZE", value_parser = size)]
     pub memory: Option<usize>,
-    /// How many threads to use, as `local[N]` [default: one for each core]
-    #[arg(long, value_name = "MASTER", value_parser = threads)]
-    pub master: Option<usize>,
+    /// How many threads to use, as `local[N]`, or a cluster, as `df://HOST:PORT` [default: a thread for each core]
+    #[arg(long, value_name = "MASTER", value_parser = master)]
+    pub master: Option<Master>,
 }
 
-impl Machine {
-    pub(super) fn resources(&self) -> Resources {
-        let default = Resources::default();
-        Resources { threads: self.master.unwrap_or(default.threads), memory: self.memory.unwrap_or(default.memory) }
-    }
+/// Where the work is done.
+#[derive(Clone)]
+pub(super) enum Master {
+    Threads(usize),
+    Cluster(Address),
 }
 
 #[derive(Args)]
@@ -256,14 +260,15 @@ pub(super) fn size(text: &str) -> Result<usize, &'static str> {
         .ok_or("give a size of at least 1M, such as 512M or 2G")
 }
 
-pub(super) fn threads(text: &str) -> Result<usize, &'static str> {
-    if text.starts_with("df://") {
-        return Err("this build has no cluster support; use `local[N]`");
+pub(super) fn master(text: &str) -> Result<Master, &'static str> {
+    if text.starts_with("df:") {
+        return text.parse().map(Master::Cluster);
     }
     match text.strip_prefix("local[").and_then(|rest| rest.strip_suffix(']')) {
         Some("*") => Some(Resources::default().threads),
         Some(count) => count.parse().ok().filter(|count| (1..=1024).contains(count)),
         None => (text == "local").then_some(1),
     }
-    .ok_or("write `local`, `local[*]`, or `local[N]` with N from 1 to 1024")
+    .map(Master::Threads)
+    .ok_or("write `local`, `local[*]`, `local[N]` with N from 1 to 1024, or `df://HOST:PORT`")
 }

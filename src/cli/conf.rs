@@ -4,10 +4,10 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::arguments::{How, size, threads};
+use super::arguments::{How, Machine, master, size};
 use super::terminal::show_problems;
 use crate::error::quoted_list;
-use crate::{Problem, Resources, Result, storage};
+use crate::{Problem, Result, storage};
 
 /// Hadoop's names for a store's settings, and the environment variables that they stand for.
 const STORE_SETTINGS: [(&str, &str); 6] = [
@@ -21,7 +21,7 @@ const STORE_SETTINGS: [(&str, &str); 6] = [
 
 /// What the options and the properties come to.
 pub(super) struct Settings {
-    pub resources: Resources,
+    pub machine: Machine,
     pub name: Option<String>,
 }
 
@@ -34,16 +34,9 @@ impl How {
                 property.split_once('=').ok_or_else(|| Problem::new("write `--conf` as KEY=VALUE").invalid())?;
             properties.insert(key.trim().into(), value.into());
         }
-        let mut number = |key: &str, given: Option<usize>, parse: fn(&str) -> Result<usize, &'static str>| {
-            let value = properties.shift_remove(key).filter(|_| given.is_none());
-            let parsed =
-                value.map(|value| parse(&value).map_err(|why| Problem::new(format!("`{key}`: {why}")).invalid()));
-            parsed.transpose().map(|parsed| given.or(parsed))
-        };
-        let default = Resources::default();
-        let resources = Resources {
-            threads: number("spark.master", self.machine.master, threads)?.unwrap_or(default.threads),
-            memory: number("spark.driver.memory", self.machine.memory, size)?.unwrap_or(default.memory),
+        let machine = Machine {
+            master: take(&mut properties, "spark.master", self.machine.master.clone(), master)?,
+            memory: take(&mut properties, "spark.driver.memory", self.machine.memory, size)?,
         };
         let name = self.name.clone().or(properties.shift_remove("spark.app.name"));
         for (key, variable) in STORE_SETTINGS {
@@ -58,8 +51,20 @@ impl How {
                 &[Problem::new(format!("these properties have no effect: {}", quoted_list(properties.keys())))],
             );
         }
-        Ok(Settings { resources, name })
+        Ok(Settings { machine, name })
     }
+}
+
+/// Removes a property, and returns its value unless one is `given`.
+fn take<T>(
+    properties: &mut IndexMap<String, String>,
+    key: &str,
+    given: Option<T>,
+    parse: fn(&str) -> Result<T, &'static str>,
+) -> Result<Option<T>> {
+    let value = properties.shift_remove(key).filter(|_| given.is_none());
+    let parsed = value.map(|value| parse(&value).map_err(|why| Problem::new(format!("`{key}`: {why}")).invalid()));
+    parsed.transpose().map(|parsed| given.or(parsed))
 }
 
 /// Lines of `key value`, `key=value` or `key: value`. A `#` or `!` starts a comment, and a last `\` joins the next line.

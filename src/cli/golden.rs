@@ -125,7 +125,7 @@ impl Records {
         signature: &Signature,
         work: impl FnOnce(&mut Sluicebox, &Action, &Choice) -> Result<GoldenReport>,
     ) -> Result<(Action, GoldenReport)> {
-        let (mut sluicebox, action) = (global.open(signature.machine.resources())?, signature.action(&self.entity));
+        let (mut sluicebox, action) = (global.open_on(&signature.machine)?, signature.action(&self.entity));
         let choice = self.choice(&mut sluicebox)?;
         let report = work(&mut sluicebox, &action, &choice)?;
         Ok((action, report))
@@ -154,7 +154,7 @@ pub(super) fn golden(global: &Global, command: Command) -> Result<Ending> {
             ("restored", "golden record", ":"),
         ),
         Command::Unlink { entity, links, condition, signature } => {
-            let (mut sluicebox, action) = (global.open(signature.machine.resources())?, signature.action(&entity));
+            let (mut sluicebox, action) = (global.open_on(&signature.machine)?, signature.action(&entity));
             let report = sluicebox.unlink_golden(&action, &links, condition.as_deref())?;
             tell(global, (action, report), ("moved", "link", " to the new golden id"))
         }
@@ -190,7 +190,7 @@ fn changes(
     let is_json = output.as_ref().map_or(global.json, |path| path.extension().is_some_and(|own| own == "json"));
     let (format, action) =
         (format.unwrap_or(if is_json { Format::Json } else { Format::Csv }), signature.action(entity));
-    let mut sluicebox = global.open(signature.machine.resources())?;
+    let mut sluicebox = global.open_on(&signature.machine)?;
     let report =
         sluicebox.golden_changes(&action, source, |rows| sql::write(rows, format, output.as_deref()).map(drop))?;
     match output {

@@ -1,6 +1,7 @@
 //! The command line: the only code that prints.
 
 mod arguments;
+mod cluster;
 mod conf;
 mod explain;
 mod golden;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::{Error, Problem, Resources, Result, Sluicebox};
-use arguments::{Arguments, BatchCommand, Command, Global};
+use arguments::{Arguments, BatchCommand, Command, Global, Machine, Master};
 
 /// How a command ended, short of an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +87,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Batch(BatchCommand::List(arguments)) => ledger::list(global, &arguments),
         Command::Batch(BatchCommand::Show { id }) => ledger::show(global, id),
         Command::Lineage(arguments) => ledger::lineage(global, &arguments),
+        Command::Cluster(command) => cluster::cluster(global, command),
         Command::Completions { shell } => completions(shell),
         Command::Verify { dry_run } => ledger::verify(global, dry_run),
     }
@@ -103,6 +105,17 @@ impl Global {
             return Err(Problem::new("`--lake` is empty").invalid());
         }
         Sluicebox::open(&self.lake, resources)
+    }
+
+    /// For a command that has `--master`.
+    fn open_on(&self, machine: &Machine) -> Result<Sluicebox> {
+        let default = Resources::default();
+        let threads = if let Some(Master::Threads(threads)) = machine.master { threads } else { default.threads };
+        let sluicebox = self.open(Resources { threads, memory: machine.memory.unwrap_or(default.memory) })?;
+        match &machine.master {
+            Some(Master::Cluster(scheduler)) => sluicebox.on_cluster(&scheduler.to_string()),
+            _ => Ok(sluicebox),
+        }
     }
 }
 

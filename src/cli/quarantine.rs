@@ -184,12 +184,12 @@ pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
         Command::Create { entries, how } => decide(global, &entries, how, Verdict::Create),
         Command::Reject { entries, signature } => {
             let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
-            let report = global.open(signature.machine.resources())?.reject_entries(&action, &choice)?;
+            let report = global.open_on(&signature.machine)?.reject_entries(&action, &choice)?;
             tell(global, &action, &report, "rejected", "")
         }
         Command::Import { entity, file, signature } => {
             let action = signature.action(&entity);
-            let report = global.open(signature.machine.resources())?.import_entries(&action, &file)?;
+            let report = global.open_on(&signature.machine)?.import_entries(&action, &file)?;
             tell(global, &action, &report, "resubmitted", "unchanged in the sheet, and left alone")
         }
         Command::Export { entries, output, reveal } => {
@@ -216,7 +216,7 @@ fn decide(global: &Global, entries: &Entries, how: Again, verdict: Verdict) -> R
     let Again { values, skipped_steps, signature } = how;
     let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
     let decision = Decision { verdict, values, skipped_steps };
-    let report = global.open(signature.machine.resources())?.decide_entries(&action, &choice, &decision)?;
+    let report = global.open_on(&signature.machine)?.decide_entries(&action, &choice, &decision)?;
     let (verb, why_left) = match verdict {
         Verdict::Resubmit => ("resubmitted", "left alone as `DUPLICATE_KEY`: name one by its id to make it count"),
         Verdict::Approve => ("approved", "left alone, since they wait for something other than approval"),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::arguments::{Global, How, Load, PipelineFile, Run};
+use super::arguments::{Global, How, Load, Master, PipelineFile, Run};
 use super::conf::Settings;
 use super::progress::Bar;
 use super::{Ending, print, print_json, summary, terminal};
@@ -54,8 +54,13 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
 }
 
 fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How, settings: Settings) -> Result<Ending> {
-    let Settings { resources, name } = settings;
-    let mut sluicebox = global.open(resources)?;
+    let Settings { machine, name } = settings;
+    let mut sluicebox = global.open_on(&machine)?;
+    if how.dry_run && matches!(machine.master, Some(Master::Cluster(_))) {
+        let problem =
+            Problem::new("a dry run works on this machine alone, since executors could write only to the lake");
+        terminal::show_problems("warning", &[problem]);
+    }
     let bar = Arc::new(Bar::new());
     let report = sluicebox
         .run(pipeline, &RunOptions { steps, reload: how.reload, dry_run: how.dry_run, name, progress: bar.clone() });

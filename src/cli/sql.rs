@@ -23,7 +23,7 @@ pub(super) fn sql(global: &Global, arguments: &Sql) -> Result<Ending> {
         _ => None,
     });
     let format = arguments.format.or(global.json.then_some(Format::Json)).or(by_extension).unwrap_or(Format::Table);
-    let mut sluicebox = global.open(arguments.machine.resources())?;
+    let mut sluicebox = global.open_on(&arguments.machine)?;
     write(sluicebox.query_as_of(&arguments.query, arguments.as_of)?, format, arguments.output.as_deref())
 }
 

@@ -74,7 +74,7 @@ pub(super) fn rollback(global: &Global, arguments: Rollback) -> Result<Ending> {
         dry_run,
         reason,
     };
-    let report = global.open(machine.resources())?.roll_back(&request)?;
+    let report = global.open_on(&machine)?.roll_back(&request)?;
     if global.json {
         return print_done(&report, dry_run);
     }

@@ -10,11 +10,13 @@ mod feed;
 mod hub;
 mod mask;
 mod nest;
+mod recipe;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use approval::{Conditions, Demand, conditions};
 pub(crate) use attribute::date_format;
@@ -24,6 +26,7 @@ pub use explain::StageDescription;
 pub(crate) use explain::describe;
 pub(crate) use feed::reading_with;
 pub(crate) use hub::{HubRules, StepRules, hub_rules};
+pub(crate) use recipe::{Recipe, compile};
 
 use crate::error::{Error, Problem, Result};
 use crate::exec::judge::{Calendar, Conversion, Judge};
@@ -47,21 +50,23 @@ pub(crate) struct Compiled {
     /// For a keyed entity, the columns that say which row each quarantine entry is about.
     pub entry_keys: Option<SchemaRef>,
     pub feed: Feed,
+    pub recipe: Arc<Recipe>,
 }
 
 /// An entity that has been loaded, or will be before the one that is being compiled.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Known {
     pub model: Arc<Model>,
     /// The columns of its rows.
+    #[serde(with = "crate::lake::by_names")]
     pub table: SchemaRef,
 }
 
 /// Finds an entity by its name.
 pub(crate) type Entities<'a> = &'a dyn Fn(&str) -> Option<Known>;
 
-/// Compiles a model, reporting all its mistakes at once.
-pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
+/// The work of [`compile`], which adds the recipe.
+fn stages(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     let mut problems = Vec::new();
     hub::compile(model, &mut problems);
     let model = &Model { attributes: model.attributes.iter().map(Attribute::as_sent).collect(), ..model.clone() };
@@ -114,6 +119,7 @@ pub(crate) fn compile(model: &Model, entities: Entities<'_>) -> Result<Compiled>
         quarantine: entries::schema(model),
         entry_keys: entries::key_schema(model),
         feed: model.feed.clone(),
+        recipe: Arc::default(),
     })
 }
 

@@ -1,4 +1,4 @@
-//! Running plans on this machine, within its share of threads and memory.
+//! Running plans on this machine, within its share of threads and memory, and handing queries to a cluster.
 
 mod produced;
 mod table;
@@ -8,24 +8,34 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
-use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect, collect_partitioned, execute_stream};
+use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::StreamExt;
 use tokio::runtime::{Handle, Runtime};
 
 pub(crate) use produced::{Produced, Runs, chained};
 pub(crate) use table::LakeTable;
+#[cfg(feature = "cluster")]
+pub(crate) use table::store_at;
 
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::storage::Store;
+use crate::task::{Cluster, Sink};
 
 /// Rules may nest deeply, and are walked recursively.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
+
+/// A query's plan, and the cluster that is to run it if this machine is not.
+type Placed = (Arc<dyn ExecutionPlan>, Option<Arc<Cluster>>);
 
 /// How much of this machine a run may use.
 #[derive(Clone, Copy, Debug)]
@@ -84,8 +94,7 @@ impl Engine {
 
     /// Runs every partition of a plan to its end. If one fails, the others are stopped before this returns.
     pub(crate) fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Vec<RecordBatch>> {
-        let context = Arc::new(TaskContext::default().with_session_config(plan_config()));
-        let outcome = self.runtime.block_on(collect_partitioned(plan, context));
+        let outcome = self.runtime.block_on(collect_partitioned(plan, plan_context()));
         while outcome.is_err() && self.runtime.metrics().num_alive_tasks() > 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -101,10 +110,12 @@ impl Engine {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(self.working_memory())))
             .build_arc()?;
-        runtime.register_object_store(table::store_url()?.as_ref(), store.objects().clone());
-        let config = configure(SessionConfig::new().with_target_partitions(self.resources.threads));
-        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime);
-        Ok(SessionContext::new_with_state(crate::rules::session(builder).build()))
+        runtime.register_object_store(table::store_url(store)?.as_ref(), store.objects().clone());
+        let mut config = configure(SessionConfig::new().with_target_partitions(self.resources.threads));
+        store.cluster().into_iter().for_each(|cluster| config.set_extension(Arc::new(cluster.clone())));
+        let builder = crate::rules::session(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime));
+        let builder = store.cluster().into_iter().fold(builder, |builder, cluster| cluster.link.adapt(builder));
+        Ok(SessionContext::new_with_state(builder.build()))
     }
 
     pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
@@ -117,7 +128,41 @@ impl Engine {
         session: &SessionContext,
         plan: LogicalPlan,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
-        let mut stream = Some(self.wait(DataFrame::new(session.state(), plan).execute_stream())?);
+        self.rows(session, self.place(session, &plan)?)
+    }
+
+    /// Runs a query, and gives its rows to a sink where they are computed. Returns what each call of it gave.
+    pub(crate) fn pour<S: Sink>(
+        &self,
+        session: &SessionContext,
+        plan: LogicalPlan,
+        sink: &S,
+    ) -> Result<Vec<S::Output>> {
+        match self.place(session, &plan)? {
+            (plan, Some(cluster)) if S::IS_WHOLE && plan.output_partitioning().partition_count() != 1 => {
+                cluster.sink(sink, Arc::new(CoalescePartitionsExec::new(plan)))
+            }
+            (plan, Some(cluster)) => cluster.sink(sink, plan),
+            here => Ok(vec![sink.take(&mut self.rows(session, here)?)?]),
+        }
+    }
+
+    fn place(&self, session: &SessionContext, plan: &LogicalPlan) -> Result<Placed> {
+        let state = session.state();
+        let plan = self.wait(state.create_physical_plan(plan))?;
+        let cluster = state.config().get_extension::<Cluster>().filter(|_| is_for_executors(&plan));
+        Ok((plan, cluster))
+    }
+
+    fn rows(
+        &self,
+        session: &SessionContext,
+        (plan, cluster): Placed,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
+        let mut stream = Some(match cluster {
+            Some(cluster) => cluster.link.query(plan)?,
+            None => self.wait(async { execute_stream(plan, session.task_ctx()) })?,
+        });
         Ok(std::iter::from_fn(move || {
             // A query may compute for long without a pause, so this thread only waits, and watches for a signal.
             let (mut rest, (sender, receiver)) = (stream.take()?, mpsc::channel());
@@ -146,7 +191,20 @@ impl Drop for Engine {
     }
 }
 
+/// Runs a plan to its end, as a task does.
+pub(crate) fn run_on_this_thread(plan: Arc<dyn ExecutionPlan>) -> Result<Vec<RecordBatch>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    Ok(runtime.map_err(|error| Error::io("start a task", error))?.block_on(collect(plan, plan_context()))?)
+}
+
 /// Runs of records already have the size that suits them, and must not be cut again.
-fn plan_config() -> SessionConfig {
-    SessionConfig::new().with_batch_size(u32::MAX as usize)
+fn plan_context() -> Arc<TaskContext> {
+    Arc::new(TaskContext::default().with_session_config(SessionConfig::new().with_batch_size(u32::MAX as usize)))
+}
+
+/// Whether a plan reads the lake's files, and has no operator that works only within one process.
+fn is_for_executors(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    let has = |test: fn(&dyn ExecutionPlan) -> bool| plan.exists(|part| Ok(test(&**part))).unwrap_or(false);
+    has(|part| part.downcast_ref::<DataSourceExec>().is_some_and(|leaf| leaf.data_source().is::<FileScanConfig>()))
+        && !has(|part| ["StreamingTableExec", "RecursiveQueryExec", "AnalyzeExec"].contains(&part.name()))
 }

@@ -21,14 +21,23 @@ use datafusion::prelude::Expr;
 use crate::lake::DataFile;
 use crate::storage::Store;
 
-/// The name under which a session knows the lake's store.
-pub(super) fn store_url() -> Result<ObjectStoreUrl> {
-    ObjectStoreUrl::parse("sluicebox://lake")
+/// The name under which sessions know a store. An executor finds the store by it.
+pub(super) fn store_url(store: &Store) -> Result<ObjectStoreUrl> {
+    ObjectStoreUrl::parse(format!("sluicebox://{}", hex::encode(store.address())))
+}
+
+/// The store that [`store_url`] named, with the credentials of this process.
+#[cfg(feature = "cluster")]
+pub(crate) fn store_at(url: &url::Url) -> crate::Result<Store> {
+    let address =
+        hex::decode(url.host_str().unwrap_or_default()).map_err(|error| crate::Error::io("find the lake", error))?;
+    Store::at(&String::from_utf8_lossy(&address))
 }
 
 /// A fixed list of files. Nothing is ever listed, so a query sees exactly one snapshot.
 #[derive(Debug)]
 pub(crate) struct LakeTable {
+    store: Store,
     schema: SchemaRef,
     files: FileGroup,
     rows: u64,
@@ -42,6 +51,7 @@ impl LakeTable {
             located
         };
         Arc::new(Self {
+            store: store.clone(),
             schema: schema.clone(),
             files: files.iter().map(located).collect(),
             rows: files.iter().map(|file| file.rows).sum(),
@@ -70,11 +80,14 @@ impl TableProvider for LakeTable {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
         }
         let format = ParquetFormat::new();
-        let config = FileScanConfigBuilder::new(store_url()?, format.file_source(self.schema.clone().into()))
-            .with_file_groups(self.files.clone().split_files(session.config().target_partitions()))
-            .with_statistics(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Exact(self.rows as usize)))
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
+        let config =
+            FileScanConfigBuilder::new(store_url(&self.store)?, format.file_source(self.schema.clone().into()))
+                .with_file_groups(self.files.clone().split_files(session.config().target_partitions()))
+                .with_statistics(
+                    Statistics::new_unknown(&self.schema).with_num_rows(Precision::Exact(self.rows as usize)),
+                )
+                .with_projection_indices(projection.cloned())?
+                .with_limit(limit);
         format.create_physical_plan(session, config.build()).await
     }
 }

@@ -45,15 +45,18 @@ impl Written {
     /// Adds what a plan returned.
     pub(crate) fn add(&mut self, output: &[RecordBatch]) -> Result<()> {
         for json in output.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten() {
-            let more: Self = serde_json::from_str(json).map_err(|error| Error::io("read a writer's report", error))?;
-            self.accepted.extend(more.accepted);
-            self.pending.extend(more.pending);
-            self.deletes.extend(more.deletes);
-            self.quarantined.extend(more.quarantined);
-            self.entry_keys.extend(more.entry_keys);
-            self.tally.add(more.tally);
+            self.absorb(serde_json::from_str(json).map_err(|error| Error::io("read a writer's report", error))?);
         }
         Ok(())
+    }
+
+    pub(crate) fn absorb(&mut self, more: Self) {
+        self.accepted.extend(more.accepted);
+        self.pending.extend(more.pending);
+        self.deletes.extend(more.deletes);
+        self.quarantined.extend(more.quarantined);
+        self.entry_keys.extend(more.entry_keys);
+        self.tally.add(more.tally);
     }
 }
 

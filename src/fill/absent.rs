@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::{Column, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit, when};
+use serde::{Deserialize, Serialize};
 
 use super::Target;
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
-use crate::lake::{BATCH_ID, DELIVERY_ID, DataFile};
+use crate::lake::{BATCH_ID, DELIVERY_ID, DataFile, Staging, by_names};
+use crate::task::Sink;
 
 impl Target<'_> {
     /// Gives each incoming row the table's value of the columns that are `absent` from its delivery.
@@ -50,8 +54,26 @@ impl Target<'_> {
         // A hash join cannot spill.
         let session =
             engine.session(store, |config| config.set_bool("datafusion.optimizer.prefer_hash_join", false))?;
-        let mut writer = self.staging.writer(schema.clone());
-        for batch in engine.query(&session, joined.project(values)?.build()?)? {
+        let storing = Storing { staging: self.staging.clone(), schema: schema.clone() };
+        Ok(engine.pour(&session, joined.project(values)?.build()?, &storing)?.concat())
+    }
+}
+
+/// Writes a query's rows as they are.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Storing {
+    staging: Staging,
+    #[serde(with = "by_names")]
+    schema: SchemaRef,
+}
+
+impl Sink for Storing {
+    const IS_WHOLE: bool = false;
+    type Output = Vec<DataFile>;
+
+    fn take(&self, rows: &mut dyn Iterator<Item = Result<RecordBatch>>) -> Result<Vec<DataFile>> {
+        let mut writer = self.staging.writer(self.schema.clone());
+        for batch in rows {
             writer.write(batch?.columns(), None)?;
         }
         writer.finish()

@@ -28,6 +28,14 @@ pub(super) struct Pair {
 }
 
 impl Target<'_> {
+    /// The columns that are neither the identifier's nor lineage.
+    pub(super) fn value_fields(&self) -> Vec<FieldRef> {
+        let is_value = |field: &&FieldRef| {
+            !lineage_fields().contains(field) && self.identifier.columns.fields().find(field.name()).is_none()
+        };
+        self.schema.fields().iter().filter(is_value).cloned().collect()
+    }
+
     /// Reports each pair whose values differ, lineage aside. `alike` is in the table's order, and `positions`, which
     /// has a place for each arrival, in that of the incoming files.
     pub(super) fn compare(
@@ -38,10 +46,7 @@ impl Target<'_> {
         mut alike: Vec<Pair>,
         mut differs: impl FnMut(Pair),
     ) -> Result<()> {
-        let is_value = |field: &&FieldRef| {
-            !lineage_fields().contains(field) && self.identifier.columns.fields().find(field.name()).is_none()
-        };
-        let mut fields: Vec<FieldRef> = self.schema.fields().iter().filter(is_value).cloned().collect();
+        let mut fields = self.value_fields();
         fields.sort_by_key(|field| field.data_type().primitive_width().is_none());
         let mut count = FIRST_ROUND;
         while !fields.is_empty() && !alike.is_empty() {
@@ -110,7 +115,7 @@ impl Target<'_> {
 }
 
 /// 128 bits for each of `rows` that differ whenever a value does, short of a chance in 10^38.
-fn digest(columns: &[ArrayRef], rows: &[usize]) -> Result<Vec<u128>> {
+pub(super) fn digest(columns: &[ArrayRef], rows: &[usize]) -> Result<Vec<u128>> {
     /// For each column: whether the value is null, and the value itself or a digest of it.
     const CELL: usize = 17;
     let width = CELL * columns.len();

@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use arrow::util::bit_iterator::BitIndexIterator;
 use parquet::file::metadata::RowGroupMetaData;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
+use super::spread::by_size;
 use super::{Filled, Target};
 use crate::error::Result;
-use crate::lake::{DataFile, FileReader, Staging};
+use crate::lake::{DataFile, FileReader, Staging, by_names};
 use crate::storage::Store;
+use crate::task::Job;
+use crate::task::wire::Packed;
 
 /// Some columns of a schema, in the order given.
 pub(crate) fn columns<S: AsRef<str>>(schema: &Schema, names: impl IntoIterator<Item = S>) -> Result<SchemaRef> {
@@ -19,7 +24,7 @@ pub(crate) fn columns<S: AsRef<str>>(schema: &Schema, names: impl IntoIterator<I
 }
 
 /// A row in one of a list of files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Position {
     pub file: u32,
     pub row: u32,
@@ -111,15 +116,51 @@ impl Marks {
         self.files[file].1.iter().map(|word| u64::from(word.count_ones())).sum()
     }
 
-    /// Takes the marked rows out of `files`. Row groups are rewritten side by side, each to a file of its own.
+    /// The marked rows, in order.
+    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
+        (0..).zip(&self.files).flat_map(|(file, (_, bits))| {
+            let rows = BitIndexIterator::new(bytemuck::cast_slice(bits), 0, 64 * bits.len());
+            rows.map(move |row| Position { file, row: row as u32 })
+        })
+    }
+
+    /// Takes the marked rows out of `files`.
     fn drop_from(&self, files: &[DataFile], staging: &Staging, schema: &SchemaRef) -> Result<Filled> {
-        let lost: Vec<u64> = (0..files.len()).map(|file| self.count_in(file)).collect();
-        let keeps_some = |file: u32| (1..files[file as usize].rows).contains(&lost[file as usize]);
-        let staging = staging.writing_behind();
-        let copies = row_groups_of(staging.store(), files, keeps_some, |group| {
+        let (mut removed, mut keeping_some) = (Vec::new(), Vec::new());
+        for (number, file) in files.iter().enumerate() {
+            let lost = self.count_in(number);
+            removed.extend((lost > 0).then(|| file.clone()));
+            keeping_some
+                .extend((1..file.rows).contains(&lost).then(|| (file.clone(), Packed(self.files[number].1.clone()))));
+        }
+        let dropping = Dropping { staging: staging.clone(), schema: schema.clone() };
+        let added = match staging.cluster() {
+            Some(cluster) => cluster.run(&dropping, by_size(cluster, keeping_some, |(file, _)| file))?.concat(),
+            None => dropping.run(keeping_some)?,
+        };
+        Ok(Filled { added, removed })
+    }
+}
+
+/// Copies files without their marked rows. Row groups are copied side by side, each to a file of its own.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Dropping {
+    staging: Staging,
+    #[serde(with = "by_names")]
+    schema: SchemaRef,
+}
+
+impl Job for Dropping {
+    type Share = Vec<(DataFile, Packed<Vec<u64>>)>;
+    type Output = Vec<DataFile>;
+
+    fn run(&self, marked: Self::Share) -> Result<Vec<DataFile>> {
+        let (files, marks): (Vec<_>, Vec<_>) = marked.into_iter().unzip();
+        let staging = self.staging.writing_behind();
+        let copies = row_groups(staging.store(), &files, |group| {
             let Position { file, row: mut first } = group.first;
-            let bits = &self.files[file as usize].1;
-            staging.copy(&files[file as usize], group.reader, schema, |batch| {
+            let Packed(bits) = &marks[file as usize];
+            staging.copy(&files[file as usize], group.reader, &self.schema, |batch| {
                 // With no branch, which a half-marked file would mispredict all the time.
                 let (mut kept, mut count) = (vec![0; batch.num_rows()], 0);
                 for row in 0..batch.num_rows() as u32 {
@@ -132,8 +173,25 @@ impl Marks {
             })
         });
         staging.catch_up()?;
-        let removed = files.iter().zip(lost).filter(|(_, lost)| *lost > 0).map(|(file, _)| file.clone());
-        Ok(Filled { added: copies?.concat(), removed: removed.collect() })
+        Ok(copies?.concat())
+    }
+}
+
+/// Copies files into another schema.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reshaping {
+    pub staging: Staging,
+    #[serde(with = "by_names")]
+    pub schema: SchemaRef,
+}
+
+impl Job for Reshaping {
+    type Share = Vec<DataFile>;
+    type Output = Vec<DataFile>;
+
+    fn run(&self, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        let copies = files.par_iter().map(|file| self.staging.rewrite(file, &self.schema, |_| Ok(None)));
+        Ok(copies.collect::<Result<Vec<_>>>()?.concat())
     }
 }
 

@@ -8,6 +8,7 @@ use arrow::datatypes::Schema;
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::compare::Pair;
 use super::files::{Marks, Position, RowGroup, row_groups};
@@ -19,10 +20,10 @@ use crate::lake::{DataFile, Rows};
 use crate::model::Fill;
 
 /// An incoming row takes about this much to remember, at the peak.
-const ROW_BYTES: u64 = 160;
+pub(super) const ROW_BYTES: u64 = 160;
 
 /// What becomes of an incoming row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Fate {
     /// It has met no row of the table.
     Alone,
@@ -55,7 +56,7 @@ impl Fate {
 
     /// The fate of a row or delete that meets a stored row or delete, given how its sequence compares with that one's.
     /// `Unchanged` stands until their values have been compared.
-    fn on_meeting(mode: Fill, is_delete: bool, was_deleted: bool, sequence: Ordering) -> Self {
+    pub(super) fn on_meeting(mode: Fill, is_delete: bool, was_deleted: bool, sequence: Ordering) -> Self {
         match (is_delete, was_deleted) {
             (false, false) if mode == Fill::Insert => Self::Discarded,
             _ if sequence == Ordering::Less => Self::Superseded,
@@ -129,7 +130,7 @@ impl Arrivals {
 }
 
 #[inline]
-fn hash(key: &u128) -> u64 {
+pub(super) fn hash(key: &u128) -> u64 {
     FixedState::default().hash_one(key)
 }
 
@@ -150,6 +151,9 @@ impl Target<'_> {
         let (mut fates, mut outdated) = (vec![Vec::new(); incoming.len()], Marks::none(existing));
         if existing.is_empty() || incoming.is_empty() {
             return Ok((fates, outdated));
+        }
+        if let Some(cluster) = self.staging.cluster() {
+            return self.match_rows_on(cluster, mode, [existing, incoming], ranges);
         }
         let store = self.staging.store();
         let are_deletes: Vec<bool> = incoming.iter().map(holds_deletes).collect();
@@ -218,7 +222,7 @@ impl Target<'_> {
     }
 
     /// Shows each run of a row group: the number of its first row, its keys, and its rows' ranks.
-    fn visit_keys(
+    pub(super) fn visit_keys(
         &self,
         group: &RowGroup<'_>,
         mut visit: impl FnMut(usize, &Keys, &dyn Fn(usize) -> Rank),

@@ -12,16 +12,22 @@ mod duplicates;
 mod files;
 mod generate;
 mod matching;
+mod meetings;
 mod ranges;
 mod rank;
+mod spread;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, SchemaRef};
 
-pub(crate) use duplicates::Repeat;
-pub(crate) use files::{RowGroup, columns, keep_rows, row_groups};
+pub(crate) use absent::Storing;
+pub(crate) use duplicates::{FindingLosers, FindingRepeats, Repeat};
+pub(crate) use files::{Dropping, Reshaping, RowGroup, columns, keep_rows, row_groups};
+pub(crate) use generate::{FindingGreatest, ListingRecords, Numbering};
+pub(crate) use meetings::{Matching, Meeting};
 pub(crate) use ranges::{forget_range, note_joined_range};
 pub(crate) use rank::Rank;
+pub(crate) use spread::{SentTarget, by_core, by_rows, for_files};
 
 use crate::error::Result;
 use crate::exec::keys::Keys;

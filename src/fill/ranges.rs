@@ -5,6 +5,7 @@
 
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
+use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::files::row_groups;
@@ -15,7 +16,7 @@ const LEAST: &str = "least_key";
 const GREATEST: &str = "greatest_key";
 
 /// The least or greatest value of a column, as Parquet stores it.
-#[derive(Clone, PartialEq, PartialOrd)]
+#[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
 enum Bound {
     Integer(i64),
     Text(Vec<u8>),
@@ -34,6 +35,7 @@ impl Bound {
 }
 
 /// The range of the key's first column in each of a batch's row groups, where the statistics tell.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Ranges {
     column: Option<String>,
     groups: Vec<Option<(Bound, Bound)>>,

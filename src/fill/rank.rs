@@ -3,11 +3,12 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 
 /// A row's place in the sequence of its key. Ranks compare only within one column.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Rank {
     /// Before every other: the row was loaded without a sequence.
     #[default]

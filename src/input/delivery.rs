@@ -2,73 +2,27 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use indexmap::IndexSet;
 use tempfile::TempPath;
 
 use super::csv::{Chunk, Csv};
-use super::fingerprint::fingerprint;
-use super::parquet::{self, Parquet};
-use super::reader::{Content, Reader, Runs, numbered};
+use super::parquet::Parquet;
+use super::pass::{fingerprint_of, survey_here};
+use super::reader::{Reader, Runs, numbered};
+pub(super) use super::source::Source;
 use super::{DATE_CELLS, FAULT, RECORD, Wanted, tidy};
-use crate::error::{Error, Place, Problem, Result};
+use crate::error::{Error, Problem, Result};
 use crate::lake::{DELIVERY_ID, ROW};
-use crate::storage::Blob;
+use crate::task::Cluster;
 use crate::text;
 
-/// A file, as it was when it was surveyed.
 #[derive(Clone, Debug)]
-pub(super) struct Source {
-    /// As the user named it.
-    pub name: String,
-    path: PathBuf,
-    stamp: Stamp,
-    /// Keeps the temporary copy of an object.
-    _copy: Option<Arc<TempPath>>,
-}
-
-/// Inode, size and time of change.
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(path: &Path) -> io::Result<Stamp> {
-    let file = path.metadata()?;
-    if !file.is_file() {
-        return Err(io::Error::other("it is not a regular file; a delivery is read twice, so save it to one first"));
-    }
-    Ok((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
-}
-
-impl Source {
-    /// Files are opened anew for each part, since a batch may have more of them than a process may hold open.
-    fn open(&self) -> Result<Blob> {
-        let blob = Blob::open(&self.path).map_err(self.unreadable())?;
-        if stamp(&self.path).map_err(self.unreadable())? == self.stamp { Ok(blob) } else { Err(self.changed()) }
-    }
-
-    /// The same file, as messages name one of its members or sheets.
-    pub(super) fn member(&self, name: &str) -> Self {
-        Self { name: format!("{}[{name}]", self.name), ..self.clone() }
-    }
-
-    pub(super) fn unreadable(&self) -> impl Fn(io::Error) -> Error {
-        |error| Error::io(format!("read {}", self.name), error)
-    }
-
-    pub(super) fn refuse(&self, problem: Problem) -> Error {
-        problem.at(Place::file(&self.name)).refused()
-    }
-
-    pub(super) fn changed(&self) -> Error {
-        self.refuse(Problem::new("the file changed while it was being read").hint("run again once it is complete"))
-    }
-}
-
-#[derive(Clone, Debug)]
-enum Format {
+pub(super) enum Format {
     Csv(Arc<Csv>),
     Parquet(Arc<Parquet>),
     Other(Arc<dyn Reader>),
@@ -76,11 +30,20 @@ enum Format {
 
 impl Format {
     /// Where text can be cut, if it can.
-    fn chunks(&self) -> Option<&[Chunk]> {
+    pub(super) fn chunks(&self) -> Option<&[Chunk]> {
         match self {
             Self::Csv(csv) => csv.chunks.as_deref(),
             Self::Parquet(_) => None,
             Self::Other(reader) => reader.chunks(),
+        }
+    }
+
+    /// Whether the file has each wanted column.
+    pub(super) fn present(&self, source: &Source) -> Result<Vec<bool>> {
+        match self {
+            Self::Csv(csv) => Ok(csv.mapping.present()),
+            Self::Parquet(file) => Ok(file.mapping.present()),
+            Self::Other(reader) => reader.clone().find_columns(&source.open()?),
         }
     }
 }
@@ -88,9 +51,9 @@ impl Format {
 /// What one pass over a file found. A file that cannot be loaded still has an identity, since it may not need to be.
 #[derive(Debug)]
 pub(crate) struct Survey {
-    source: Source,
+    pub(super) source: Source,
     pub fingerprint: String,
-    format: Result<Format>,
+    pub(super) format: Result<Format>,
 }
 
 impl Survey {
@@ -99,37 +62,7 @@ impl Survey {
     }
 
     pub(super) fn named(name: &str, path: &Path, copy: Option<TempPath>, wanted: &Wanted) -> Result<Self> {
-        let mut source =
-            Source { name: name.into(), path: path.into(), stamp: Stamp::default(), _copy: copy.map(Arc::new) };
-        let stamp = stamp(path).map_err(source.unreadable())?;
-        source.stamp = stamp;
-        let blob = source.open()?;
-        let survey = || {
-            let (size, head) = (blob.size(), blob.read(0..blob.size().min(8))?);
-            let is_text = || !head.iter().any(u8::is_ascii_control);
-            if head.starts_with(parquet::MAGIC) && (!is_text() || blob.read(size - 4..size)? == parquet::MAGIC) {
-                let format = Parquet::open(&source, &blob, wanted).map(|file| Format::Parquet(file.into()));
-                return Ok((fingerprint(&blob, size)?, format));
-            }
-            let format = match Content::of(&source, &blob, wanted) {
-                Ok(Content::Delimited(packing)) => match Csv::open(&source, &blob, packing, wanted) {
-                    Ok(csv) => {
-                        let (fingerprint, csv) = csv.survey(&source, &blob)?;
-                        return Ok((fingerprint, csv.map(|csv| Format::Csv(csv.into()))));
-                    }
-                    Err(error) => Err(error),
-                },
-                Ok(Content::Keyed(file)) => {
-                    let (fingerprint, file) = file.survey(&blob)?;
-                    return Ok((fingerprint, Ok(Format::Other(Arc::new(file)))));
-                }
-                Ok(Content::Other(reader)) => Ok(Format::Other(reader)),
-                Err(error) => Err(error),
-            };
-            Ok((fingerprint(&blob, size)?, format))
-        };
-        let (fingerprint, format) = survey().map_err(source.unreadable())?;
-        Ok(Self { source, fingerprint, format })
+        survey_here(Source::file(name, path, copy)?, wanted)
     }
 
     /// The path as the user would write it.
@@ -138,7 +71,7 @@ impl Survey {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.source.stamp.1
+        self.source.bytes
     }
 
     /// The error for a file that is not as it was a moment ago.
@@ -172,22 +105,29 @@ impl Survey {
         if bytes == 0 || bytes >= self.bytes() {
             return Ok(None);
         }
-        let blob = self.source.open()?;
-        let compare = || {
-            let at_line_break = blob.read(bytes - 1..bytes + 1)?.iter().any(|byte| b"\r\n".contains(byte));
-            Ok((fingerprint(&blob, bytes)? == earlier).then_some(at_line_break && format.chunks().is_some()))
-        };
-        compare().map_err(self.source.unreadable())
+        let around = self.source.open()?.read(bytes - 1..bytes + 1).map_err(self.source.unreadable())?;
+        let at_line_break = around.iter().any(|byte| b"\r\n".contains(byte));
+        Ok((fingerprint_of(&self.source, bytes)? == earlier).then_some(at_line_break && format.chunks().is_some()))
     }
 
     /// The file as delivery `id`, without its first `skipped` records.
     pub(crate) fn into_delivery(self, id: u64, skipped: u64, wanted: &Wanted) -> Result<Arc<Delivery>> {
         let format = self.format?;
-        let (present, types) = match &format {
-            Format::Csv(csv) => (csv.mapping.present(), None),
-            Format::Parquet(file) => (file.mapping.present(), Some(&file.types)),
-            Format::Other(reader) => (reader.clone().find_columns(&self.source.open()?)?, None),
-        };
+        let present = format.present(&self.source)?;
+        Ok(Arc::new(Delivery::new(self.source, format, present, id, skipped, wanted)))
+    }
+}
+
+impl Delivery {
+    pub(super) fn new(
+        source: Source,
+        format: Format,
+        present: Vec<bool>,
+        id: u64,
+        skipped: u64,
+        wanted: &Wanted,
+    ) -> Self {
+        let types = if let Format::Parquet(file) = &format { Some(&file.types) } else { None };
         let columns = wanted
             .columns()
             .enumerate()
@@ -202,15 +142,16 @@ impl Survey {
             ));
         }
         let absent = wanted.columns().zip(present).filter(|(_, is_present)| !is_present);
-        Ok(Arc::new(Delivery {
+        Self {
             id,
             schema,
             absent: absent.map(|(name, _)| name.to_owned()).collect(),
             skipped,
             keeps_total_row: wanted.input.keep_total_row == Some(true),
-            source: self.source,
+            source,
             format,
-        }))
+            seen_elsewhere: Mutex::default(),
+        }
     }
 }
 
@@ -228,10 +169,12 @@ pub(crate) struct Delivery {
     pub schema: SchemaRef,
     /// Wanted columns that it lacks.
     pub absent: Vec<String>,
-    skipped: u64,
+    pub(super) skipped: u64,
     keeps_total_row: bool,
-    source: Source,
-    format: Format,
+    pub(super) source: Source,
+    pub(super) format: Format,
+    /// The extra columns that executors have met.
+    seen_elsewhere: Mutex<IndexSet<String>>,
 }
 
 /// Consecutive records, as a format hands them over.
@@ -262,7 +205,7 @@ pub(crate) struct Part {
     /// Roughly, for sharing out the work.
     pub bytes: u64,
     /// Chunks or a row group, by the format.
-    units: Range<usize>,
+    pub(super) units: Range<usize>,
 }
 
 impl Delivery {
@@ -286,8 +229,20 @@ impl Delivery {
         match &self.format {
             Format::Csv(csv) => csv.mapping.extra.clone(),
             Format::Parquet(file) => file.mapping.extra.clone(),
-            Format::Other(reader) => reader.extra_columns(),
+            Format::Other(reader) => {
+                let elsewhere = self.seen_elsewhere.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                Vec::from_iter(reader.extra_columns().into_iter().chain(elsewhere).collect::<IndexSet<_>>())
+            }
         }
+    }
+
+    pub(super) fn note_extra_columns(&self, names: Vec<String>) {
+        self.seen_elsewhere.lock().unwrap_or_else(PoisonError::into_inner).extend(names);
+    }
+
+    /// The executors that can read it, if it was surveyed on a cluster.
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.source.cluster.as_ref()
     }
 
     /// Whether its columns are named by a row, which could as well be a record.
@@ -311,7 +266,7 @@ impl Delivery {
 
     /// The parts, in order, each of about `bytes` where the format allows.
     pub(crate) fn parts(self: &Arc<Self>, bytes: u64) -> Vec<Part> {
-        let (size, mut parts) = (self.source.stamp.1, Vec::<Part>::new());
+        let (size, mut parts) = (self.source.bytes, Vec::<Part>::new());
         let part = |unit, records, bytes| Part { delivery: self.clone(), records, bytes, units: unit..unit + 1 };
         match (&self.format, self.format.chunks()) {
             (_, Some(chunks)) => {

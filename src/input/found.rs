@@ -6,10 +6,14 @@ use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use object_store::ObjectMeta;
+use rayon::prelude::*;
 
+use super::pass::survey_on;
+use super::source::Source;
 use super::{Survey, Wanted, tidy};
 use crate::error::{Error, Result};
 use crate::storage::Store;
+use crate::task::Cluster;
 
 /// A file can change twice within one tick of its file system's clock, and the coarsest has two seconds.
 const CLOCK_TICK: TimeDelta = TimeDelta::seconds(2);
@@ -97,6 +101,16 @@ impl Found {
                 Survey::named(&self.name, &path, Some(copy), wanted)
             }
         }
+    }
+
+    /// Surveys files side by side. A cluster reads them where they are.
+    pub(crate) fn survey_all(files: &[&Self], wanted: &Wanted, cluster: Option<&Cluster>) -> Result<Vec<Survey>> {
+        let Some(cluster) = cluster else { return files.par_iter().map(|file| file.survey(wanted)).collect() };
+        let source = |file: &&Self| match &file.place {
+            Whereabouts::File(path) => Source::file(&file.name, path, None),
+            Whereabouts::Object(bucket, object) => Ok(Source::object(&file.name, bucket, object)),
+        };
+        survey_on(cluster, files.iter().map(source).collect::<Result<_>>()?, wanted)
     }
 }
 

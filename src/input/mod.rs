@@ -9,20 +9,25 @@
 mod csv;
 mod decode;
 mod delivery;
+mod excerpt;
 mod find;
 mod fingerprint;
 mod found;
 mod keyed;
 mod parquet;
+mod pass;
 mod reader;
+mod source;
 mod totals;
 mod wanted;
 mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
+pub(crate) use excerpt::{Excerpt, ExtraColumns};
 pub(crate) use find::{WILDCARDS, find, locate, shown, tidy};
 pub(crate) use found::{Found, Whereabouts, is_still_there};
 pub(crate) use keyed::{ItemReader, ReadItems};
+pub(crate) use pass::Indexing;
 pub(crate) use wanted::{Wanted, loosely, unnamed};
 
 /// A hub's column of operations.

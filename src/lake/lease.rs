@@ -48,7 +48,7 @@ pub(super) struct Lease {
     renewal: Option<(mpsc::Sender<()>, JoinHandle<bool>)>,
 }
 
-fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     format!("{LEASES}/{name}")
 }
 

@@ -37,6 +37,7 @@ pub use record::{Counts, Rows};
 pub(crate) use snapshot::MASK_KEY_COUNTER;
 pub(crate) use snapshot::{HORIZON, Snapshot};
 pub(crate) use staging::{FILES, Staging, TableWriter};
+pub(crate) use table::columns as by_names;
 pub(crate) use table::{
     Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
 };

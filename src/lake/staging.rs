@@ -1,16 +1,19 @@
 //! The new files of one batch. Nobody sees them until it commits.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use super::parquet::{ParquetWriter, WriterOptions};
 use super::{DataFile, FileReader};
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::storage::{SCRATCH, Store, Upload};
+use crate::task::{Cluster, PROCESS_MARK};
 
 /// Each batch has a folder here, named by its id.
 pub(crate) const FILES: &str = "_store/files";
@@ -23,16 +26,57 @@ const FILES_BEHIND: usize = 16;
 type Syncing = VecDeque<JoinHandle<Result<()>>>;
 
 /// Where one batch writes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Claim")]
 pub(crate) struct Staging {
     store: Store,
     batch_id: u64,
+    lease: Arc<str>,
+    #[serde(skip)]
     behind: Option<Arc<Mutex<Syncing>>>,
+}
+
+/// A [`Staging`] as an executor is told of it.
+#[derive(Deserialize)]
+struct Claim {
+    store: Store,
+    batch_id: u64,
+    lease: String,
+}
+
+impl TryFrom<Claim> for Staging {
+    type Error = Error;
+
+    /// The batch's lease shows that this is the driver's lake, and not another place with the same address.
+    fn try_from(Claim { store, batch_id, lease }: Claim) -> Result<Self> {
+        if store.head(&super::lease::key(&lease))?.is_none() {
+            let problem = Problem::new(format!("an executor does not see the driver's batch in {}", store.display("")));
+            return Err(problem
+                .hint("the lake must be one folder at one path on every machine, or in one object store")
+                .refused());
+        }
+        Ok(Self::new(store, batch_id).under(&lease))
+    }
 }
 
 impl Staging {
     pub(crate) fn new(store: Store, batch_id: u64) -> Self {
-        Self { store, batch_id, behind: None }
+        Self { store, batch_id, lease: Arc::default(), behind: None }
+    }
+
+    pub(super) fn under(self, lease: &str) -> Self {
+        Self { lease: lease.into(), ..self }
+    }
+
+    /// The executors that write for the batch, if this process does not.
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.store.cluster()
+    }
+
+    /// A new file that is no table's, and its key. It goes when the batch ends.
+    pub(crate) fn working_file(&self, extension: &str) -> Result<(String, Upload)> {
+        let path = self.fresh_path(extension);
+        self.store.upload(&path).map(|upload| (path, upload))
     }
 
     /// The same place, for a verb that writes many small files: its writers finish without waiting for the disk.
@@ -110,8 +154,10 @@ impl Staging {
 
     /// A name that no other attempt, on any machine, will choose. Names sort by batch, and then by time.
     fn fresh_path(&self, extension: &str) -> String {
-        let (time, random) = (chrono::Utc::now().timestamp_micros(), uuid::Uuid::new_v4().as_u64_pair().1 as u32);
-        format!("{}/{:08}-{time:x}-{random:08x}.{extension}", self.folder(), self.batch_id)
+        static LAST_TIME: AtomicI64 = AtomicI64::new(0);
+        LAST_TIME.fetch_max(chrono::Utc::now().timestamp_micros(), Ordering::Relaxed);
+        let time = LAST_TIME.fetch_add(1, Ordering::Relaxed);
+        format!("{}/{:08}-{time:x}-{:08x}.{extension}", self.folder(), self.batch_id, *PROCESS_MARK)
     }
 
     /// Removes the batch's working files, and makes the names of the `kept` ones durable.

@@ -219,7 +219,7 @@ impl TableChange {
 }
 
 /// A schema in the log: names and Arrow type names. Every column may be null.
-pub(super) mod columns {
+pub(crate) mod columns {
     use arrow::datatypes::{Field, Schema, SchemaRef};
     use indexmap::IndexMap;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};

@@ -69,6 +69,11 @@ impl Lake {
         Self { follower: Some(Arc::new(follower)), ..self }
     }
 
+    /// Has a cluster do the heavy work of every batch and query.
+    pub(crate) fn shared_with(self, cluster: crate::task::Cluster) -> Self {
+        Self { store: self.store.shared_with(cluster), ..self }
+    }
+
     /// A copy for a dry run. Its batches do all their work and see each other's, in memory and a temporary folder.
     pub(crate) fn rehearsal(&self) -> Result<Self> {
         Ok(Self {
@@ -161,8 +166,8 @@ impl Lake {
         if self.is_overtaken(&batch) {
             return Ok(Ended::Overtaken);
         }
-        let _lease = self.begin(&mut batch)?;
-        let staging = Staging::new(self.store.clone(), batch.id);
+        let lease = self.begin(&mut batch)?;
+        let staging = Staging::new(self.store.clone(), batch.id).under(&lease.name);
         let mut committed = Ok(false);
         if !self.is_overtaken(&batch) {
             let staged = catch_unwind(AssertUnwindSafe(|| {

@@ -11,6 +11,7 @@ use crate::error::{Problem, Result};
 use crate::input::{Found, Survey, WILDCARDS, Wanted, find, locate};
 use crate::lake::DeliveryRecord;
 use crate::model::{Fill, OrderBy, Step};
+use crate::task::Cluster;
 
 /// Fingerprints by path, each with the stamp that its file had. They spare reading a file that has not been touched.
 pub(crate) type Seen = BTreeMap<String, (String, String)>;
@@ -26,17 +27,10 @@ pub(crate) struct Arrival {
     /// Whether it was fetched back from the archive, or from where the ledger last saw it.
     pub(super) is_recovered: bool,
     survey: Option<Survey>,
+    cluster: Option<Cluster>,
 }
 
 impl Arrival {
-    fn of(file: Found, is_matched: bool, seen: &Seen, wanted: &Wanted) -> Result<Self> {
-        let (fingerprint, survey) = match seen.get(&file.path).filter(|(stamp, _)| *stamp == file.stamp) {
-            Some((_, fingerprint)) => (fingerprint.clone(), None),
-            None => file.survey(wanted).map(|survey| (survey.fingerprint.clone(), Some(survey)))?,
-        };
-        Ok(Self { file, fingerprint, position: None, is_matched, is_recovered: false, survey })
-    }
-
     pub(super) fn standing(&self) -> Standing<'_> {
         Standing { path: &self.file.path, position: self.position.as_deref() }
     }
@@ -48,7 +42,10 @@ impl Arrival {
     }
 
     pub(crate) fn take_survey(&mut self, wanted: &Wanted) -> Result<Survey> {
-        let survey = self.survey.take().map_or_else(|| self.file.survey(wanted), Ok)?;
+        let survey = match self.survey.take() {
+            Some(survey) => survey,
+            None => Found::survey_all(&[&self.file], wanted, self.cluster.as_ref())?.remove(0),
+        };
         if survey.fingerprint == self.fingerprint { Ok(survey) } else { Err(survey.changed()) }
     }
 }
@@ -103,18 +100,53 @@ impl Inbox<'_> {
     fn is_left_over(&self, files: &[(Found, bool)]) -> Result<bool> {
         let Some(last) = self.history.batches().next().transpose()? else { return Ok(false) };
         let loaded: HashSet<_> = last.deliveries.iter().map(|old| (&old.path, &old.fingerprint)).collect();
-        for (file, _) in files {
-            if !loaded.contains(&(&file.path, &file.survey(self.wanted)?.fingerprint)) {
+        for file in files {
+            if self
+                .arrive(vec![file.clone()], &Seen::new())?
+                .iter()
+                .any(|now| !loaded.contains(&(&now.file.path, &now.fingerprint)))
+            {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
+    /// Fingerprints files, by reading together all those that have not been `seen` as they are.
+    fn arrive(&self, files: Vec<(Found, bool)>, seen: &Seen) -> Result<Vec<Arrival>> {
+        let known = |file: &Found| seen.get(&file.path).filter(|(stamp, _)| *stamp == file.stamp).map(|seen| &seen.1);
+        let unseen: Vec<_> = files.iter().map(|(file, _)| file).filter(|file| known(file).is_none()).collect();
+        let cluster = self.history.cluster();
+        let mut surveys = Found::survey_all(&unseen, self.wanted, cluster)?.into_iter();
+        let arrival = |(file, is_matched): (Found, bool)| {
+            let survey = known(&file).is_none().then(|| surveys.next()).flatten();
+            let fingerprint =
+                known(&file).or(survey.as_ref().map(|survey| &survey.fingerprint)).cloned().unwrap_or_default();
+            Arrival {
+                file,
+                fingerprint,
+                position: None,
+                is_matched,
+                is_recovered: false,
+                survey,
+                cluster: cluster.cloned(),
+            }
+        };
+        Ok(files.into_iter().map(arrival).collect())
+    }
+
+    /// Has a cluster read together the pending files that it has not read yet, which their batch would ask for one by one.
+    pub(crate) fn survey_ahead<'p>(&self, pending: impl Iterator<Item = &'p mut Arrival>) -> Result<()> {
+        let unread: Vec<_> = pending.filter(|arrival| arrival.survey.is_none() && arrival.cluster.is_some()).collect();
+        let files: Vec<_> = unread.iter().map(|arrival| &arrival.file).collect();
+        let surveys = Found::survey_all(&files, self.wanted, self.history.cluster())?;
+        unread.into_iter().zip(surveys).for_each(|(arrival, survey)| arrival.survey = Some(survey));
+        Ok(())
+    }
+
     /// The files that are there now, in no particular order yet. `seen` is brought up to date.
     pub(super) fn arrivals(&self, seen: &mut Seen) -> Result<Vec<Arrival>> {
-        let arrive = |(file, is_matched)| Arrival::of(file, is_matched, seen, self.wanted);
-        let arrivals = self.files()?.into_par_iter().map(arrive).collect::<Result<Vec<_>>>()?;
+        let arrivals = self.arrive(self.files()?, seen)?;
         let settled = arrivals.iter().filter(|arrival| arrival.file.is_settled);
         *seen = settled
             .map(|Arrival { file, fingerprint, .. }| (file.path.clone(), (file.stamp.clone(), fingerprint.clone())))
@@ -152,8 +184,8 @@ impl Inbox<'_> {
         for place in std::iter::once(&delivery.path).chain(&self.step.archive) {
             for file in find(self.folder, place)? {
                 if file.bytes == delivery.bytes && stem(&file.path) == stem(&delivery.path) {
-                    let mut arrival =
-                        Arrival::of(Found { path: delivery.path.clone(), ..file }, true, &Seen::new(), self.wanted)?;
+                    let file = Found { path: delivery.path.clone(), ..file };
+                    let mut arrival = self.arrive(vec![(file, true)], &Seen::new())?.remove(0);
                     if arrival.fingerprint == delivery.fingerprint {
                         (arrival.is_recovered, arrival.position) = (true, delivery.position.clone());
                         return Ok(Some(arrival));

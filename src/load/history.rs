@@ -49,6 +49,11 @@ impl<'a> History<'a> {
         Ok(Self { lake, ledger, entity, name, step, mode, floor })
     }
 
+    /// The executors that read the step's files, if this process does not.
+    pub(super) fn cluster(&self) -> Option<&'a crate::task::Cluster> {
+        self.lake.store().cluster()
+    }
+
     fn is_own(&self, batch: &BatchRecord) -> bool {
         (batch.kind, &*batch.entity, &*batch.step) == (BatchKind::Load, self.entity, self.name)
             && batch.has_committed()

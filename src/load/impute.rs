@@ -2,16 +2,19 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::Request;
 use super::statistic::statistic;
-use crate::compile::imputation;
+use crate::compile::{Compiled, imputation};
 use crate::error::Result;
 use crate::exec::Nesting;
 use crate::exec::judge::{Imputation, fill_nulls};
-use crate::fill::row_groups;
-use crate::lake::{Area, DataFile};
+use crate::fill::{for_files, row_groups};
+use crate::lake::{Area, DataFile, Staging};
 use crate::model::{Impute, Model};
+use crate::task::Job;
+use crate::task::wire::Values;
 use crate::text;
 
 impl Request<'_> {
@@ -35,34 +38,11 @@ impl Request<'_> {
             let Ok(index) = schema.index_of(&attribute.name) else { continue };
             let awaited = attribute.imputation.as_ref().filter(|imputation| imputation.method != Impute::Default);
             if let Some(imputation) = awaited.filter(|_| null_counts.iter().any(|nulls| nulls[index] != Some(0))) {
-                fillings.push((index, self.filling(imputation, &attribute.name, &all)?));
+                fillings.push((index, Values(self.filling(imputation, &attribute.name, &all)?)));
             }
         }
-        let fill_file = |file: &DataFile| {
-            let mut writer = self.staging.writer(schema.clone());
-            for batch in crate::lake::FileReader::open(store, file)?.read(schema)? {
-                let mut columns = batch?.columns().to_vec();
-                for (index, filling) in &fillings {
-                    let Some(nulls) = columns[*index].nulls().map(|nulls| !nulls.inner()) else { continue };
-                    let is_text = columns[*index].as_string_view_opt().is_some();
-                    let column = if is_text {
-                        std::sync::Arc::new(text::dictionary(&columns[*index])?)
-                    } else {
-                        columns[*index].clone()
-                    };
-                    columns[*index] = fill_nulls(&column, &nulls, filling)?;
-                    let is_key = |attribute: usize| judge.attributes[attribute].name == *schema.field(*index).name();
-                    for calendar in judge.calendar.iter().filter(|calendar| is_key(calendar.attribute)) {
-                        for (field, column) in calendar.fields().zip(calendar.columns(&columns[*index])) {
-                            columns[schema.index_of(field.name())?] = column;
-                        }
-                    }
-                }
-                writer.write(&columns, None)?;
-            }
-            writer.finish()
-        };
-        Ok(pending.par_iter().map(fill_file).collect::<Result<Vec<_>>>()?.concat())
+        let imputing = Imputing { compiled: self.compiled.clone(), staging: self.staging.clone(), fillings };
+        Ok(for_files(store, &imputing, pending)?.concat())
     }
 
     /// The value that fills a column's nulls, going by some files.
@@ -97,5 +77,48 @@ impl Request<'_> {
             }
         }
         Ok(None)
+    }
+}
+
+/// Writes pending rows again, with their nulls filled.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Imputing {
+    compiled: Compiled,
+    staging: Staging,
+    /// The table's columns, each with its one value.
+    fillings: Vec<(usize, Values)>,
+}
+
+impl Job for Imputing {
+    type Share = Vec<DataFile>;
+    type Output = Vec<DataFile>;
+
+    fn run(&self, pending: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        let (store, schema, judge) = (self.staging.store(), &self.compiled.table, &self.compiled.judge);
+        let fill_file = |file: &DataFile| {
+            let mut writer = self.staging.writer(schema.clone());
+            for batch in crate::lake::FileReader::open(store, file)?.read(schema)? {
+                let mut columns = batch?.columns().to_vec();
+                for (index, Values(filling)) in &self.fillings {
+                    let Some(nulls) = columns[*index].nulls().map(|nulls| !nulls.inner()) else { continue };
+                    let is_text = columns[*index].as_string_view_opt().is_some();
+                    let column = if is_text {
+                        std::sync::Arc::new(text::dictionary(&columns[*index])?)
+                    } else {
+                        columns[*index].clone()
+                    };
+                    columns[*index] = fill_nulls(&column, &nulls, filling)?;
+                    let is_key = |attribute: usize| judge.attributes[attribute].name == *schema.field(*index).name();
+                    for calendar in judge.calendar.iter().filter(|calendar| is_key(calendar.attribute)) {
+                        for (field, column) in calendar.fields().zip(calendar.columns(&columns[*index])) {
+                            columns[schema.index_of(field.name())?] = column;
+                        }
+                    }
+                }
+                writer.write(&columns, None)?;
+            }
+            writer.finish()
+        };
+        Ok(pending.par_iter().map(fill_file).collect::<Result<Vec<_>>>()?.concat())
     }
 }

@@ -15,8 +15,7 @@ pub(crate) fn in_order<'a, T: Send + 'a>(
     parts: Vec<Part>,
     work: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'a,
 ) -> impl Iterator<Item = Result<T>> + Send + 'a {
-    let open = |part: Part| part.pieces().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))) as Pieces);
-    let mut pieces = parts.into_iter().flat_map(open);
+    let mut pieces = pieces_of(parts);
     let waves = std::iter::from_fn(move || {
         let wave: Vec<Result<Piece>> = pieces.by_ref().take(AHEAD * pool.current_num_threads()).collect();
         let finish = |piece: Result<Piece>| work(piece?()?);
@@ -24,4 +23,14 @@ pub(crate) fn in_order<'a, T: Send + 'a>(
             .then(|| pool.install(|| wave.into_par_iter().with_max_len(1).map(finish).collect::<Vec<_>>()))
     });
     waves.flatten()
+}
+
+/// The same on this thread alone, as a task does it.
+pub(super) fn in_turn<T>(parts: Vec<Part>, work: impl Fn(RecordBatch) -> Result<T>) -> impl Iterator<Item = Result<T>> {
+    pieces_of(parts).map(move |piece| work(piece?()?))
+}
+
+fn pieces_of(parts: Vec<Part>) -> impl Iterator<Item = Result<Piece>> + Send {
+    let open = |part: Part| part.pieces().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))) as Pieces);
+    parts.into_iter().flat_map(open)
 }

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Int64Type, Schema};
+use arrow::datatypes::Schema;
 
-use super::{Request, in_order};
+use super::Request;
 use crate::error::{Place, Problem, Result};
+use crate::exec::Written;
 use crate::exec::judge::JudgedAttribute;
-use crate::exec::keys::describe;
-use crate::exec::{Cause, Judged, Layout, QuarantineWriter, Stage, Written};
-use crate::fill::{Repeat, Target};
-use crate::input::Part;
-use crate::lake::{Area, DELIVERY_ID, FileReader, Journal, ROW};
+use crate::fill::Target;
+use crate::lake::{Area, FileReader, Journal};
 use crate::model::{Feed, Fill, Model, Type};
-use crate::quarantine::Rejection;
 
 /// While repeats are taken out, the note on a file that says which kind of rows it holds.
 const KIND: &str = "kind";
@@ -156,51 +152,6 @@ impl Request<'_> {
             self.write_repeats(&outcome.repeats, written)?;
         }
         Ok(outcome.is_distinct)
-    }
-
-    /// An entry holds a row as it arrived, so the parts that hold repeats are read again.
-    fn write_repeats(&self, repeats: &[Repeat], written: &mut Written) -> Result<()> {
-        let among = |delivery: i64, first: i64, last: i64| {
-            let before =
-                |record| repeats.partition_point(|repeat| (repeat.delivery, repeat.record) < (delivery, record));
-            &repeats[before(first)..before(last.saturating_add(1))]
-        };
-        let has_repeats = |part: &Part| {
-            let last = i64::try_from(part.records.end - 1).unwrap_or(i64::MAX);
-            !among(part.delivery.id as i64, part.records.start as i64, last).is_empty()
-        };
-        let parts = self.deliveries.iter().flat_map(|delivery| delivery.parts(0)).filter(has_repeats).collect();
-        let judge = &self.compiled.judge;
-        let pick = |records: RecordBatch| {
-            let [deliveries, numbers] =
-                [DELIVERY_ID, ROW].map(|name| records[name].as_primitive::<Int64Type>().values().clone());
-            let (Some(first), Some(last)) = (numbers.first(), numbers.last()) else { return Ok(None) };
-            let found = among(deliveries[0], *first, *last);
-            let rows = arrow::array::Int64Array::from_iter_values(found.iter().map(|repeat| repeat.record - first));
-            let schema = judge.output_schema(records.schema_ref());
-            let judged = judge.judge(&arrow::compute::take_record_batch(&records, &rows)?, &schema)?;
-            let keys: Vec<_> = self.model.key.iter().map(|name| judged[name].clone()).collect();
-            let reject = |(row, repeat): (usize, &Repeat)| {
-                let reason = format!(
-                    "{} comes again in record {}, which is the one that counts",
-                    describe(&self.model.key, &keys, row, judge.hides_values),
-                    repeat.last
-                );
-                Rejection { row: row as u32, cause: Cause::DuplicateKey, reason: reason.into(), candidates: Vec::new() }
-            };
-            Ok(Some((
-                Judged::new(judged, Layout::of(&schema)?),
-                found.iter().enumerate().map(reject).collect::<Vec<_>>(),
-            )))
-        };
-        let mut writer =
-            QuarantineWriter::new(self.staging, &self.compiled.quarantine, self.compiled.entry_keys.as_ref());
-        for picked in in_order(&self.engine.pool, parts, pick) {
-            if let Some((judged, rejections)) = picked? {
-                writer.write(&judged, &rejections, &mut written.tally)?;
-            }
-        }
-        writer.finish(written)
     }
 
     /// The attribute that a column is, or that alone decides it.

@@ -8,9 +8,11 @@ mod guard;
 mod history;
 mod impute;
 mod in_order;
+mod judging;
 mod keyed;
 mod order;
 mod plan;
+mod repeats;
 mod select;
 mod statistic;
 
@@ -23,11 +25,15 @@ pub(crate) use evolve::check_compatible;
 pub(crate) use expect::{Expectations, Trailer};
 pub(crate) use guard::check_outcome;
 pub(crate) use history::History;
+pub(crate) use impute::Imputing;
 pub(crate) use in_order::in_order;
+pub(crate) use judging::Judging;
 pub(crate) use keyed::check_mode;
 pub(crate) use order::Order;
-pub(crate) use plan::plan;
+pub(crate) use plan::{Loading, plan};
+pub(crate) use repeats::Quarantining;
 pub(crate) use select::{Pending, Selection};
+pub(crate) use statistic::{Ranking, Summing};
 
 use crate::compile::Compiled;
 use crate::engine::Engine;
@@ -62,10 +68,7 @@ pub(crate) struct Request<'a> {
 pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
     let Request { lake, engine, staging, .. } = *request;
     request.check_absent_inputs()?;
-    let (mut journal, mut written) = (request.journal(), Written::default());
-    for plan in request.plans()? {
-        written.add(&engine.run(plan?)?)?;
-    }
+    let (mut journal, mut written) = (request.journal(), request.write_records()?);
     let mut audit = Audit::of(request.model, &request.compiled.table, staging, &written)?;
     let turn = Turn::of(staging.batch_id());
     if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {

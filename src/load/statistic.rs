@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, i256};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, SchemaRef, i256};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{LogicalPlanBuilder, ident};
+use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
-use crate::fill::row_groups;
-use crate::lake::DataFile;
+use crate::fill::{for_files, row_groups};
+use crate::lake::{DataFile, by_names};
 use crate::model::Impute;
 use crate::storage::Store;
+use crate::task::wire::{Packed, Values};
+use crate::task::{Job, Sink};
 
 /// One value, or `None` if the column has only nulls or the method is no statistic.
 pub(super) fn statistic(
@@ -28,11 +31,10 @@ pub(super) fn statistic(
     if method == Impute::Default {
         return Ok(None);
     }
+    let sums = for_files(store, &Summing { store: store.clone(), column: schema.clone() }, files)?;
+    let sum = sums.into_iter().fold(Sum::default(), |sum, Packed(more)| sum.plus(more));
     if method == Impute::Mean {
-        let sums = row_groups(store, files, |group| {
-            group.reader.read(&schema)?.try_fold(Sum::default(), |sum, batch| Ok(sum.with(batch?.column(0))))
-        })?;
-        return Ok(sums.into_iter().fold(Sum::default(), Sum::plus).mean(&kind));
+        return Ok(sum.mean(&kind));
     }
 
     // Each distinct value with its count, in order. Unlike a `median` aggregate, this spills.
@@ -40,35 +42,67 @@ pub(super) fn statistic(
         .filter(value.clone().is_not_null())?
         .aggregate([value.clone()], [count_all()])?
         .sort([value.sort(true, false)])?;
-    let count_values = |group: crate::fill::RowGroup<'_>| {
-        group
-            .reader
-            .read(&schema)?
-            .map(|batch| batch.map(|batch| (batch.num_rows() - batch.column(0).null_count()) as i64))
-            .sum::<Result<i64>>()
-    };
-    let total: i64 = row_groups(store, files, count_values)?.into_iter().sum();
-    let (mut seen, mut middle, mut commonest) = (0, Sum::default(), (0, None));
-    for batch in engine.query(&engine.session(store, |config| config)?, frequencies.build()?)? {
-        let batch = batch?;
-        for (row, count) in batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate() {
-            for _ in [(total - 1) / 2, total / 2].into_iter().filter(|place| (seen..seen + count).contains(place)) {
-                middle = middle.with(&batch.column(0).slice(row, 1));
-            }
-            if *count > commonest.0 {
-                commonest = (*count, Some(batch.column(0).slice(row, 1)));
-            }
-            seen += count;
-        }
+    let (session, ranking) = (engine.session(store, |config| config)?, Ranking { total: sum.count as i64, method });
+    Ok(engine.pour(&session, frequencies.build()?, &ranking)?.pop().flatten().map(|Values(value)| value))
+}
+
+/// Counts and adds up the values of one column.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Summing {
+    store: Store,
+    #[serde(with = "by_names")]
+    column: SchemaRef,
+}
+
+impl Job for Summing {
+    type Share = Vec<DataFile>;
+    type Output = Packed<Sum>;
+
+    fn run(&self, files: Vec<DataFile>) -> Result<Packed<Sum>> {
+        let sums = row_groups(&self.store, &files, |group| {
+            group.reader.read(&self.column)?.try_fold(Sum::default(), |sum, batch| Ok(sum.with(batch?.column(0))))
+        })?;
+        Ok(Packed(sums.into_iter().fold(Sum::default(), Sum::plus)))
     }
-    Ok(if method == Impute::Median { middle.mean(&kind) } else { commonest.1 })
+}
+
+/// Finds the median or the mode among `total` values, given each distinct one with its count, in order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ranking {
+    total: i64,
+    method: Impute,
+}
+
+impl Sink for Ranking {
+    const IS_WHOLE: bool = true;
+    type Output = Option<Values>;
+
+    fn take(&self, frequencies: &mut dyn Iterator<Item = Result<RecordBatch>>) -> Result<Option<Values>> {
+        let (total, mut seen, mut middle, mut commonest) = (self.total, 0, Sum::default(), (0, None));
+        for batch in frequencies {
+            let batch = batch?;
+            for (row, count) in batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate() {
+                for _ in [(total - 1) / 2, total / 2].into_iter().filter(|place| (seen..seen + count).contains(place)) {
+                    middle = middle.with(&batch.column(0).slice(row, 1));
+                }
+                if *count > commonest.0 {
+                    commonest = (*count, Some(batch.column(0).slice(row, 1)));
+                }
+                seen += count;
+            }
+        }
+        let chosen =
+            |mode: ArrayRef| if self.method == Impute::Median { middle.mean(mode.data_type()) } else { Some(mode) };
+        Ok(commonest.1.and_then(chosen).map(Values))
+    }
 }
 
 /// A sum with no rounding.
-#[derive(Default)]
-struct Sum {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sum {
     count: u64,
     /// Of integers, or of decimals without their scale.
+    #[serde(with = "halves")]
     whole: i256,
     /// Of doubles: for each exponent, the sum of the mantissas.
     mantissas: Vec<i128>,
@@ -77,6 +111,19 @@ struct Sum {
 }
 
 const EXPONENTS: usize = 2048;
+
+mod halves {
+    use arrow::datatypes::i256;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(number: &i256, serializer: S) -> Result<S::Ok, S::Error> {
+        number.to_parts().serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i256, D::Error> {
+        Deserialize::deserialize(deserializer).map(|(low, high)| i256::from_parts(low, high))
+    }
+}
 
 impl Sum {
     fn with(mut self, column: &ArrayRef) -> Self {

@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
 use super::prepare::Prepared;
 use super::run::StepRun;
 use super::{BatchReport, Progress};
 use crate::engine::Engine;
 use crate::error::{Place, Problem, Result, quoted_list};
-use crate::exec::{Judged, Layout, Stage, Tally};
+use crate::exec::Tally;
 use crate::hub;
 use crate::input::Delivery;
 use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Lake, Snapshot, Staging};
@@ -143,20 +141,15 @@ fn note_extra_columns(
 
 /// Judges a hub's deliveries in parallel, and hands the entities to the hub in load order.
 fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> {
-    let Request { model, compiled, staging, engine, .. } = *request;
+    let Request { model, staging, engine, .. } = *request;
     if let Some(hub) = model.hub.as_ref().filter(|hub| !hub.sources.contains_key(source)) {
         return Err(Problem::new(format!("`{}` has no source `{source}`", model.entity))
             .suggest(source, hub.sources.keys())
             .refused());
     }
-    let judge = |records: RecordBatch| {
-        (request.on_records)(records.num_rows() as u64);
-        let schema = compiled.judge.output_schema(records.schema_ref());
-        Ok(Judged::new(compiled.judge.judge(&records, &schema)?, Layout::of(&schema)?))
-    };
     let mut changes = request.prepare_tables()?;
     let snapshot = &request.snapshot.with(&changes);
-    let entities = load::in_order(&engine.pool, request.parts(), judge);
+    let entities = request.judged()?;
     let outcome = hub::incorporate(
         hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling: hub::Ruling::none() },
         entities,

@@ -80,7 +80,8 @@ fn explain_load(
         .iter()
         .map(|nesting| Nest::new(nesting.clone(), store.clone(), Vec::new(), None, Slice::WHOLE));
     let staging = Staging::new(store.clone(), 0);
-    let written = plan(compiled, parts, nests.collect(), &staging, engine.resources.threads, Arc::new(drop));
+    let written =
+        plan(compiled, parts, nests.map(Arc::new).collect(), &staging, engine.resources.threads, Arc::new(drop));
 
     let (mut stages, entity) = (describe(compiled), &step.model.entity);
     let (plan, last) = match &step.step.source {

@@ -42,6 +42,7 @@ impl StepRun<'_> {
             notes.push("the model has changed since these files were loaded: `--reload` applies it to them".into());
         }
         done.loaded.extend(loaded);
+        inbox.survey_ahead(pending.iter_mut().map(|pending| &mut pending.arrival))?;
 
         let per_file = step.batch == Batching::PerFile && !is_indivisible;
         let mut pending = pending.into_iter();

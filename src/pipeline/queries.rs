@@ -137,7 +137,7 @@ impl StepRun<'_> {
                 return aggregate::check(engine.query(&session, plan)?, record).map(|()| Changes::default());
             }
             let schema = query.table_schema(&plan)?;
-            let rows = aggregate::write(engine.query(&session, plan)?, &schema, record, staging)?;
+            let rows = aggregate::write((engine, &session, plan), &schema, record, staging)?;
             aggregate::fill((&schema, rows), &query.step.key, record, (lake, engine, staging))
         })?;
         Ok(self.report(ended))

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::{Subject, digest, made_from, noting};
 use crate::compile::bi_columns;
 use crate::error::{Error, Problem, Result};
 use crate::exec::judge::BiColumn;
-use crate::fill::{RowGroup, row_groups};
-use crate::lake::{Area, Changes, DELIVERY_ID, DataFile, ROW};
+use crate::fill::{RowGroup, for_files, row_groups};
+use crate::lake::{Area, Changes, DELIVERY_ID, DataFile, ROW, Staging, by_names};
+use crate::model::Model;
+use crate::rules::clock;
+use crate::task::Job;
 use crate::text;
 
 pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
@@ -21,36 +24,50 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
     let Some(table) = subject.rows_in(&subject.after).filter(|_| !shown.is_empty()) else {
         return Ok(subject.emptied(Area::Bi));
     };
-    let mut problems = Vec::new();
-    let columns = bi_columns(model, &table.schema, &mut problems);
-    if !problems.is_empty() {
-        return Err(Error::Invalid(problems));
-    }
-    let fields = columns.iter().map(|column| Field::new(&column.name, column.data_type().clone(), true));
-    let view = View { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), source: &table.schema, columns };
-
+    let view = View::of_table(model, &table.schema)?;
     let settings = serde_json::json!([shown, model.input.time_zone]).to_string();
     let wanted: HashSet<u64> = table.files.iter().map(|file| digest(&settings, [file])).collect();
     let is_current = |file: &&DataFile| made_from(file).is_some_and(|source| wanted.contains(&source));
     let (current, stale): (Vec<_>, Vec<_>) = subject.files(Area::Bi).iter().partition(is_current);
     let done: HashSet<u64> = current.into_iter().filter_map(made_from).collect();
 
-    let staging = subject.staging.writing_behind();
-    let derive = |file: &DataFile| {
-        let source = digest(&settings, [file]);
-        let files = if done.contains(&source) { &[] } else { std::slice::from_ref(file) };
-        let made = row_groups(staging.store(), files, |group| {
+    let undone: Vec<_> =
+        table.files.iter().filter(|file| !done.contains(&digest(&settings, [*file]))).cloned().collect();
+    let (staging, source) = (subject.staging.clone(), table.schema.clone());
+    let deriving = Deriving { staging, model: model.clone(), source, settings, now: clock::now() };
+    let made = for_files(subject.staging.store(), &deriving, &undone)?;
+    let mut changes = Changes::default();
+    changes.table(Area::Bi.table(&model.entity), &view.schema).remove(stale).add(made.concat());
+    Ok(changes)
+}
+
+/// Writes the analysts' files for some of a table's.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Deriving {
+    staging: Staging,
+    model: Model,
+    #[serde(with = "by_names")]
+    source: SchemaRef,
+    settings: String,
+    now: i64,
+}
+
+impl Job for Deriving {
+    type Share = Vec<DataFile>;
+    type Output = Vec<DataFile>;
+
+    fn run(&self, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        let view = clock::stopped_at(self.now, || View::of_table(&self.model, &self.source))?;
+        let staging = self.staging.writing_behind();
+        let made = row_groups(staging.store(), &files, |group| {
             let mut writer = staging.writer(view.schema.clone());
             view.of(&group, |columns| writer.write(columns, None))?;
-            writer.finish()
+            let source = digest(&self.settings, [&files[group.file()]]);
+            Ok(writer.finish()?.into_iter().map(noting(source)).collect::<Vec<_>>())
         });
-        Ok(made?.into_iter().flatten().map(noting(source)).collect::<Vec<_>>())
-    };
-    let made = table.files.par_iter().map(derive).collect::<Result<Vec<_>>>();
-    staging.catch_up()?;
-    let mut changes = Changes::default();
-    changes.table(Area::Bi.table(&model.entity), &view.schema).remove(stale).add(made?.concat());
-    Ok(changes)
+        staging.catch_up()?;
+        Ok(made?.concat())
+    }
 }
 
 struct View<'a> {
@@ -59,7 +76,17 @@ struct View<'a> {
     columns: Vec<BiColumn>,
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    fn of_table(model: &Model, source: &'a SchemaRef) -> Result<Self> {
+        let mut problems = Vec::new();
+        let columns = bi_columns(model, source, &mut problems);
+        if !problems.is_empty() {
+            return Err(Error::Invalid(problems));
+        }
+        let fields = columns.iter().map(|column| Field::new(&column.name, column.data_type().clone(), true));
+        Ok(Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), source, columns })
+    }
+
     /// Gives `write` the analysts' columns for each run of a row group's rows.
     fn of(&self, group: &RowGroup<'_>, mut write: impl FnMut(&[ArrayRef]) -> Result<()>) -> Result<()> {
         let mut read: Vec<usize> = self.columns.iter().flat_map(|column| column.value.columns()).copied().collect();

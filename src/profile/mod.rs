@@ -14,8 +14,10 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-pub(crate) use iqm::Audit;
-pub(crate) use partition::partitioned;
+pub(crate) use bi::Deriving;
+pub(crate) use eda::{Describing, FindingDays};
+pub(crate) use iqm::{Audit, Measuring};
+pub(crate) use partition::{Partitioning, partitioned};
 pub(crate) use secrets::{check_key, still_clear};
 
 use crate::error::{Error, Result};

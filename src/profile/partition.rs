@@ -10,13 +10,15 @@ use arrow::datatypes::SchemaRef;
 use chrono::{Datelike, NaiveDate};
 use parquet::arrow::arrow_reader::RowSelection;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::days::Days;
 use super::{MADE_FROM, Subject, digest, made_from, noting};
 use crate::error::Result;
-use crate::fill::row_groups;
-use crate::lake::{Area, Changes, DataFile, FileReader, NO_DAY, Staging};
+use crate::fill::{for_files, row_groups};
+use crate::lake::{Area, Changes, DataFile, FileReader, NO_DAY, Staging, by_names};
 use crate::model::{Model, Partition};
+use crate::task::Job;
 
 /// Holding more rows than this at once makes files larger, but nothing faster.
 const MOST_BYTES: usize = 1 << 30;
@@ -70,7 +72,30 @@ pub(super) fn arrange(subject: &Subject<'_>, changes: &mut Changes) -> Result<Ch
     Ok(rearranged)
 }
 
+/// Splits a share of the files. Each share gives each of its partitions a file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Partitioning {
+    staging: Staging,
+    model: Model,
+    #[serde(with = "by_names")]
+    schema: SchemaRef,
+    memory: usize,
+}
+
+impl Job for Partitioning {
+    type Share = Vec<DataFile>;
+    type Output = Vec<DataFile>;
+
+    fn run(&self, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        match Splitter::of(&self.model, &self.schema, &self.staging, self.memory) {
+            Some(splitter) => splitter.split(&files),
+            None => Ok(files),
+        }
+    }
+}
+
 struct Splitter<'a> {
+    model: &'a Model,
     staging: &'a Staging,
     schema: &'a SchemaRef,
     /// The date's place in the schema.
@@ -95,12 +120,12 @@ struct Sorted {
 }
 
 impl<'a> Splitter<'a> {
-    fn of(model: &Model, schema: &'a SchemaRef, staging: &'a Staging, memory: usize) -> Option<Self> {
+    fn of(model: &'a Model, schema: &'a SchemaRef, staging: &'a Staging, memory: usize) -> Option<Self> {
         let calendar = model.calendar.as_ref()?;
         let (span, (column, field)) = (calendar.partition?, schema.fields().find(&calendar.key)?);
         let days = Days { field: field.clone(), zone: model.input.time_zone() };
         let settings = digest(&format!("{span:?} {} {}", field.name(), days.zone), []);
-        Some(Self { staging, schema, column, days, span, settings, memory: memory.min(MOST_BYTES) })
+        Some(Self { model, staging, schema, column, days, span, settings, memory: memory.min(MOST_BYTES) })
     }
 
     fn placed(&self, file: DataFile, first_day: i32) -> DataFile {
@@ -135,6 +160,11 @@ impl<'a> Splitter<'a> {
 
     /// The rows of some files, in new ones that are placed.
     fn split(&self, files: &[DataFile]) -> Result<Vec<DataFile>> {
+        if let Some(cluster) = self.staging.cluster() {
+            let (staging, model, schema) = (self.staging.clone(), self.model.clone(), self.schema.clone());
+            let partitioning = Partitioning { staging, model, schema, memory: cluster.task_memory() };
+            return Ok(for_files(self.staging.store(), &partitioning, files)?.concat());
+        }
         let place = |pieces| -> Result<Vec<DataFile>> {
             let files = self.distribute(pieces, |day| self.first_day(day))?;
             Ok(files.into_iter().map(|(first_day, file)| self.placed(file, first_day)).collect())

@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use open::{Open, delivery_of, ids_of};
-pub(crate) use supersede::Contest;
+pub(crate) use supersede::{Contest, Superseding};
 
 use crate::error::Result;
 pub(crate) use crate::exec::entries::{

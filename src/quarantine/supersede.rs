@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::{Ids, QUARANTINE_ID};
 use crate::error::Result;
 use crate::exec::entries::IS_ORPHAN;
 use crate::exec::keys::Slice;
-use crate::fill::{Rank, Target, columns, row_groups};
-use crate::lake::{DELIVERY_ID, DataFile, ROW};
+use crate::fill::{Rank, SentTarget, Target, by_core, columns, row_groups};
+use crate::lake::{DELIVERY_ID, DataFile, ROW, by_names};
+use crate::task::Job;
 
 /// An entry takes about this much to remember.
 const ENTRY_BYTES: u64 = 160;
@@ -55,6 +57,17 @@ impl Contest<'_> {
     pub(crate) fn superseded(&self) -> Result<Ids> {
         let (identifier, store) = (&self.target.identifier, self.target.staging.store());
         let bytes = self.earlier.iter().chain(self.opened).map(|file| file.rows * ENTRY_BYTES).sum();
+        if let Some(cluster) = store.cluster().filter(|_| bytes > 0 && !self.rows.is_empty()) {
+            let job = Superseding {
+                target: self.target.for_tasks(cluster),
+                key_columns: self.key_columns.clone(),
+                earlier: self.earlier.to_vec(),
+                opened: self.opened.to_vec(),
+                is_retry: self.is_retry,
+                has_one_delivery: self.has_one_delivery,
+            };
+            return Ok(cluster.run(&job, by_core(cluster, self.rows))?.into_iter().flatten().collect());
+        }
         let mut superseded = Ids::default();
         for slice in Slice::enough_for(bytes, self.target.memory) {
             let mut entries = self.entries(self.earlier, !self.is_retry, slice)?;
@@ -131,6 +144,29 @@ impl Contest<'_> {
 
     fn ranks(&self, batch: &RecordBatch) -> Result<Box<dyn Fn(usize) -> Rank>> {
         Rank::of(self.target.identifier.sequence.as_ref().map(|field| &batch[field.name()]))
+    }
+}
+
+/// A [`Contest`] for each share of the rows.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Superseding {
+    target: SentTarget,
+    #[serde(with = "by_names")]
+    key_columns: SchemaRef,
+    earlier: Vec<DataFile>,
+    opened: Vec<DataFile>,
+    is_retry: bool,
+    has_one_delivery: bool,
+}
+
+impl Job for Superseding {
+    type Share = Vec<DataFile>;
+    type Output = Ids;
+
+    fn run(&self, rows: Vec<DataFile>) -> Result<Ids> {
+        let Self { ref key_columns, ref earlier, ref opened, is_retry, has_one_delivery, .. } = *self;
+        let target = &self.target.target()?;
+        Contest { target, key_columns, earlier, opened, rows: &rows, is_retry, has_one_delivery }.superseded()
     }
 }
 

@@ -7,7 +7,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::ObjectStore;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::blocks::Blocks;
@@ -31,8 +30,8 @@ impl Blob {
         Ok(Self { len: file.metadata()?.len(), place: Place::File(Arc::new(file)) })
     }
 
-    pub(super) fn object(store: Arc<dyn ObjectStore>, path: object_store::path::Path, len: u64) -> Self {
-        Self { place: Place::Object(Blocks::new(store, path, len).into()), len }
+    pub(super) fn object(blocks: Blocks) -> Self {
+        Self { len: blocks.len, place: Place::Object(blocks.into()) }
     }
 
     pub(crate) fn size(&self) -> u64 {

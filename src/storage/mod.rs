@@ -2,6 +2,7 @@
 //!
 //! Parsers, decoders and the hub are plain blocking code, so the asynchronous stores are waited for here, once.
 
+mod address;
 mod blob;
 mod blocks;
 mod overlay;

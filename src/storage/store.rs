@@ -11,10 +11,12 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
+use super::blocks::Blocks;
 use super::overlay::Overlay;
 use super::remote::Remote;
 use super::{Blob, Upload, is_url, wait, wait_remote};
 use crate::error::{Error, Problem, Result};
+use crate::task::Cluster;
 
 /// Where a rehearsal's files go.
 pub(crate) const SCRATCH: &str = "_scratch";
@@ -32,6 +34,8 @@ pub(crate) struct Store {
     name: String,
     /// In a rehearsal, the temporary folder that holds the keys under [`SCRATCH`], and its own key.
     scratch: Option<Arc<(tempfile::TempDir, Key)>>,
+    /// The executors that reach it too, and do the heavy work on it.
+    cluster: Option<Cluster>,
 }
 
 impl Store {
@@ -46,19 +50,26 @@ impl Store {
         let folder = resolve(Path::new(location)).map_err(unusable)?;
         let prefix = Key::from_absolute_path(&folder).map_err(|error| unusable(std::io::Error::other(error)))?;
         let name = location.trim_end_matches('/').to_owned();
-        Ok(Self { objects: Arc::new(LocalFileSystem::new()), prefix, folder: Some(folder), name, scratch: None })
+        Ok(Self {
+            objects: Arc::new(LocalFileSystem::new()),
+            prefix,
+            folder: Some(folder),
+            name,
+            scratch: None,
+            cluster: None,
+        })
     }
 
     /// Opens the whole bucket or container of a URL, and returns the URL's path in it.
     pub(crate) fn bucket(url: &str) -> Result<(Self, String)> {
         let Remote { objects, bucket, path } = Remote::connect(url)?;
-        Ok((Self { objects, prefix: Key::default(), folder: None, name: bucket, scratch: None }, path))
+        Ok((Self { objects, prefix: Key::default(), folder: None, name: bucket, scratch: None, cluster: None }, path))
     }
 
     /// Any object store, as a remote one is used.
     #[cfg(test)]
     pub(crate) fn over(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, prefix: Key::default(), folder: None, name: "memory".into(), scratch: None }
+        Self { objects, prefix: Key::default(), folder: None, name: "memory".into(), scratch: None, cluster: None }
     }
 
     /// The same objects, with the keys under [`SCRATCH`] in a temporary folder. A dry run writes only those.
@@ -67,7 +78,16 @@ impl Store {
         let folder = tempfile::Builder::new().prefix("sluicebox-").tempdir().map_err(failed)?;
         let key = Key::from_filesystem_path(folder.path()).map_err(|error| failed(std::io::Error::other(error)))?;
         let objects = Arc::new(Overlay::new(self.objects.clone(), key.clone()));
-        Ok(Self { objects, scratch: Some(Arc::new((folder, key))), ..self.clone() })
+        Ok(Self { objects, scratch: Some(Arc::new((folder, key))), cluster: None, ..self.clone() })
+    }
+
+    pub(crate) fn shared_with(self, cluster: Cluster) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
+    /// There is none on an executor, nor in a rehearsal, whose files only this machine can see.
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref()
     }
 
     pub(crate) fn is_rehearsal(&self) -> bool {
@@ -131,8 +151,13 @@ impl Store {
     pub(crate) fn blob(&self, key: &str, size: u64) -> Result<Blob> {
         match self.local(key) {
             Some(path) => Blob::open(&path).map_err(self.failed("read", key)),
-            None => Ok(Blob::object(self.objects.clone(), self.key(key), size)),
+            None => Ok(Blob::object(Blocks::new(self.objects.clone(), self.key(key), size))),
         }
+    }
+
+    /// Opens one version of somebody else's object. Reading fails once it has been replaced.
+    pub(crate) fn version(&self, key: &str, size: u64, e_tag: Option<String>) -> Blob {
+        Blob::object(Blocks::new(self.objects.clone(), self.key(key), size).of_version(e_tag))
     }
 
     /// What the store says of an object, or `None` if there is none.

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
-use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::fill::{Filled, forget_range, keep_rows};
+use crate::fill::{Filled, Reshaping, for_files, forget_range, keep_rows};
 use crate::lake::{Area, Changes, DataFile, Resolution, Snapshot, Staging, TableChange, TableId};
 use crate::quarantine::{self, QUARANTINE_ID, resolved_schema};
 
@@ -146,8 +145,8 @@ impl Tables {
 
 /// Copies of some files in a compatible schema.
 pub(super) fn reshaped(staging: &Staging, files: &[DataFile], schema: &SchemaRef) -> Result<Vec<DataFile>> {
-    let copies = files.par_iter().map(|file| staging.rewrite(file, schema, |_| Ok(None)));
-    let mut copies = copies.collect::<Result<Vec<_>>>()?.concat();
+    let reshaping = Reshaping { staging: staging.clone(), schema: schema.clone() };
+    let mut copies = for_files(staging.store(), &reshaping, files)?.concat();
     copies.iter_mut().for_each(forget_range);
     Ok(copies)
 }

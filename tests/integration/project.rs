@@ -46,6 +46,13 @@ impl Project {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sluicebox"));
         command.current_dir(self.path("")).env_remove("SLUICEBOX_LAKE").env("SLUICEBOX_BACKTRACE", "1").args(arguments);
         command.env("SLUICEBOX_MASK_KEY", self.mask_key);
+        // tests/conformance/cluster.py runs these tests again on a cluster, whose executors have no key.
+        let can_move = matches!(arguments, ["run" | "load" | "sql", ..] | ["batch", "rollback", ..])
+            && !arguments.iter().any(|argument| ["--master", "--conf", "--properties-file"].contains(argument));
+        if let Some(master) = std::env::var_os("SLUICEBOX_TEST_MASTER").filter(|_| can_move && self.mask_key.is_empty())
+        {
+            command.arg("--master").arg(master);
+        }
         command
     }
 

@@ -145,9 +145,14 @@ fn spark_submit_options_are_taken() {
     project.json(0, &again);
     project.json(0, &[&again[..], &["--name", "option", "--driver-memory", "1g"]].concat());
     assert_eq!(project.sql("SELECT run_name FROM ledger.batches"), ["from the file", "conf", "option"]);
-    project.refused(2, &["run", "p.yaml", "--master", "df://localhost:50050"], &["no cluster support"]);
-    project.refused(2, &["run", "p.yaml", "--conf", "spark.master=df://localhost:50050"], &["no cluster support"]);
     project.refused(2, &["run", "p.yaml", "--conf", "spark.driver.memory=lots"], &["spark.driver.memory"]);
+    project.refused(2, &["run", "p.yaml", "--master", "df://nowhere"], &["df://HOST:PORT"]);
+    if cfg!(not(feature = "cluster")) {
+        let words = ["no cluster support", "--features cluster"];
+        project.refused(2, &["run", "p.yaml", "--master", "df://localhost:50050"], &words);
+        project.refused(2, &["run", "p.yaml", "--conf", "spark.master=df://localhost:50050"], &words);
+        project.refused(2, &["cluster", "scheduler"], &words);
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::quality::FixedState;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use index::{ABSENT, KeyIndex};
 
@@ -114,7 +115,7 @@ impl Keys {
 }
 
 /// One of several disjoint sets of keys, for work that must be done in passes to fit in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Slice {
     pub index: u32,
     pub count: u32,
@@ -131,8 +132,22 @@ impl Slice {
 
     #[inline]
     pub(crate) fn holds(self, hash: u64) -> bool {
+        Self::index_of(hash, self.count) == self.index
+    }
+
+    /// Which of `count` slices holds a hash.
+    #[inline]
+    fn index_of(hash: u64, count: u32) -> u32 {
         // Hash tables use a hash's lowest and highest bits, and need those to vary within a slice.
-        ((u64::from((hash >> 24) as u32) * u64::from(self.count)) >> 32) as u32 == self.index
+        ((u64::from((hash >> 24) as u32) * u64::from(count)) >> 32) as u32
+    }
+
+    /// Deals items into `count` slices by their hashes, and returns those that get any.
+    pub(crate) fn deal<T>(items: impl Iterator<Item = T>, hash: impl Fn(&T) -> u64, count: u32) -> Vec<(u32, Vec<T>)> {
+        let mut slices: Vec<_> = (0..count).map(|index| (index, Vec::new())).collect();
+        items.for_each(|item| slices[Self::index_of(hash(&item), count) as usize].1.push(item));
+        slices.retain(|(_, items)| !items.is_empty());
+        slices
     }
 
     /// The rows whose key is in this slice. Null keys are in the first.

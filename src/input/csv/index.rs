@@ -6,11 +6,13 @@
 
 use std::ops::{ControlFlow, Range};
 
+use serde::{Deserialize, Serialize};
+
 use super::scan::{is_blank, positions, scan};
 use super::{Flaw, MAX_RECORD_BYTES};
 
 /// Some whole records.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub bytes: Range<u64>,
     /// Their numbers, counted from 1.
@@ -18,7 +20,7 @@ pub(crate) struct Chunk {
 }
 
 /// What some whole lines hold, given the state at their start.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Outcome {
     /// Records that end here and are not blank.
     pub records: u64,
@@ -54,14 +56,15 @@ pub(super) fn whole_outcome(lines: &[u8], separator: u8, inside: bool) -> Outcom
 }
 
 /// One block: the end of a line, whole lines, and the start of a line.
-pub(super) struct Block {
+#[derive(Serialize, Deserialize)]
+pub(in crate::input) struct Block {
     head: Vec<u8>,
     /// Their length, and their outcome from outside and from inside quotes. `None` if no line ends in the block.
     lines: Option<(usize, [Outcome; 2])>,
     tail: Vec<u8>,
 }
 
-pub(super) fn look(block: &[u8], separator: u8) -> Block {
+pub(in crate::input) fn look(block: &[u8], separator: u8) -> Block {
     let (Some(first), Some(last)) = (memchr::memchr2(b'\n', b'\r', block), memchr::memrchr2(b'\n', b'\r', block))
     else {
         return Block { head: block.to_vec(), lines: None, tail: Vec::new() };
@@ -92,7 +95,7 @@ pub(super) fn look(block: &[u8], separator: u8) -> Block {
 }
 
 /// Folds blocks, in order, into chunks.
-pub(super) struct Indexer {
+pub(in crate::input) struct Indexer {
     separator: u8,
     least_records: u64,
     most_bytes: u64,
@@ -113,7 +116,7 @@ impl Indexer {
         Self { separator, least_records, most_bytes, chunks, open, line, offset: start, inside: false, too_long: None }
     }
 
-    pub(super) fn fold(&mut self, block: Block) {
+    pub(in crate::input) fn fold(&mut self, block: Block) {
         if self.too_long.is_some() {
             return;
         }

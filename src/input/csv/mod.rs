@@ -21,19 +21,18 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::decode::{Packing, decode, line_of, not_in_encoding};
 use super::delivery::{Records, Source};
-use super::fingerprint::{fingerprint, fingerprint_with};
+use super::pass::Look;
 use super::reader::Run;
 use super::wanted::Mapping;
 use super::{MAX_RECORD_BYTES, MAX_RECORDS, RUN_BYTES, RUN_RECORDS, Wanted};
 use crate::error::{Error, Place, Problem, Result};
 use crate::storage::Blob;
-pub(super) use index::Chunk;
-use index::Indexer;
+pub(super) use index::{Block, Chunk, Indexer, look};
 pub(super) use scan::{find, positions, prefix_xor};
 pub(super) use split::view;
 
 /// A delimited file with its header read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Csv {
     pub mapping: Mapping,
     separator: u8,
@@ -42,7 +41,7 @@ pub(super) struct Csv {
     /// Where the records start, in the decoded text.
     start: u64,
     /// Where a trailer starts, if one has been taken out.
-    end: u64,
+    pub end: u64,
     /// Where plain UTF-8 can be cut. Anything else is one stream.
     pub chunks: Option<Vec<Chunk>>,
 }
@@ -94,19 +93,26 @@ impl Csv {
         Ok(csv)
     }
 
-    /// Fingerprints the file, and in the same pass finds where it can be cut.
-    pub(super) fn survey(self, source: &Source, blob: &Blob) -> std::io::Result<(String, Result<Self>)> {
-        if self.chunks.is_none() {
-            return Ok((fingerprint(blob, blob.size())?, Ok(self)));
+    /// What finds the places where the file can be cut, if it can.
+    pub(super) fn indexer(&self) -> Option<Indexer> {
+        self.chunks.as_ref().map(|_| Indexer::new(self.separator, self.start, RUN_RECORDS, RUN_BYTES))
+    }
+
+    /// What the indexer needs of each block.
+    pub(super) fn look(&self) -> Look {
+        Look::Records { separator: self.separator, start: self.start }
+    }
+
+    /// The file, once the indexer has had all its blocks.
+    pub(super) fn indexed(self, indexer: Indexer, source: &Source) -> Result<Self> {
+        match indexer.finish() {
+            Ok(chunks) => Ok(self.cut(Some(chunks), u64::MAX)),
+            Err((flaw, offset)) => Err(self.refuse_at(source, &source.open()?, flaw, offset)),
         }
-        let (separator, start) = (self.separator, self.start);
-        let mut indexer = Indexer::new(separator, start, RUN_RECORDS, RUN_BYTES);
-        let look = |offset: u64, block: &[u8]| {
-            index::look(&block[block.len().min(start.saturating_sub(offset) as usize)..], separator)
-        };
-        let fingerprint = fingerprint_with(blob, blob.size(), look, |block| indexer.fold(block))?;
-        let chunks = indexer.finish().map_err(|(flaw, offset)| self.refuse_at(source, blob, flaw, offset));
-        Ok((fingerprint, chunks.map(|chunks| Self { chunks: Some(chunks), ..self })))
+    }
+
+    pub(super) fn cut(self, chunks: Option<Vec<Chunk>>, end: u64) -> Self {
+        Self { chunks, end, ..self }
     }
 
     /// Reads one chunk of a file that could be cut.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::cut::{Step, Walk};
 use crate::input::csv::Chunk;
 use crate::input::{MAX_RECORD_BYTES, RUN_BYTES, RUN_RECORDS};
@@ -35,7 +37,8 @@ impl Walk for Lines {
 }
 
 /// One block: the end of a line, whole lines, and the start of a line.
-pub(super) struct Block {
+#[derive(Serialize, Deserialize)]
+pub(in crate::input) struct Block {
     len: usize,
     head_has_text: bool,
     /// The offset after the last line break, and how many whole lines are records. `None` if no line ends here.
@@ -43,7 +46,7 @@ pub(super) struct Block {
     tail_has_text: bool,
 }
 
-pub(super) fn look(block: &[u8]) -> Block {
+pub(in crate::input) fn look(block: &[u8]) -> Block {
     let len = block.len();
     match memchr::memchr2(b'\n', b'\r', block).zip(memchr::memrchr2(b'\n', b'\r', block)) {
         None => Block { len, head_has_text: !is_blank(block), lines: None, tail_has_text: false },
@@ -57,10 +60,11 @@ pub(super) fn look(block: &[u8]) -> Block {
 }
 
 /// Folds blocks, in order, into chunks.
-pub(super) struct Indexer {
+pub(in crate::input) struct Indexer {
     chunks: Vec<Chunk>,
     open: Chunk,
-    offset: u64,
+    /// Where the next block starts.
+    pub offset: u64,
     line_has_text: bool,
 }
 
@@ -70,7 +74,7 @@ impl Indexer {
         Self { chunks: Vec::new(), open, offset: start, line_has_text: false }
     }
 
-    pub(super) fn fold(&mut self, block: Block) {
+    pub(in crate::input) fn fold(&mut self, block: Block) {
         self.line_has_text |= block.head_has_text;
         if let Some((cut, records)) = block.lines {
             self.open.records.end += records + u64::from(self.line_has_text);

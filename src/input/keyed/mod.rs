@@ -7,7 +7,7 @@ mod cut;
 mod items;
 mod json_layout;
 mod json_record;
-mod lines;
+pub(super) mod lines;
 mod table;
 mod xml_layout;
 mod xml_record;
@@ -27,7 +27,6 @@ use super::Wanted;
 use super::csv::Chunk;
 use super::decode::{Packing, Stream, decode, line_of, not_in_encoding};
 use super::delivery::{Records, Source};
-use super::fingerprint::{fingerprint, fingerprint_with};
 use super::reader::{Reader, Run, Runs, Stray, Strays};
 use super::wanted::Finder;
 use crate::error::{Error, Place, Problem, Result};
@@ -224,20 +223,21 @@ impl Keyed {
         self.source.refuse(problem.hint("`input.records` is a path from the top, such as `export/order`"))
     }
 
-    /// Fingerprints the file, and in the same pass finds where it can be cut.
-    pub(super) fn survey(mut self, blob: &Blob) -> io::Result<(String, Self)> {
-        let head = blob.read(0..blob.size().min(3))?;
-        let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((self.encoding, 0));
+    /// What finds the places where a file with these first bytes can be cut, if it can.
+    pub(super) fn indexer(&self, head: &[u8]) -> Option<lines::Indexer> {
+        let (encoding, mark) = Encoding::for_bom(head).unwrap_or((self.encoding, 0));
         let is_plain = self.packing == Packing::Plain && encoding == UTF_8;
-        if !is_plain || self.layout != Layout::Lines {
-            return Ok((fingerprint(blob, blob.size())?, self));
-        }
-        let mut indexer = lines::Indexer::new(mark as u64);
-        let look = |offset: u64, block: &[u8]| lines::look(if offset == 0 { &block[mark..] } else { block });
-        let fingerprint = fingerprint_with(blob, blob.size(), look, |block| indexer.fold(block))?;
-        // What cannot be cut small enough is left to the stream, which cuts finer or says why not.
-        self.chunks = indexer.finish(self.most_records() as u64);
-        Ok((fingerprint, self))
+        (is_plain && self.layout == Layout::Lines).then(|| lines::Indexer::new(mark as u64))
+    }
+
+    /// What cannot be cut small enough is left to the stream, which cuts finer or says why not.
+    pub(super) fn indexed(self, indexer: lines::Indexer) -> Self {
+        let chunks = indexer.finish(self.most_records() as u64);
+        self.cut(chunks)
+    }
+
+    pub(super) fn cut(self, chunks: Option<Vec<Chunk>>) -> Self {
+        Self { chunks, ..self }
     }
 
     fn most_records(&self) -> usize {

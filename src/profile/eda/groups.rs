@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, Schema};
 use foldhash::quality::FixedState;
+use serde::{Deserialize, Serialize};
 
 use super::summary::{NULL, ordered};
 use super::{Study, Touched};
@@ -26,6 +27,44 @@ pub(super) struct Key<'a> {
     pub day: i32,
     pub dimension: usize,
     pub value: Option<&'a str>,
+}
+
+impl Key<'_> {
+    /// It decides the group's slice.
+    pub(super) fn hash(&self) -> u64 {
+        hash(self.day, self.value)
+    }
+}
+
+fn hash(day: i32, value: Option<&str>) -> u64 {
+    FixedState::default().hash_one((day, value))
+}
+
+/// Some parts, as they travel between executors.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bundle {
+    /// Each part's day, dimension and value, and its number of rows.
+    groups: Vec<(i32, usize, Option<String>, u32)>,
+    metrics: Vec<Vec<i64>>,
+}
+
+impl Bundle {
+    pub(super) fn of(parts: &[Part<'_>]) -> Self {
+        let group = |Part { key, rows, .. }: &Part<'_>| {
+            (key.day, key.dimension, key.value.map(String::from), rows.len() as u32)
+        };
+        let metric = |metric| parts.iter().flat_map(|part| part.values(metric)).copied().collect();
+        let metrics = parts.first().map_or(0, |part| part.metrics.len());
+        Self { groups: parts.iter().map(group).collect(), metrics: (0..metrics).map(metric).collect() }
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        self.groups.iter().scan(0, |end, (day, dimension, value, rows)| {
+            *end += rows;
+            let key = Key { day: *day, dimension: *dimension, value: value.as_deref() };
+            Some(Part { key, rows: *end - rows..*end, metrics: &self.metrics })
+        })
+    }
 }
 
 /// A run of rows, grouped by their day and one dimension.
@@ -76,7 +115,7 @@ impl Study {
         let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
         let is_wanted = |day: i32, value: Option<&str>| {
             touched.as_ref().is_none_or(|touched| touched.contains(&day))
-                && (slice == Slice::WHOLE || slice.holds(FixedState::default().hash_one((day, value))))
+                && (slice == Slice::WHOLE || slice.holds(hash(day, value)))
         };
         let mut grouped = Vec::new();
         for batch in reader.in_runs_of(RUN_ROWS).read(&schema)? {

@@ -4,6 +4,7 @@
 //! the other days are copied.
 
 mod groups;
+mod spread;
 mod summary;
 
 use std::collections::{BTreeSet, HashSet};
@@ -13,14 +14,19 @@ use arrow::array::{ArrayRef, Date32Array, Float64Array, Int64Array, StringViewAr
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use rayon::prelude::*;
 
+pub(crate) use spread::{Describing, FindingDays};
+
 use super::days::Days;
 use super::{Subject, digest, made_from, noting};
 use crate::error::Result;
 use crate::exec::keys::Slice;
-use crate::fill::{RowGroup, row_groups};
+use crate::fill::{RowGroup, by_rows, for_files, row_groups};
 use crate::lake::{Area, Changes, DataFile, FileReader, NO_DAY, TableWriter};
-use crate::model::Eda;
+use crate::model::{Eda, Model};
+use crate::storage::Store;
+use crate::task::Cluster;
 use groups::{Grouped, Part};
+use spread::Brief;
 use summary::{STATISTICS, Summary};
 
 /// How many groups are described, and then written, at a time.
@@ -52,12 +58,8 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
     let Some(table) = subject.rows_in(&subject.after).filter(|_| is_asked) else {
         return Ok(subject.emptied(Area::Eda));
     };
-    let fields = |role| -> Vec<FieldRef> {
-        let attributes = model.attributes_in_use().filter(|attribute| attribute.eda == Some(role));
-        attributes.filter_map(|attribute| Some(table.schema.fields().find(&attribute.name)?.1.clone())).collect()
-    };
-    let days = fields(Eda::IterateBy).pop().map(|field| Days { field, zone: model.input.time_zone() });
-    let study = Study { days, dimensions: fields(Eda::Dimension), metrics: fields(Eda::Metric) };
+    let study = Study::of(model, &table.schema);
+    let brief = || Brief { staging: (*staging).clone(), model: (*model).clone(), table: table.schema.clone() };
     let roles: Vec<_> = model.attributes_in_use().filter_map(|a| Some((&a.name, a.kind, a.eda?))).collect();
     let settings = serde_json::json!([roles, model.input.time_zone]).to_string();
 
@@ -70,7 +72,7 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
         return Ok(Changes::default());
     }
     let before = subject.rows_in(subject.lake.snapshot()).map_or(&[][..], |table| &table.files);
-    let touched = if describes(before) { study.touched(subject, before, &table.files)? } else { None };
+    let touched = if describes(before) { study.touched(brief(), before, &table.files)? } else { None };
 
     let schema = schema();
     let mut writer = staging.writer(schema.clone());
@@ -84,25 +86,75 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
             }
         }
     }
-    study.describe(subject, &table.files, &touched, &mut writer)?;
-    let files = writer.finish()?.into_iter().map(noting(digest(&settings, &table.files)));
+    let mut files = Vec::new();
+    match staging.cluster() {
+        Some(cluster) => files = study.describe_on(cluster, Describing(brief(), touched), &table.files)?,
+        None => study.describe(subject, &table.files, &touched, &mut writer)?,
+    }
+    let files = writer.finish()?.into_iter().chain(files).map(noting(digest(&settings, &table.files)));
     let mut changes = Changes::default();
     changes.table(Area::Eda.table(&model.entity), &schema).remove(stored).add(files);
     Ok(changes)
 }
 
 impl Study {
+    fn of(model: &Model, table: &Schema) -> Self {
+        let fields = |role| -> Vec<FieldRef> {
+            let attributes = model.attributes_in_use().filter(|attribute| attribute.eda == Some(role));
+            attributes.filter_map(|attribute| Some(table.fields().find(&attribute.name)?.1.clone())).collect()
+        };
+        let days = fields(Eda::IterateBy).pop().map(|field| Days { field, zone: model.input.time_zone() });
+        Self { days, dimensions: fields(Eda::Dimension), metrics: fields(Eda::Metric) }
+    }
+
     /// The days of the rows in files that came or went.
-    fn touched(&self, subject: &Subject<'_>, before: &[DataFile], after: &[DataFile]) -> Result<Touched> {
+    fn touched(&self, brief: Brief, before: &[DataFile], after: &[DataFile]) -> Result<Touched> {
         let [old, new] = [before, after].map(|files| files.iter().map(|file| &file.path).collect::<HashSet<_>>());
-        let Some(days) = self.days.as_ref().filter(|_| !old.is_disjoint(&new)) else { return Ok(None) };
+        if self.days.is_none() || old.is_disjoint(&new) {
+            return Ok(None);
+        }
         let moved = before.iter().chain(after).filter(|file| old.contains(&file.path) != new.contains(&file.path));
-        let found = row_groups(subject.staging.store(), &moved.cloned().collect::<Vec<_>>(), |group| {
-            let mut found = foldhash::HashSet::default();
-            days.each_run(group.reader, |day, _| _ = found.insert(day))?;
-            Ok(found)
-        })?;
+        let found =
+            for_files(&brief.staging.store().clone(), &FindingDays(brief), &moved.cloned().collect::<Vec<_>>())?;
         Ok(Some(found.into_iter().flatten().collect()))
+    }
+
+    /// For each file, the row groups that may have a touched day, with their numbers of rows.
+    fn needed(&self, store: &Store, files: &[DataFile], touched: &Touched) -> Result<Vec<Vec<(u64, FileReader)>>> {
+        let is_needed = |group: &RowGroup<'_>| match self.days.as_ref().zip(touched.as_ref()) {
+            Some((days, touched)) => touched.range(days.range(group.metadata)).next().is_some(),
+            None => true,
+        };
+        let groups = row_groups(store, files, |group| {
+            Ok(is_needed(&group).then(|| (group.file(), group.metadata.num_rows() as u64, group.reader)))
+        })?;
+        let mut needed = vec![Vec::new(); files.len()];
+        groups.into_iter().flatten().for_each(|(file, rows, reader)| needed[file].push((rows, reader)));
+        Ok(needed)
+    }
+
+    /// What a row takes while it is described.
+    fn row_bytes(&self) -> u64 {
+        (self.dimensions.len().max(1) * (8 * self.metrics.len() + 8)) as u64
+    }
+
+    fn describe_on(&self, cluster: &Cluster, describing: Describing, files: &[DataFile]) -> Result<Vec<DataFile>> {
+        let Describing(brief, touched) = &describing;
+        let rows = |file: &DataFile| -> Result<u64> {
+            Ok(self
+                .needed(brief.staging.store(), std::slice::from_ref(file), touched)?
+                .iter()
+                .flatten()
+                .map(|group| group.0)
+                .sum())
+        };
+        let rows = files.par_iter().map(rows).collect::<Result<Vec<_>>>()?;
+        let files: Vec<_> =
+            files.iter().zip(&rows).filter(|(_, rows)| **rows > 0).map(|(file, _)| file.clone()).collect();
+        // A task holds the values twice: packed, and as numbers.
+        let row_bytes = 2 * self.row_bytes();
+        let slices = cluster.slices(rows.iter().sum::<u64>() * row_bytes);
+        Ok(cluster.shuffle(&describing, by_rows(cluster, &files, row_bytes), slices)?.concat())
     }
 
     /// Describes the touched days' groups, in as many passes as it takes for their values to fit memory.
@@ -113,25 +165,21 @@ impl Study {
         touched: &Touched,
         writer: &mut TableWriter,
     ) -> Result<()> {
-        let store = subject.staging.store();
-        let is_needed = |group: &RowGroup<'_>| match self.days.as_ref().zip(touched.as_ref()) {
-            Some((days, touched)) => touched.range(days.range(group.metadata)).next().is_some(),
-            None => true,
-        };
-        let needed =
-            row_groups(store, files, |group| Ok(is_needed(&group).then(|| (group.metadata.num_rows(), group.reader))))?;
-        let needed: Vec<(i64, FileReader)> = needed.into_iter().flatten().collect();
-        let rows: i64 = needed.iter().map(|(rows, _)| rows).sum();
-        let row_bytes = self.dimensions.len().max(1) * (8 * self.metrics.len() + 8);
-        for slice in Slice::enough_for(rows as u64 * row_bytes as u64, subject.memory) {
-            let group = |(_, reader): &(i64, FileReader)| self.group(reader.clone(), touched, slice);
+        let needed: Vec<_> = self.needed(subject.staging.store(), files, touched)?.into_iter().flatten().collect();
+        let rows: u64 = needed.iter().map(|(rows, _)| rows).sum();
+        for slice in Slice::enough_for(rows * self.row_bytes(), subject.memory) {
+            let group = |(_, reader): &(u64, FileReader)| self.group(reader.clone(), touched, slice);
             let grouped = needed.par_iter().with_max_len(1).map(group).collect::<Result<Vec<_>>>()?;
-            let mut parts: Vec<Part<'_>> = grouped.iter().flatten().flat_map(Grouped::parts).collect();
-            parts.par_sort_by_key(|part| part.key);
-            let groups: Vec<&[Part<'_>]> = parts.chunk_by(|a, b| a.key == b.key).collect();
-            groups.chunks(GROUPS_AT_ONCE).try_for_each(|groups| writer.write(&self.columns(groups), None))?;
+            self.write(grouped.iter().flatten().flat_map(Grouped::parts).collect(), writer)?;
         }
         Ok(())
+    }
+
+    /// Describes the groups that some parts make up.
+    fn write(&self, mut parts: Vec<Part<'_>>, writer: &mut TableWriter) -> Result<()> {
+        parts.par_sort_by_key(|part| part.key);
+        let groups: Vec<&[Part<'_>]> = parts.chunk_by(|a, b| a.key == b.key).collect();
+        groups.chunks(GROUPS_AT_ONCE).try_for_each(|groups| writer.write(&self.columns(groups), None))
     }
 
     /// The table's columns for some groups.

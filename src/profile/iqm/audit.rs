@@ -5,16 +5,19 @@ use std::collections::HashMap;
 use arrow::array::AsArray;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{FieldRef, Int64Type, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::table::{self, Measurement};
 use super::{BATCH_NOTE, COUNT, NULLS, ROWS, TOTAL, measured};
 use crate::error::{Problem, Result};
 use crate::exec::Written;
 use crate::exec::totals::{MAX_CODES, Total, Totals};
-use crate::fill::{columns, row_groups};
-use crate::lake::{Changes, DELIVERY_ID, DataFile, Staging};
+use crate::fill::{columns, for_files, row_groups};
+use crate::lake::{Changes, DELIVERY_ID, DataFile, Staging, by_names};
 use crate::model::Model;
 use crate::profile::eda::scale;
+use crate::storage::Store;
+use crate::task::Job;
 
 /// Follows the totals of a batch's `iqm` attributes. The judge counted them in flight; every other total here is read
 /// back from the files. For a model with no such attribute, it does nothing.
@@ -98,21 +101,8 @@ impl<'a> Audit<'a> {
         }
         let unread: Vec<DataFile> =
             files.iter().filter(|file| !self.by_file.contains_key(&file.path)).cloned().collect();
-        let groups = row_groups(self.staging.store(), &unread, |group| {
-            let (file, mut totals) = (group.file(), Totals::default());
-            for batch in group.reader.read(&self.columns)? {
-                let batch = batch?;
-                let (deliveries, all) =
-                    (batch[DELIVERY_ID].as_primitive::<Int64Type>(), BooleanBuffer::new_set(batch.num_rows()));
-                for (field, column) in self.attributes().iter().zip(batch.columns()) {
-                    totals.count(field.name(), column, deliveries.values(), &all)?;
-                }
-            }
-            Ok((file, totals))
-        })?;
-        for (file, totals) in groups {
-            self.by_file.entry(unread[file].path.clone()).or_default().add(&totals, 1);
-        }
+        let measuring = Measuring { store: self.staging.store().clone(), columns: self.columns.clone() };
+        self.by_file.extend(for_files(self.staging.store(), &measuring, &unread)?.into_iter().flatten());
         let mut gained = Totals::default();
         gained.add(&std::mem::take(&mut self.written), -1);
         files.iter().filter_map(|file| self.by_file.get(&file.path)).for_each(|totals| self.written.add(totals, 1));
@@ -169,6 +159,40 @@ impl<'a> Audit<'a> {
     }
 }
 
+/// Reads the totals of each file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Measuring {
+    store: Store,
+    /// The attributes, and then the delivery.
+    #[serde(with = "by_names")]
+    columns: SchemaRef,
+}
+
+impl Job for Measuring {
+    type Share = Vec<DataFile>;
+    type Output = HashMap<String, Totals>;
+
+    fn run(&self, files: Vec<DataFile>) -> Result<Self::Output> {
+        let groups = row_groups(&self.store, &files, |group| {
+            let (file, mut totals) = (group.file(), Totals::default());
+            for batch in group.reader.read(&self.columns)? {
+                let batch = batch?;
+                let (deliveries, all) =
+                    (batch[DELIVERY_ID].as_primitive::<Int64Type>(), BooleanBuffer::new_set(batch.num_rows()));
+                for (field, column) in self.columns.fields().iter().zip(batch.columns()).take(batch.num_columns() - 1) {
+                    totals.count(field.name(), column, deliveries.values(), &all)?;
+                }
+            }
+            Ok((file, totals))
+        })?;
+        let mut by_file = Self::Output::new();
+        groups
+            .into_iter()
+            .for_each(|(file, totals)| by_file.entry(files[file].path.clone()).or_default().add(&totals, 1));
+        Ok(by_file)
+    }
+}
+
 fn each(totals: &Totals) -> impl Iterator<Item = (u64, &str, &Total)> {
     totals.0.iter().flat_map(|(delivery, all)| all.iter().map(|(name, total)| (*delivery, name.as_str(), total)))
 }
@@ -186,7 +210,6 @@ mod tests {
     use arrow::datatypes::Field;
 
     use super::*;
-    use crate::storage::Store;
 
     /// Audits a file that holds `written`, when the judge had accepted `judged`.
     fn audit(judged: &[(f64, &str)], written: &[(f64, &str)]) -> Result<(), String> {

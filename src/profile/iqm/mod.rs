@@ -8,7 +8,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-pub(crate) use audit::Audit;
+pub(crate) use audit::{Audit, Measuring};
 
 use super::Subject;
 use crate::error::Result;

@@ -25,7 +25,7 @@ pub(super) fn cast(text: Node, to: &DataType, zone: Zone) -> Option<Node> {
         Timestamp(_, None) => parsing(text, to, |text| Some(parse_timestamp(text)?.0)),
         Timestamp(_, Some(_)) => {
             // A time alone is that time today.
-            let today = start_of(day_of(zone.local(chrono::Utc::now().timestamp_micros()).ok()?)).ok()?;
+            let today = start_of(day_of(zone.local(crate::rules::clock::now()).ok()?)).ok()?;
             parsing(text, to, move |text| {
                 let (local, own_zone) = parse_timestamp(text).or_else(|| Some((today + parse_clock(text)?, None)))?;
                 own_zone.unwrap_or(zone).instant(local).ok()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::TimestampMicrosecondArray;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
-use chrono::{NaiveDate, Utc};
+use chrono::NaiveDate;
 
 use super::arithmetic::checked;
 use super::{Function, function};
@@ -201,6 +201,6 @@ fn convert_zone(call: Call) -> Bound {
 
 /// The clock is read once, when the rule is.
 fn clock(call: &Call, data_type: &DataType) -> Bound {
-    let now = TimestampMicrosecondArray::from(vec![Utc::now().timestamp_micros()]).with_data_type(timestamp());
+    let now = TimestampMicrosecondArray::from(vec![crate::rules::clock::now()]).with_data_type(timestamp());
     cast(Node::constant(Arc::new(now)), data_type, call.zone)
 }

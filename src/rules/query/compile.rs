@@ -19,10 +19,12 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use super::planner::{Placeholder, operand};
+use super::portable::Step;
 use crate::rules::call::Call;
 use crate::rules::evaluate::{decode, evaluate};
 use crate::rules::node::{Node, Operation, Traits};
-use crate::rules::{functions, syntax};
+use crate::rules::time::Zone;
+use crate::rules::{RuleError, functions, syntax};
 
 pub(super) fn compile(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     // The columns of a union have their final types only after this.
@@ -131,49 +133,58 @@ impl Compiler<'_> {
     }
 
     fn comparison(&self, call: &Placeholder, name: &str, sides: [&Expr; 2]) -> Result<Expr> {
-        let mut inputs = [Inputs::new(), Inputs::new()];
-        let arguments = vec![self.bind(sides[0], &mut inputs[0])?, self.bind(sides[1], &mut inputs[1])?];
-        let nodes = functions::comparable(Call { name: "=", arguments, zone: call.zone, traits: Traits::default() })?;
+        let (mut inputs, mut steps) = ([Inputs::new(), Inputs::new()], Vec::new());
+        let arguments =
+            vec![self.bind(sides[0], &mut inputs[0], &mut steps)?, self.bind(sides[1], &mut inputs[1], &mut steps)?];
+        let nodes = comparable(arguments, call.zone)?;
+        let finish = |side: usize, inputs| {
+            let steps = [&steps[..], &[Step::Side { side, zone: call.zone }]].concat();
+            self.finish(nodes.argument(side), sides[side], inputs, steps)
+        };
         let [left, right] = inputs;
-        let (left, right) =
-            (self.finish(nodes.argument(0), sides[0], left)?, self.finish(nodes.argument(1), sides[1], right)?);
+        let (left, right) = (finish(0, left)?, finish(1, right)?);
         Ok(binary_expr(left, operator(name).unwrap_or(Operator::Eq), right))
     }
 
     fn fused(&self, expression: &Expr) -> Result<Expr> {
-        let mut inputs = Inputs::new();
-        let node = self.bind(expression, &mut inputs)?;
-        self.finish(node, expression, inputs)
+        let (mut inputs, mut steps) = (Inputs::new(), Vec::new());
+        let node = self.bind(expression, &mut inputs, &mut steps)?;
+        self.finish(node, expression, inputs, steps)
     }
 
-    fn bind(&self, expression: &Expr, inputs: &mut Inputs) -> Result<Node> {
+    fn bind(&self, expression: &Expr, inputs: &mut Inputs, steps: &mut Vec<Step>) -> Result<Node> {
         if let Some((call, arguments)) = Placeholder::of(expression) {
-            let arguments = arguments.iter().map(|argument| self.bind(argument, inputs)).collect::<Result<_>>()?;
-            return Ok(functions::bind(&call.name, arguments, call.zone)?);
+            let bound = arguments.iter().map(|argument| self.bind(argument, inputs, steps)).collect::<Result<_>>()?;
+            steps.push(Step::Call { name: call.name.clone(), arguments: arguments.len(), zone: call.zone });
+            return Ok(functions::bind(&call.name, bound, call.zone)?);
         }
         let index = inputs.iter().position(|input| input == expression).unwrap_or(inputs.len());
         let node = operand(expression, self.schema, index)?;
         if index == inputs.len() && node.value().is_none() {
             inputs.push(expression.clone());
         }
+        steps.push(Step::leaf(&node, index));
         Ok(node)
     }
 
     /// The DataFusion expression for a tree that was bound from `source`.
-    fn finish(&self, node: Node, source: &Expr, inputs: Inputs) -> Result<Expr> {
+    fn finish(&self, node: Node, source: &Expr, inputs: Inputs, steps: Vec<Step>) -> Result<Expr> {
         match node.operation() {
             Operation::Constant(value) => Ok(Expr::Literal(ScalarValue::try_from_array(value, 0)?, None)),
             Operation::Column(index) => self.compile(&inputs[*index]),
             _ => {
-                let volatility = if source.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
-                let identity = (blake3::hash(format!("{source:?}").as_bytes()), node.data_type().clone());
-                let compiled =
-                    Compiled { name: describe(source), identity, node, signature: Signature::user_defined(volatility) };
+                let digest = blake3::hash(format!("{source:?}").as_bytes());
+                let compiled = Compiled::new(describe(source), digest, node, steps, source.is_volatile());
                 Ok(ScalarUDF::from(compiled)
                     .call(inputs.iter().map(|input| self.compile(input)).collect::<Result<_>>()?))
             }
         }
     }
+}
+
+/// Two values, in the type that they are compared in.
+pub(super) fn comparable(arguments: Vec<Node>, zone: Zone) -> Result<Call, RuleError> {
+    functions::comparable(Call { name: "=", arguments, zone, traits: Traits::default() })
 }
 
 fn operator(name: &str) -> Option<Operator> {
@@ -202,12 +213,21 @@ fn describe(expression: &Expr) -> String {
 
 /// A bound tree as a DataFusion function.
 #[derive(Debug)]
-struct Compiled {
+pub(super) struct Compiled {
     name: String,
     /// Trees from the same source with the same type compute the same.
-    identity: (blake3::Hash, DataType),
+    pub(super) identity: (blake3::Hash, DataType),
     node: Node,
+    /// How `node` was bound.
+    pub(super) steps: Vec<Step>,
     signature: Signature,
+}
+
+impl Compiled {
+    pub(super) fn new(name: String, source: blake3::Hash, node: Node, steps: Vec<Step>, is_volatile: bool) -> Self {
+        let signature = Signature::user_defined(if is_volatile { Volatility::Volatile } else { Volatility::Immutable });
+        Self { name, identity: (source, node.data_type().clone()), node, steps, signature }
+    }
 }
 
 impl PartialEq for Compiled {

@@ -5,6 +5,7 @@ mod compile;
 mod explode;
 mod names;
 mod planner;
+mod portable;
 
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use datafusion_spark::function::aggregate as spark;
+
+pub use portable::{describe_function, rebuild_function};
 
 use super::time::Zone;
 use super::{RuleError, syntax};

@@ -1,5 +1,6 @@
 //! Dates, times, zones and intervals: their arithmetic, and their text.
 
+pub(crate) mod clock;
 mod format;
 mod interval;
 mod iso;

@@ -2,6 +2,7 @@
 
 use chrono::{MappedLocalTime, Offset, TimeZone};
 use chrono_tz::Tz;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{MICROS_PER_DAY, MICROS_PER_SECOND, OUT_OF_RANGE, datetime_of};
 use crate::rules::RuleError;
@@ -24,10 +25,18 @@ const SHORT_NAMES: [(&str, Tz); 12] = [
 ];
 
 /// A region, or a fixed offset in seconds east of Greenwich.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(in crate::rules) enum Zone {
     Fixed(i32),
-    Region(Tz),
+    Region(#[serde(serialize_with = "write_name", deserialize_with = "read_name")] Tz),
+}
+
+fn write_name<S: Serializer>(region: &Tz, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(region.name())
+}
+
+fn read_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tz, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
 impl Default for Zone {

@@ -1,0 +1,105 @@
+//! A hub's row stages: its entities are judged in parallel, and handed over in load order.
+//!
+//! On a cluster the executors leave them in working files. These hold source text, so with masks they are sealed.
+
+use std::io::Write;
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Request;
+use super::in_order::{in_order, in_turn};
+use crate::compile::Compiled;
+use crate::error::{Error, Result};
+use crate::exec::{Judged, Layout, Stage};
+use crate::input::{Excerpt, ExtraColumns};
+use crate::lake::Staging;
+use crate::task::{Job, wire};
+
+/// How many runs each thread reads back ahead of the hub.
+const AHEAD: usize = 4;
+
+pub(super) fn judge(compiled: &Compiled, records: &RecordBatch) -> Result<RecordBatch> {
+    compiled.judge.judge(records, &compiled.judge.output_schema(records.schema_ref()))
+}
+
+impl<'a> Request<'a> {
+    /// Every run of records, judged and in load order.
+    pub(crate) fn judged(&self) -> Result<Box<dyn Iterator<Item = Result<Judged>> + Send + 'a>> {
+        let (compiled, on_records) = (self.compiled, self.on_records.clone());
+        let hand_over = move |rows: RecordBatch| {
+            on_records(rows.num_rows() as u64);
+            Layout::of(rows.schema_ref()).map(|layout| Judged::new(rows, layout))
+        };
+        let Some(cluster) = self.readers() else {
+            let judged = move |records| hand_over(judge(compiled, &records)?);
+            return Ok(Box::new(in_order(&self.engine.pool, self.parts(), judged)));
+        };
+        let (judging, mut waves) = (Judging { compiled: compiled.clone(), staging: self.staging.clone() }, Vec::new());
+        for (WorkingFile { path, runs }, extra) in cluster.run(&judging, self.shares(cluster))? {
+            extra.report_to(self.deliveries);
+            let bytes = runs.last().map_or(0, |run| run.end);
+            waves.extend(
+                runs.chunks(AHEAD * rayon::current_num_threads()).map(|runs| (path.clone(), bytes, runs.to_vec())),
+            );
+        }
+        let read =
+            move |(path, bytes, runs): (String, u64, Vec<Range<u64>>)| match judging.staging.store().blob(&path, bytes)
+            {
+                Ok(blob) => {
+                    let read = |run| blob.read(run).map_err(judging.staging.store().failed("read", &path));
+                    runs.into_par_iter().map(|run| hand_over(judging.unpack(read(run)?)?)).collect()
+                }
+                Err(error) => vec![Err(error)],
+            };
+        Ok(Box::new(waves.into_iter().flat_map(read)))
+    }
+}
+
+/// Judges records into a working file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Judging {
+    compiled: Compiled,
+    staging: Staging,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WorkingFile {
+    path: String,
+    /// The bytes of each run of rows.
+    runs: Vec<Range<u64>>,
+}
+
+impl Judging {
+    fn pack(&self, records: RecordBatch) -> Result<Vec<u8>> {
+        let packed = wire::pack_rows(&judge(&self.compiled, &records)?)?;
+        let Some(key) = &self.compiled.judge.mask_key else { return Ok(packed) };
+        key.seal(&packed).map(String::into_bytes).ok_or_else(|| Error::io("seal judged rows", "they are too long"))
+    }
+
+    fn unpack(&self, stored: bytes::Bytes) -> Result<RecordBatch> {
+        let Some(key) = &self.compiled.judge.mask_key else { return wire::unpack_rows(stored.into()) };
+        let packed = str::from_utf8(&stored).ok().and_then(|sealed| key.unseal(sealed));
+        wire::unpack_rows(packed.ok_or_else(|| Error::io("read judged rows", "they have been altered"))?.into())
+    }
+}
+
+impl Job for Judging {
+    type Share = Vec<Excerpt>;
+    type Output = (WorkingFile, ExtraColumns);
+
+    fn run(&self, excerpts: Vec<Excerpt>) -> Result<Self::Output> {
+        let parts = Excerpt::open(excerpts, &self.compiled.wanted)?;
+        let ((path, mut file), mut runs) = (self.staging.working_file("arrows")?, Vec::new());
+        let failed = || self.staging.store().failed::<std::io::Error>("write", &path);
+        for packed in in_turn(parts.clone(), |records| self.pack(records)) {
+            let start = file.size();
+            file.write_all(&packed?).and_then(|()| file.flush()).map_err(failed())?;
+            runs.push(start..file.size());
+        }
+        file.finish().map_err(failed())?;
+        Ok((WorkingFile { path, runs }, ExtraColumns::of(&parts)))
+    }
+}
