@@ -82,6 +82,16 @@ impl Sluicebox {
         self.engine.pool.install(|| pipeline::explain(&self.lake, &self.engine, pipeline))
     }
 
+    /// For each copy and delete of a pipeline, by name: why it selects the row `TABLE:KEY`, or does not.
+    pub fn why(&self, pipeline: &Pipeline, row: &str) -> Result<Vec<(String, crate::Why)>> {
+        self.engine.pool.install(|| pipeline::why(&self.lake, &self.engine, pipeline, row))
+    }
+
+    /// For each copy and delete of a pipeline, by name: its tables and rules, with no row counted.
+    pub fn relations(&self, pipeline: &Pipeline) -> Result<Vec<(String, crate::CopyReport)>> {
+        self.engine.pool.install(|| pipeline::outlines(&self.lake, &self.engine, pipeline))
+    }
+
     /// Answers one read-only Spark SQL query from one snapshot of the lake.
     pub fn query(&mut self, sql: &str) -> Result<QueryResult<'_>> {
         self.query_as_of(sql, None)

@@ -46,6 +46,7 @@ mod task;
 
 mod convert;
 mod mask;
+mod postgres;
 mod similarity;
 mod storage;
 
@@ -68,6 +69,7 @@ mod timeline;
 
 mod history;
 
+mod copy;
 mod hub;
 
 mod catalog;
@@ -93,6 +95,7 @@ pub use api::{BatchDetails, Lineage, TracedRow};
 pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, Sluicebox};
 pub use catalog::{BatchRow, CheckRow, DeliveryRow};
 pub use compile::StageDescription;
+pub use copy::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind, Why};
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
 pub use hub::Sent;

@@ -42,9 +42,11 @@ pub(super) enum Command {
     /// Load files with one model, as a pipeline of one step
     #[command(after_help = "Example:\n  sluicebox load meta-models/regions.yaml testdata/regions.csv")]
     Load(Load),
-    /// Show each step's stages and plan
-    #[command(after_help = "Example:\n  sluicebox explain pipelines/retail.yaml")]
-    Explain(PipelineFile),
+    /// Show each step's stages and plan, or why a copy selects a row
+    #[command(
+        after_help = "Examples:\n  sluicebox explain pipelines/retail.yaml\n  sluicebox explain pipelines/subset.yaml --why orders:1001"
+    )]
+    Explain(super::copy::Explain),
     /// Answer a read-only Spark SQL query over the lake
     #[command(after_help = "Example:\n  sluicebox sql 'SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1'")]
     Sql(Sql),
@@ -148,6 +150,9 @@ pub(super) struct Run {
     /// Run only this step; with `+`, also the steps that depend on it
     #[arg(long = "step", value_name = "NAME[+]")]
     pub steps: Vec<String>,
+    /// Let `delete` steps delete; without it they only report
+    #[arg(long)]
+    pub yes: bool,
     #[command(flatten)]
     pub how: How,
 }

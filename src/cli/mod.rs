@@ -3,6 +3,7 @@
 mod arguments;
 mod cluster;
 mod conf;
+mod copy;
 mod explain;
 mod golden;
 mod hub_views;
@@ -75,7 +76,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
     match command {
         Command::Run(arguments) => run::run(global, arguments),
         Command::Load(arguments) => run::load(global, arguments),
-        Command::Explain(arguments) => explain::explain(global, &arguments),
+        Command::Explain(arguments) => copy::explain(global, &arguments),
         Command::Sql(arguments) => sql::sql(global, &arguments),
         Command::Init { folder } => init::init(global, &folder),
         Command::Model(command) => model::model(global, command),

@@ -17,7 +17,13 @@ impl PipelineFile {
 }
 
 pub(super) fn run(global: &Global, arguments: Run) -> Result<Ending> {
-    execute(global, &arguments.file.read()?, arguments.steps, &arguments.how, arguments.how.settings()?)
+    execute(
+        global,
+        &arguments.file.read()?,
+        (arguments.steps, arguments.yes),
+        &arguments.how,
+        arguments.how.settings()?,
+    )
 }
 
 pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
@@ -34,7 +40,7 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
     let definition = serde_json::json!({"load": model, "from": written[..written.len().min(10)]});
     let step = Step {
         load: model,
-        from: List(files),
+        from: List(files).into(),
         fill,
         sequence_by,
         delete_when,
@@ -47,13 +53,19 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
     execute(
         global,
         &Pipeline { name: "load".into(), steps: vec![step], ..Pipeline::default() },
-        Vec::new(),
+        (Vec::new(), false),
         &how,
         settings,
     )
 }
 
-fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How, settings: Settings) -> Result<Ending> {
+fn execute(
+    global: &Global,
+    pipeline: &Pipeline,
+    (steps, yes): (Vec<String>, bool),
+    how: &How,
+    settings: Settings,
+) -> Result<Ending> {
     let Settings { machine, name } = settings;
     let mut sluicebox = global.open_on(&machine)?;
     if how.dry_run && matches!(machine.master, Some(Master::Cluster(_))) {
@@ -62,8 +74,10 @@ fn execute(global: &Global, pipeline: &Pipeline, steps: Vec<String>, how: &How, 
         terminal::show_problems("warning", &[problem]);
     }
     let bar = Arc::new(Bar::new());
-    let report = sluicebox
-        .run(pipeline, &RunOptions { steps, reload: how.reload, dry_run: how.dry_run, name, progress: bar.clone() });
+    let report = sluicebox.run(
+        pipeline,
+        &RunOptions { steps, yes, reload: how.reload, dry_run: how.dry_run, name, progress: bar.clone() },
+    );
     bar.clear();
     let report = report?;
     if global.json { print_json(&report) } else { print(&summary::summary(&report, &global.lake)) }?;

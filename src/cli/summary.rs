@@ -18,6 +18,9 @@ pub(super) fn summary(report: &RunReport, lake: &str) -> String {
 
     for batch in &report.batches {
         let mut lines = columns(&details(batch), "  ", &[0]);
+        lines.extend(
+            batch.copy.iter().map(|copy| super::copy::details(copy, report.dry_run || batch.batch_id.is_none())),
+        );
         if !batch.extra_columns.is_empty() {
             lines += &format!(
                 "  not in the model, and left out: {}\n",
@@ -84,10 +87,11 @@ fn batch_row(batch: &BatchReport) -> Vec<String> {
     let Rows { read, filtered, quarantined, accepted, .. } = batch.counts.rows;
     let has_rows = batch.status == Status::Succeeded && !batch.entity.is_empty() || read > 0;
     let result = match batch.status {
-        Status::Succeeded if batch.entity.is_empty() => "passed".into(),
+        Status::Succeeded if batch.entity.is_empty() && batch.copy.is_none() => "passed".into(),
         Status::Succeeded => effects(&batch.counts.rows),
         Status::Failed => style("failed; no table changed").red().to_string(),
         Status::Held => style("held").yellow().to_string(),
+        Status::Skipped if batch.copy.is_some() => "only reported".into(),
         Status::Skipped => "skipped; nothing new".into(),
     };
     let counts = [read, filtered, quarantined, accepted].map(|rows| if has_rows { count(rows) } else { String::new() });

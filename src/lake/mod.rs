@@ -31,6 +31,7 @@ pub(crate) use ledger::{Ledger, Topic};
 pub(crate) use memo::{Memo, Outcome};
 pub(crate) use models::CONSOLIDATED;
 pub(crate) use partition::NO_DAY;
+pub(crate) use publish::exchange;
 pub(crate) use read::{FileReader, batch_rows, with_text_as_views};
 pub(crate) use record::{ARCHIVE, BatchKind, BatchRecord, BatchStatus, CheckRecord, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};

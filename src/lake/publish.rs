@@ -161,7 +161,8 @@ fn folders_of<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> BTreeS
     inner.map(|inner| folder.join(inner)).chain([folder.to_owned()]).collect()
 }
 
-fn exchange(draft: &Path, target: &Path) -> io::Result<()> {
+/// Swaps two folders in one step.
+pub(crate) fn exchange(draft: &Path, target: &Path) -> io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     renameat_with(CWD, draft, CWD, target, RenameFlags::EXCHANGE).or_else(|_| {
         // NFS, for one, cannot exchange. There the folder is absent for an instant.

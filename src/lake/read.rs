@@ -62,6 +62,10 @@ impl FileReader {
         self.footer.metadata()
     }
 
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        self.footer.schema()
+    }
+
     /// Reads only these row groups.
     pub(crate) fn row_groups(self, row_groups: Vec<usize>) -> Self {
         Self { row_groups: Some(row_groups), ..self }

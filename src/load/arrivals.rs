@@ -31,6 +31,13 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
+    /// A temporary file, which only this machine can read.
+    pub(super) fn extracted(file: Found, wanted: &Wanted) -> Result<Self> {
+        let survey = file.survey(wanted)?;
+        let (fingerprint, survey) = (survey.fingerprint.clone(), Some(survey));
+        Ok(Self { file, fingerprint, position: None, is_matched: false, is_recovered: false, survey, cluster: None })
+    }
+
     pub(super) fn standing(&self) -> Standing<'_> {
         Standing { path: &self.file.path, position: self.position.as_deref() }
     }

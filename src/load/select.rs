@@ -324,6 +324,6 @@ impl Inbox<'_> {
     }
 }
 
-fn stays_out(input: &str, rollback: u64) -> String {
+pub(super) fn stays_out(input: &str, rollback: u64) -> String {
     format!("batch {rollback} rolled back {input}, which stays out until it changes or `--reload` is given")
 }

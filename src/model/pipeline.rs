@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use super::check::bad_identifier;
 use super::document::{Document, Node, Value};
 use super::variables::expand;
+use super::{ApplyRule, ForeignKeys, Modification, Reduction, Relation, Sources, Starts};
 use super::{Expect, List, OrderBy, Origin, Variables};
 use crate::error::{Problem, Result};
 
@@ -47,6 +48,12 @@ pub struct Step {
     /// In place of `load`: the name of a check, which fails if `query` returns a row.
     #[serde(default)]
     pub check: Option<String>,
+    /// In place of `load`: the name of a step that copies related rows `from` one environment `to` another.
+    #[serde(default)]
+    pub copy: Option<String>,
+    /// In place of `load`: the name of a step that deletes related rows `in` an environment.
+    #[serde(default)]
+    pub delete: Option<String>,
     /// The Spark SQL of an aggregate or a check.
     #[serde(default)]
     pub query: Option<String>,
@@ -56,13 +63,14 @@ pub struct Step {
     /// The default is the entity, or `<entity>_<source>` for a hub.
     #[serde(default)]
     pub name: Option<String>,
-    /// Paths, globs, folders or object-store URLs.
+    /// For a load, paths, globs, folders or object-store URLs, or a database and a query. For a copy, a `postgres://`
+    /// URL, a folder of Parquet tables, or `lake`.
     #[serde(default)]
-    pub from: List,
+    pub from: Sources,
     /// For a hub, the system that the files come from.
     #[serde(default)]
     pub source: Option<String>,
-    /// How rows go into the table. The default is `merge` with a key, and `append` without.
+    /// How rows go into the table. The default is `merge` with a key and `append` without, and `insert` for a copy.
     #[serde(default)]
     pub fill: Option<Fill>,
     /// For a change feed, the attribute whose greatest value wins among the rows of a key, across batches too.
@@ -95,6 +103,39 @@ pub struct Step {
     /// What a column that the model lacks does.
     #[serde(default)]
     pub extra_columns: ExtraColumns,
+    /// The environment that a copy fills.
+    #[serde(default)]
+    pub to: Option<String>,
+    /// The environment that a delete works in.
+    #[serde(default, rename = "in")]
+    pub within: Option<String>,
+    /// The rows that a copy or a delete starts from.
+    #[serde(default)]
+    pub start: Starts,
+    /// Which way it follows foreign keys.
+    #[serde(default)]
+    pub foreign_keys: ForeignKeys,
+    /// Further ways from selected rows to others.
+    #[serde(default)]
+    pub relations: Vec<Relation>,
+    /// By table, which rows may be selected at all.
+    #[serde(default)]
+    pub reduce: IndexMap<String, Reduction>,
+    /// Tables that are left out, by name or pattern.
+    #[serde(default)]
+    pub exclude: List,
+    /// By table, a fill mode in place of a copy's own.
+    #[serde(default)]
+    pub fill_for: IndexMap<String, Fill>,
+    /// By `table.column`, what a copy writes in place of the source's values.
+    #[serde(default)]
+    pub modify: IndexMap<String, Modification>,
+    /// The text columns that may stay clear in a copy that masks.
+    #[serde(default)]
+    pub keep: List,
+    /// Tables that are applied before others, and pass on their changes.
+    #[serde(default)]
+    pub apply: Vec<ApplyRule>,
     /// Where the step was read from.
     #[serde(skip)]
     pub origin: Origin,
@@ -112,6 +153,8 @@ pub enum Verb<'a> {
     Aggregate(&'a str),
     /// Runs the check of this name.
     Check(&'a str),
+    /// Copies or deletes related rows, under this name.
+    Copy(&'a str),
 }
 
 /// What makes a step's files a change feed. With neither part, they are plain rows.
@@ -135,6 +178,9 @@ impl Step {
     /// What the step does. Fails if its keys do not go together.
     pub fn verb(&self) -> Result<Verb<'_>> {
         let refuse = |key: &str, problem| Err(self.origin.invalid(key, problem));
+        if let Some(name) = self.copy.as_ref().or(self.delete.as_ref()) {
+            return self.copy_mistake().map_or(Ok(Verb::Copy(name)), |(key, problem)| refuse(&key, problem));
+        }
         let (verb, word, keys) = match (&*self.load, &self.aggregate, &self.check) {
             ("", Some(table), None) => (Verb::Aggregate(table), "aggregate", &["query", "fill", "key"][..]),
             ("", None, Some(name)) => (Verb::Check(name), "check", &["query"][..]),
@@ -143,10 +189,16 @@ impl Step {
                 let key = (!self.key.is_empty()).then(|| ("key", Problem::new("a load's `key` goes in its model")));
                 return stray
                     .or(key)
+                    .or(self.source_mistake())
                     .or(self.expect.mistake())
                     .map_or(Ok(Verb::Load), |(key, problem)| refuse(key, problem));
             }
-            _ => return refuse("", Problem::new("a step needs exactly one of `load`, `aggregate` and `check`")),
+            _ => {
+                return refuse(
+                    "",
+                    Problem::new("a step needs exactly one of `load`, `aggregate`, `check`, `copy` and `delete`"),
+                );
+            }
         };
         let mut written = self.definition.as_object().into_iter().flat_map(|step| step.keys());
         if let Some(key) = written.find(|key| ![keys, &[word, "name", "after"]].concat().contains(&key.as_str())) {

@@ -15,7 +15,7 @@ use crate::exec::keys::Slice;
 use crate::input::find;
 use crate::lake::{Lake, Staging};
 use crate::load::plan;
-use crate::model::{Fill, Pipeline};
+use crate::model::{Fill, Pipeline, Step};
 
 /// What one step would do.
 #[derive(Clone, Debug, Serialize)]
@@ -38,6 +38,7 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
     let explanations = steps.iter().map(|(step, rehearsed)| {
         let (stages, plan) = match (&step.work, rehearsed) {
             (Work::Load(load), Rehearsed::Load(compiled)) => explain_load(load, compiled, pipeline, lake, engine),
+            (Work::Copy, _) => (copy_stages(step.step), "Its relations are shown by `--graph`.\n".into()),
             (_, Rehearsed::Query(Some(plan))) => (query_stages(step), format!("{}\n", plan.display_indent())),
             _ => (query_stages(step), "It is planned once the tables that it reads exist.\n".into()),
         };
@@ -53,6 +54,15 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
         }
     });
     Ok(explanations.collect())
+}
+
+fn copy_stages(step: &Step) -> Vec<StageDescription> {
+    let [from, to] = [step.selects_in(), step.applies_to()].map(crate::secret::redact);
+    let starts = step.start.0.iter().map(|start| format!("from {} in {from}", start.table)).collect();
+    let last = if step.delete.is_some() { format!("delete in {to}") } else { format!("{} to {to}", step.copy_fill()) };
+    let stages = [("select", starts), ("modify", step.modify.keys().cloned().collect()), ("apply", vec![last])];
+    let stages = stages.into_iter().map(|(stage, actions)| StageDescription { stage, actions });
+    stages.filter(|stage| !stage.actions.is_empty()).collect()
 }
 
 fn query_stages(planned: &Planned<'_>) -> Vec<StageDescription> {

@@ -8,7 +8,7 @@ use super::{BatchReport, Status};
 use crate::error::Result;
 use crate::input::Wanted;
 use crate::lake::Lake;
-use crate::load::{History, Inbox, Pending, Seen, Selection};
+use crate::load::{Extraction, History, Inbox, Pending, Seen, Selection};
 use crate::model::Batching;
 
 impl StepRun<'_> {
@@ -23,8 +23,13 @@ impl StepRun<'_> {
         let (step, wanted) = (load.step, Wanted::new(&load.reading));
         let history = History::of(lake, &load.model.entity, &load.name, step, load.mode)?;
         let inbox = Inbox { step, folder: &self.pipeline.folder, mode: load.mode, wanted: &wanted, history: &history };
+        let (reload, store) = (self.options.reload, lake.store());
+        let extraction =
+            |extract| Extraction { extract, mode: load.mode, wanted: &wanted, history: &history, store, reload };
+        let mut extracted = step.from.database.as_ref().map(|extract| extraction(extract).run()).transpose()?;
+        let selection = extracted.as_mut().map(|extracted| Ok(std::mem::take(&mut extracted.selection)));
         let Selection { mut pending, is_indivisible, loaded, held, mut notes } =
-            match inbox.select(self.options.reload, seen) {
+            match selection.unwrap_or_else(|| inbox.select(reload, seen)) {
                 Ok(selection) => selection,
                 Err(error) => {
                     // Another run may have loaded and archived the files while they were looked at.

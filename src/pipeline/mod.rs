@@ -2,6 +2,7 @@
 
 mod archive;
 mod batch;
+mod copying;
 mod explain;
 mod hub_entries;
 mod loading;
@@ -15,6 +16,7 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use copying::{outlines, why};
 pub use explain::StepExplanation;
 pub(crate) use explain::explain;
 pub(crate) use hub_entries::EntryJudge;

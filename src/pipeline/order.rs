@@ -32,6 +32,8 @@ pub(super) struct Planned<'a> {
 pub(super) enum Work<'a> {
     Load(Box<Prepared<'a>>),
     Query(Query<'a>),
+    /// A copy or a delete, which is checked against its environments when it runs.
+    Copy,
 }
 
 /// What checking a step made of it, for the tables that it will find.
@@ -39,6 +41,7 @@ pub(super) enum Rehearsed {
     Load(Box<Compiled>),
     /// `None` if the columns of its tables are not known yet.
     Query(Option<Box<LogicalPlan>>),
+    Copy,
 }
 
 /// Finds every mistake that can be found before a row is touched.
@@ -51,6 +54,7 @@ pub(super) fn plan<'a>(pipeline: &'a Pipeline, lake: &Lake, engine: &Engine) -> 
         steps[place].needs_elsewhere = steps[place].needs_beyond(&steps, &pipeline.name, lake)?;
     }
     let (mut tables, mut coming) = (Tables::default(), HashMap::<String, Option<SchemaRef>>::new());
+    let mut has_unknown_tables = false;
     let rehearse = |step: Planned<'a>| {
         let (rehearsed, schema) = match &step.work {
             Work::Load(load) => {
@@ -58,12 +62,15 @@ pub(super) fn plan<'a>(pipeline: &'a Pipeline, lake: &Lake, engine: &Engine) -> 
                 let schema = load.model.hub.is_none().then(|| compiled.table.clone());
                 (Rehearsed::Load(compiled.into()), schema)
             }
+            Work::Copy => (Rehearsed::Copy, None),
+            Work::Query(_) if has_unknown_tables => (Rehearsed::Query(None), None),
             Work::Query(query) => {
                 let plan = query.rehearse(lake, engine, &coming)?;
                 let schema = plan.as_ref().filter(|_| !step.entity.is_empty()).map(|plan| query.table_schema(plan));
                 (Rehearsed::Query(plan.map(Box::new)), schema.transpose()?)
             }
         };
+        has_unknown_tables |= step.writes_unknown_tables();
         coming.insert(step.entity.to_lowercase(), schema);
         Ok((step, rehearsed))
     };
@@ -78,6 +85,7 @@ impl<'a> Planned<'a> {
                 (load.name.clone(), load.model.entity.clone(), Work::Load(load.into()))
             }
             Verb::Aggregate(table) => (table.into(), table.into(), Work::Query(Query::of(step)?)),
+            Verb::Copy(name) => (name.into(), String::new(), Work::Copy),
             Verb::Check(name) => (name.into(), String::new(), Work::Query(Query::of(step)?)),
         };
         let name = step.name.clone().unwrap_or(name);
@@ -115,6 +123,7 @@ impl<'a> Planned<'a> {
     fn reads(&self, entity: &str) -> bool {
         match &self.work {
             Work::Load(load) => load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity)),
+            Work::Copy => false,
             Work::Query(query) => entity != self.entity && query.entities().any(|read| read == entity.to_lowercase()),
         }
     }
@@ -122,7 +131,7 @@ impl<'a> Planned<'a> {
     fn referenced(&self) -> Vec<&String> {
         match &self.work {
             Work::Load(load) => load.model.referenced().collect(),
-            Work::Query(_) => Vec::new(),
+            Work::Query(_) | Work::Copy => Vec::new(),
         }
     }
 
@@ -140,6 +149,7 @@ impl<'a> Planned<'a> {
     fn needs_among(&self, all: &[Self], pipeline: &str) -> Vec<usize> {
         let is_needed = |other: &&Self| {
             self.reads(&other.entity) && !(other.place > self.place && self.shares_references_with(other, all))
+                || self.shares_a_place_with(other)
                 || !self.entity.is_empty() && other.entity == self.entity && other.place < self.place
                 || self.step.after.iter().any(|name| other.is_called(name, pipeline))
         };
@@ -186,7 +196,8 @@ fn in_dependency_order(mut waiting: Vec<Planned<'_>>) -> Result<Vec<Planned<'_>>
 
 /// A check guards the steps that are written after it, unless it waits for them itself.
 fn hold_after_checks(ordered: &mut [Planned<'_>]) {
-    let checks: Vec<_> = ordered.iter().filter(|step| step.entity.is_empty()).map(|step| step.place).collect();
+    let checks: Vec<_> =
+        ordered.iter().filter(|step| step.entity.is_empty() && !step.is_copy()).map(|step| step.place).collect();
     for check in checks {
         let mut awaited = HashSet::from([check]);
         for step in ordered.iter().rev() {
@@ -196,7 +207,7 @@ fn hold_after_checks(ordered: &mut [Planned<'_>]) {
         }
         for step in ordered.iter_mut().filter(|step| step.place > check && !awaited.contains(&step.place)) {
             // Checks do not hold each other, so that one run reports them all.
-            if !step.entity.is_empty() {
+            if !step.entity.is_empty() || step.is_copy() {
                 step.needs.push(check);
             }
         }

@@ -122,7 +122,7 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
     let mut model = read_model(&step.load, folder, snapshot)?.map_err(|problem| invalid("load", problem))?;
     model.origin.variables = step.origin.variables.clone();
     let entity = &model.entity;
-    if step.from.is_empty() {
+    if step.from.is_empty() && step.from.database.is_none() {
         return Err(invalid("from", Problem::new("`from` names no file")));
     }
     let (reading, name) = match (&model.hub, &step.source) {

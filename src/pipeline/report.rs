@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use crate::copy::CopyReport;
 use crate::error::Problem;
 use crate::lake::Counts;
 
@@ -57,6 +58,9 @@ pub struct BatchReport {
     /// What became of the rows.
     #[serde(flatten)]
     pub counts: Counts,
+    /// For a copy or a delete, its tables and rules.
+    #[serde(flatten)]
+    pub copy: Option<CopyReport>,
     /// The files that it read.
     pub files: Vec<String>,
     /// Source columns that the model lacks, and that were left out.

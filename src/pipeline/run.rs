@@ -24,6 +24,8 @@ pub struct RunOptions {
     pub reload: bool,
     /// Whether to do all the work and then throw it away, for its counts.
     pub dry_run: bool,
+    /// Whether `delete` steps may delete. Otherwise they only report.
+    pub yes: bool,
     /// A name for this run, which its batches carry in the ledger.
     pub name: Option<String>,
     /// Told how the work goes.
@@ -32,7 +34,7 @@ pub struct RunOptions {
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { steps: Vec::new(), reload: false, dry_run: false, name: None, progress: silent() }
+        Self { steps: Vec::new(), reload: false, dry_run: false, yes: false, name: None, progress: silent() }
     }
 }
 
@@ -109,7 +111,8 @@ fn archive_loaded(pipeline: &Pipeline, steps: &[Planned<'_>], taken: &[(&Planned
         let Some(target) = &planned.step.archive else { continue };
         let has_finished =
             |step: &Planned<'_>| taken.iter().any(|(own, done)| own.place == step.place && !done.has_stopped());
-        let waiting = steps.iter().filter(|other| other.place != planned.place && !has_finished(other));
+        let waiting =
+            steps.iter().filter(|other| other.place != planned.place && !other.is_copy() && !has_finished(other));
         let awaited = waiting.flat_map(|other| other.step.from.iter()).map(|pattern| find(&pipeline.folder, pattern));
         let awaited: HashSet<_> = awaited.flatten().flatten().map(|file| file.path).collect();
         let mut free = done.loaded.iter().filter(|file| !awaited.contains(&file.path));
@@ -161,6 +164,7 @@ impl StepRun<'_> {
             self.options.progress.surveying(&self.planned.name);
             match &self.planned.work {
                 Work::Load(load) => self.load(lake, load, &mut memo.seen, &mut done),
+                Work::Copy => Ok(self.copy(lake)?.map(|report| done.add(report))),
                 Work::Query(query) => Ok(self.query(lake, query)?.map(|report| done.add(report))),
             }
         });

@@ -276,7 +276,7 @@ fn check_can_go(batch: &BatchRecord) -> Result<()> {
         (_, Some(mark), _) => format!("was already rolled back, by batch {}", mark.by),
         (BatchStatus::Running, ..) => "has not ended".into(),
         (BatchStatus::Succeeded, _, BatchKind::Rollback) => "is a rollback: bring its work back with `--reload`".into(),
-        (BatchStatus::Succeeded, _, BatchKind::Copy) => "wrote outside the lake".into(),
+        (BatchStatus::Succeeded, _, BatchKind::Copy) if batch.changed.is_empty() => "wrote outside the lake".into(),
         (BatchStatus::Succeeded, _, kind) if kind.changes_rows() => return Ok(()),
         _ => "changed no row".into(),
     };

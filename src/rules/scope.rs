@@ -18,6 +18,7 @@ pub struct Scope {
 #[derive(Debug, Clone)]
 struct Column {
     qualifier: Option<String>,
+    is_also_bare: bool,
     name: String,
     data_type: DataType,
 }
@@ -35,8 +36,20 @@ impl Scope {
 
     /// Adds a column and returns its index. It hides an earlier column of the same qualifier and name.
     pub fn add(&mut self, qualifier: Option<&str>, name: &str, data_type: DataType) -> usize {
-        self.columns.push(Column { qualifier: qualifier.map(str::to_owned), name: name.to_owned(), data_type });
+        self.columns.push(Column {
+            qualifier: qualifier.map(str::to_owned),
+            is_also_bare: false,
+            name: name.to_owned(),
+            data_type,
+        });
         self.columns.len() - 1
+    }
+
+    /// Adds a column that may be named with its table or without, and returns its index.
+    pub fn add_to_table(&mut self, table: &str, name: &str, data_type: DataType) -> usize {
+        let index = self.add(Some(table), name, data_type);
+        self.columns[index].is_also_bare = true;
+        index
     }
 
     pub(super) fn in_zone(zone: Zone) -> Self {
@@ -67,7 +80,7 @@ impl Scope {
 impl Column {
     fn is_named(&self, path: &[&str]) -> bool {
         match (&self.qualifier, path) {
-            (None, [name]) => same_name(&self.name, name),
+            (qualifier, [name]) if qualifier.is_none() || self.is_also_bare => same_name(&self.name, name),
             (Some(own), [qualifier, name]) => same_name(own, qualifier) && same_name(&self.name, name),
             _ => false,
         }

@@ -1,0 +1,11 @@
+//! Tables of Parquet files, in a folder or in the lake, as a source and as a target.
+
+mod catalog;
+mod draft;
+mod manifest;
+mod reader;
+mod writer;
+
+pub(super) use catalog::Catalog;
+pub(super) use reader::Reader;
+pub(super) use writer::Writer;

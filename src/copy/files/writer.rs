@@ -1,0 +1,374 @@
+//! A folder or the lake as a target. Rows go in through the fill that loads use.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::compute::{cast, max};
+use arrow::datatypes::{self, DataType, Field, Int64Type, SchemaRef};
+
+use super::catalog::{Catalog, Stored};
+use super::draft::{Draft, lock};
+use super::manifest::{Entry, Manifest};
+use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target};
+use crate::copy::plan::Plan;
+use crate::copy::schema::{Link, Schema};
+use crate::copy::{LAKE, Request};
+use crate::error::{Problem, Result};
+use crate::exact::cast_exactly;
+use crate::fill::{self, Identifier, forget_range};
+use crate::lake::{Area, BATCH_ID, Changes, DataFile, FileReader, ROW, Rows, Snapshot, Staging, lineage_fields};
+use crate::model::Fill;
+use crate::storage::is_url;
+
+pub(in crate::copy) struct Writer<'a> {
+    request: Request<'a>,
+    catalog: Catalog,
+    place: Place,
+    /// Where new files go, once it has begun.
+    staging: Option<Staging>,
+}
+
+enum Place {
+    Lake { snapshot: Box<Snapshot>, changes: Changes },
+    Folder { path: PathBuf, manifest: Manifest, draft: Option<Draft>, _lock: Option<File> },
+}
+
+impl<'a> Writer<'a> {
+    pub(in crate::copy) fn open(request: Request<'a>, lake: &crate::lake::Lake) -> Result<Self> {
+        let (step, place) = (request.step, request.step.applies_to());
+        if place == LAKE {
+            let place = Place::Lake { snapshot: lake.snapshot().clone().into(), changes: Changes::default() };
+            return Ok(Self { request, catalog: Catalog::of_lake(lake)?, place, staging: None });
+        }
+        let refuse = |message: &str, hint: &str| {
+            Err(step.origin.invalid(if step.within.is_some() { "in" } else { "to" }, Problem::new(message).hint(hint)))
+        };
+        if is_url(place) && !place.starts_with("file://") {
+            return refuse(
+                "an object store cannot take several tables in one step",
+                "write to a folder, or to a `lake` there",
+            );
+        }
+        let path = PathBuf::from(crate::input::locate(request.folder, place));
+        let overlaps = |lake: PathBuf| lake.starts_with(&path) || path.starts_with(lake);
+        let is_current = std::env::current_dir().is_ok_and(|current| current.starts_with(&path));
+        if lake.store().local("").is_some_and(overlaps) || path.join("_store").exists() || is_current {
+            let message = "a target folder is switched whole, so it can overlap neither a lake nor the current folder";
+            return refuse(message, "name a folder of its own, or write `lake` for this run's lake");
+        }
+        let _lock = lock(&path)?;
+        let catalog = Catalog::of_folder(place, request.folder)?;
+        let place = Place::Folder { path, manifest: Manifest::read(&catalog.store)?, draft: None, _lock };
+        Ok(Self { request, catalog, place, staging: None })
+    }
+
+    fn stored(&self, shipment: &Shipment<'_>) -> Option<&Stored> {
+        self.catalog.schema.position(&shipment.table.name).map(|place| &self.catalog.tables[place])
+    }
+
+    /// Refuses a table that only a load or a hub may write, or that cannot be written back as it is laid out.
+    fn check(&self, shipment: &Shipment<'_>, source: &dyn Source) -> Result<()> {
+        let name = &shipment.table.name;
+        let (objection, hint) = match &self.place {
+            Place::Lake { snapshot, .. } => match snapshot.model(name)? {
+                Some(model) if model.hub.is_some() => {
+                    ("is a hub, whose records only its sources change", "`exclude` it")
+                }
+                Some(_) if source.identity() != LAKE => {
+                    ("has a model, whose rules a copy would pass over", "`load` it from the database")
+                }
+                _ if name.contains('/') => ("cannot name a folder", "`exclude` it"),
+                _ => return Ok(()),
+            },
+            _ if name.contains('/') || name.starts_with(['.', '_']) => ("cannot name a table's folder", "`exclude` it"),
+            _ if shipment.fill != Some(Fill::Replace)
+                && self.stored(shipment).is_some_and(|table| !table.partitions.is_empty()) =>
+            {
+                ("has columns that are only in the names of its folders", "only `replace` can change it")
+            }
+            _ => return Ok(()),
+        };
+        Err(Problem::new(format!("`{name}` {objection}")).hint(hint).refused())
+    }
+
+    /// The columns that a table has after a shipment.
+    fn fields(&self, shipment: &Shipment<'_>) -> SchemaRef {
+        if let Some(stored) = self.stored(shipment).filter(|_| shipment.fill != Some(Fill::Replace)) {
+            return stored.fields.clone();
+        }
+        let lineage = Vec::from_iter(lineage_fields().into_iter().filter(|_| matches!(self.place, Place::Lake { .. })));
+        let own = shipment.columns().map(|column| shipment.table.columns[column].field());
+        let own = own.filter(|field| lineage.iter().all(|other| other.name() != field.name()));
+        Arc::new(datatypes::Schema::new(own.chain(lineage.iter().cloned()).collect::<Vec<_>>()))
+    }
+
+    fn visit(
+        &self,
+        stored: &Stored,
+        columns: &SchemaRef,
+        mut visit: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let read =
+            |file| FileReader::open(&self.catalog.store, file)?.read(columns)?.try_for_each(|batch| visit(batch?));
+        stored.files.iter().try_for_each(read)
+    }
+
+    /// A table's files once the shipment's rows are in it.
+    fn fill(
+        &self,
+        shipment: &Shipment<'_>,
+        mode: Fill,
+        feed: &Feed,
+        staging: &Staging,
+    ) -> Result<(Vec<DataFile>, Rows)> {
+        let (schema, stored) = (self.fields(shipment), self.stored(shipment));
+        let existing =
+            self.catalog.schema.position(&shipment.table.name).map(|place| &self.catalog.schema.tables[place]);
+        let (identifier, _) = shipment.identifier(existing);
+        let is_lineage = |field: &Field| matches!(self.place, Place::Lake { .. }) && lineage_fields().contains(field);
+        let source_of = |field: &Field| {
+            let column = shipment.table.position(field.name()).filter(|_| !is_lineage(field))?;
+            shipment.decoded.iter().position(|own| *own == column).map(|at| (column, at))
+        };
+        let identifying =
+            |at: &usize| source_of(schema.field(*at)).is_some_and(|(column, _)| identifier.contains(&column));
+        let identifying: Vec<_> = (0..schema.fields().len()).filter(identifying).collect();
+        let lacking = schema.fields().iter().find(|field| source_of(field).is_none() && !is_lineage(field));
+        if let Some(field) = lacking.filter(|_| matches!(mode, Fill::Update | Fill::Merge)) {
+            let message = format!(
+                "`{mode}` would lose the target's `{}.{}`, which is not copied",
+                shipment.table.name,
+                field.name()
+            );
+            return Err(Problem::new(message)
+                .hint("in Parquet a row is updated whole: copy the column, or use `insert`")
+                .refused());
+        }
+        let identifier = Identifier { columns: schema.project(&identifying)?.into(), is_key: false, sequence: None };
+        let target =
+            fill::Target { staging, schema: &schema, identifier, memory: self.request.engine.working_memory() };
+        let mut repeats = stored.filter(|_| !matches!(mode, Fill::Replace | Fill::Append)).map(Repeats::new);
+
+        let (mut writer, mut counts, mut written) = (staging.writer(schema.clone()), Rows::default(), 0);
+        for run in feed.next_shipment() {
+            let run = run?;
+            let column = |field: &Arc<Field>| -> Result<ArrayRef> {
+                Ok(match (source_of(field), field.name().as_str()) {
+                    (Some((_, at)), name) => cast_exactly(&run.columns[at], field.data_type()).map_err(|error| {
+                        Problem::new(format!(
+                            "`{}.{name}` does not fit the target's type: {error}",
+                            shipment.table.name
+                        ))
+                        .refused()
+                    })?,
+                    (_, BATCH_ID) if is_lineage(field) => {
+                        Arc::new(Int64Array::from_value(staging.batch_id() as i64, run.len))
+                    }
+                    (_, ROW) if is_lineage(field) => {
+                        Arc::new(Int64Array::from_iter_values(written + 1..=written + run.len as i64))
+                    }
+                    _ => new_null_array(field.data_type(), run.len),
+                })
+            };
+            let columns = schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?;
+            let keys: Vec<_> = identifying.iter().map(|at| columns[*at].clone()).collect();
+            let kept = repeats.as_mut().map(|repeats| repeats.kept(self, &target.identifier, &keys)).transpose()?;
+            writer.write(&columns, kept.as_deref())?;
+            written += run.len as i64;
+        }
+        // The ranges that the fill notes are those of a load's key, which this identifier need not be.
+        let old = stored.map_or(&[][..], |stored| &stored.files);
+        let mut unranged = old.to_vec();
+        unranged.iter_mut().for_each(forget_range);
+        let mut filled = target.fill(mode, &unranged, writer.finish()?, &mut counts)?;
+        filled.added.iter_mut().for_each(forget_range);
+        Ok((filled.applied_to(old.to_vec()), counts))
+    }
+
+    /// A table's files without the shipment's rows.
+    fn delete(&self, shipment: &Shipment<'_>, staging: &Staging) -> Result<(Vec<DataFile>, Rows)> {
+        let (mut files, mut next, rows) = (Vec::new(), 0, shipment.rows);
+        for file in self.stored(shipment).map_or(&[][..], |stored| &stored.files) {
+            let end = next + file.rows;
+            if rows.from(next).next().is_some_and(|place| place < end) {
+                files.extend(staging.rewrite(file, &self.fields(shipment), |batch| {
+                    let first = next;
+                    next += batch.num_rows() as u64;
+                    Ok(Some(
+                        (0..batch.num_rows() as u32).filter(|row| !rows.contains(first + u64::from(*row))).collect(),
+                    ))
+                })?);
+            } else {
+                files.push(file.clone());
+            }
+            next = end;
+        }
+        Ok((files, Rows { deleted: rows.len(), ..Rows::default() }))
+    }
+
+    fn step_name(&self) -> String {
+        let step = self.request.step;
+        step.copy.clone().or_else(|| step.delete.clone()).unwrap_or_default()
+    }
+}
+
+/// The fill matches one incoming row for each identifier. Rows without a key may repeat one, and a repeat of what the
+/// table has must not look new.
+struct Repeats<'a> {
+    stored: &'a Stored,
+    seen: foldhash::HashSet<u128>,
+    /// The table's identifiers, read when the first repeat comes.
+    held: Option<foldhash::HashSet<u128>>,
+}
+
+impl<'a> Repeats<'a> {
+    fn new(stored: &'a Stored) -> Self {
+        Self { stored, seen: Default::default(), held: None }
+    }
+
+    fn kept(&mut self, writer: &Writer<'_>, identifier: &Identifier, columns: &[ArrayRef]) -> Result<Vec<u32>> {
+        let (keys, mut kept) = (identifier.keys(columns)?, Vec::new());
+        for (row, key) in (0..keys.len()).map(|row| (row as u32, keys.digest(row))) {
+            let is_first = self.seen.insert(key);
+            if !is_first && self.held.is_none() {
+                let held = self.held.insert(Default::default());
+                writer.visit(self.stored, &identifier.columns, |batch| {
+                    identifier
+                        .keys(batch.columns())
+                        .map(|keys| held.extend((0..keys.len()).map(|row| keys.digest(row))))
+                })?;
+            }
+            kept.extend((is_first || self.held.as_ref().is_none_or(|held| !held.contains(&key))).then_some(row));
+        }
+        Ok(kept)
+    }
+}
+
+impl Target for Writer<'_> {
+    fn name(&self) -> String {
+        self.catalog.name.clone()
+    }
+
+    fn identity(&self) -> &str {
+        &self.catalog.identity
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.catalog.schema
+    }
+
+    fn is_database(&self) -> bool {
+        false
+    }
+
+    fn has_references(&self, key: &Link) -> Result<bool> {
+        let (child, mut refers) = (&self.catalog.tables[key.referenced], false);
+        let columns = child.fields.project(&Vec::from_iter(key.pairs.iter().map(|pair| pair.1)))?;
+        self.visit(child, &columns.into(), |batch| {
+            refers |= (0..batch.num_rows()).any(|row| batch.columns().iter().all(|column| column.is_valid(row)));
+            Ok(())
+        })?;
+        Ok(refers)
+    }
+
+    fn begin(
+        &mut self,
+        plan: &Plan<'_>,
+        source: &dyn Source,
+        groups: &[Vec<Shipment<'_>>],
+        staging: &Staging,
+    ) -> Result<()> {
+        groups.iter().flatten().try_for_each(|shipment| self.check(shipment, source))?;
+        let name = self.step_name();
+        let Place::Folder { path, manifest, draft, .. } = &mut self.place else {
+            self.staging = Some(staging.clone());
+            return Ok(());
+        };
+        for Shipment { index, table, fill, decoded, .. } in groups.iter().flatten() {
+            if *fill == Some(Fill::Replace) || self.catalog.schema.position(&table.name).is_none() {
+                manifest.tables.insert(table.name.clone(), Entry::of(&plan.schema, *index, decoded));
+            }
+        }
+        manifest.receipts.insert(name, uuid::Uuid::new_v4().simple().to_string());
+        let draft = draft.insert(Draft::of(path, self.request.is_dry_run)?);
+        self.staging = Some(Staging::new(draft.store.clone(), staging.batch_id()));
+        Ok(())
+    }
+
+    fn new_keys(&self, shipment: &Shipment<'_>, column: usize) -> Result<NewKeys> {
+        let (name, mut greatest) = (&shipment.table.columns[column].name, 0);
+        if let Some(stored) = self.stored(shipment) {
+            let own = stored.fields.fields().iter().filter(|field| field.name().eq_ignore_ascii_case(name));
+            // Text that is no number cannot equal one that is.
+            self.visit(stored, &datatypes::Schema::new(own.cloned().collect::<Vec<_>>()).into(), |batch| {
+                let numbers = cast(batch.column(0), &DataType::Int64)?;
+                greatest = greatest.max(max(numbers.as_primitive::<Int64Type>()).unwrap_or(0));
+                Ok(())
+            })?;
+        }
+        Ok(NewKeys::After(greatest))
+    }
+
+    fn apply(&mut self, group: &[Shipment<'_>], feed: &Feed) -> Result<Vec<Rows>> {
+        let staging = self.staging.clone().ok_or_else(|| crate::Error::bug(&"a copy was applied before it began"))?;
+        let mut counts = Vec::new();
+        for shipment in group {
+            let (files, rows) = match shipment.fill {
+                Some(mode) => self.fill(shipment, mode, feed, &staging)?,
+                None => feed
+                    .next_shipment()
+                    .try_for_each(|run| run.map(drop))
+                    .and_then(|()| self.delete(shipment, &staging))?,
+            };
+            let (name, schema) = (&shipment.table.name, self.fields(shipment));
+            let old = self.stored(shipment).map(|stored| stored.files.clone()).unwrap_or_default();
+            match &mut self.place {
+                Place::Folder { draft, .. } => {
+                    draft.iter().try_for_each(|draft| draft.put(name, &schema, &old, &files))?
+                }
+                Place::Lake { changes, .. } => {
+                    let only_in = |these: &[DataFile], those: &[DataFile]| -> Vec<_> {
+                        these.iter().filter(|file| those.iter().all(|other| other.path != file.path)).cloned().collect()
+                    };
+                    changes
+                        .table(Area::Data.table(name), &schema)
+                        .add(only_in(&files, &old))
+                        .remove(&only_in(&old, &files));
+                }
+            }
+            counts.push(rows);
+        }
+        Ok(counts)
+    }
+
+    fn finish(&mut self, _: &[&Shipment<'_>]) -> Result<Vec<String>> {
+        if let Place::Folder { manifest, draft: Some(draft), .. } = &self.place {
+            draft.seal(manifest)?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn receipt(&self) -> Result<Option<String>> {
+        Ok(match &self.place {
+            Place::Folder { manifest, .. } => manifest.receipts.get(&self.step_name()).cloned(),
+            Place::Lake { .. } => None,
+        })
+    }
+
+    fn has_committed(&self, receipt: &str) -> Result<Option<bool>> {
+        Ok(Some(self.receipt()?.as_deref() == Some(receipt)))
+    }
+
+    fn commit(&mut self) -> Result<Changes> {
+        match &mut self.place {
+            Place::Lake { changes, .. } => Ok(std::mem::take(changes)),
+            Place::Folder { draft, .. } => draft
+                .iter()
+                .filter(|_| !self.request.is_dry_run)
+                .try_for_each(Draft::commit)
+                .map(|()| Changes::default()),
+        }
+    }
+}

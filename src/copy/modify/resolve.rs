@@ -1,0 +1,260 @@
+//! From a step's `modify` and `keep` to the change of each column, and whether any secret would get out.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow::datatypes::DataType;
+use indexmap::IndexMap;
+
+use super::masking::Masking;
+use super::{Change, Modifier, Own, Place};
+use crate::copy::plan::{Plan, patterns_first};
+use crate::copy::schema::{Column, Link, Schema};
+use crate::error::{Problem, Result, quoted_list};
+use crate::mask::MaskKey;
+use crate::model::{Fill, Mask, Modification};
+use crate::rules::{Rule, Scope};
+
+/// In an expression, the number of the row among its table's selected rows.
+const ROW_NUMBER: &str = "_row";
+
+struct Resolver<'a> {
+    plan: &'a Plan<'a>,
+    target: &'a Schema,
+    /// What the step says of a column, and under which pattern.
+    stated: HashMap<Place, (&'a str, &'a Modification)>,
+    kept: HashSet<Place>,
+    renewed: HashSet<Place>,
+    /// The links that lead to each column, with the base column and whether the link is a foreign key.
+    incoming: HashMap<Place, Vec<(&'a Link, usize, bool)>>,
+    visited: HashSet<Place>,
+    changes: IndexMap<Place, Change>,
+    /// The columns whose every value is replaced by a parent's.
+    covered: HashSet<Place>,
+}
+
+impl Modifier {
+    /// `generates` says whether the target computes generated columns itself.
+    pub(in crate::copy) fn of(plan: &Plan<'_>, target: &Schema, generates: bool) -> Result<Self> {
+        let mut resolver = Resolver::new(plan, target)?;
+        let changed = || plan.reached.iter().copied().filter(|table| plan.changes(*table) && !plan.deletes());
+        let places =
+            || changed().flat_map(|table| (0..plan.schema.tables[table].columns.len()).map(move |at| (table, at)));
+        for table in changed().filter(|table| plan.fills[*table] == Fill::Append) {
+            let column = resolver.column_to_renew(table)?;
+            resolver.renewed.extend(column.map(|column| (table, column)));
+        }
+        places().try_for_each(|place| resolver.resolve(place))?;
+        let is_mask = |change: &Modification| matches!(change, Modification::Mask(mask) if *mask != Mask::None);
+        let has_secrets = plan.step.modify.values().any(is_mask);
+        if has_secrets {
+            resolver.check_nothing_leaks(places(), generates)?;
+        }
+        let (changes, key) = (resolver.changes, MaskKey::from_environment());
+        let is_keyed = |change: &Change| matches!(change.own, Own::Masked(masking) if masking.is_keyed());
+        if key.is_none() && changes.values().any(is_keyed) {
+            return Err(plan.invalid("modify")(MaskKey::missing("this step's masking")));
+        }
+        Ok(Self {
+            schema: plan.schema.clone(),
+            changes,
+            key,
+            has_secrets,
+            settled: HashMap::new(),
+            indexes: HashMap::new(),
+        })
+    }
+}
+
+impl<'a> Resolver<'a> {
+    fn new(plan: &'a Plan<'a>, target: &'a Schema) -> Result<Self> {
+        let (mut stated, mut kept, mut incoming) = (HashMap::new(), HashSet::new(), HashMap::<_, Vec<_>>::new());
+        for (index, pattern) in plan.step.keep.iter().enumerate() {
+            kept.extend(plan.schema.columns_matching(pattern).map_err(plan.invalid(&format!("keep/{index}")))?);
+        }
+        for (pattern, change) in patterns_first(&plan.step.modify) {
+            for place in plan.schema.columns_matching(pattern).map_err(plan.invalid(&format!("modify/{pattern}")))? {
+                stated.insert(place, (pattern.as_str(), change));
+            }
+        }
+        kept.extend(
+            stated.extract_if(|_, (_, change)| **change == Modification::Mask(Mask::None)).map(|(place, _)| place),
+        );
+        let keys = plan.schema.foreign_keys.iter().map(|link| (link, true));
+        for (link, is_key) in keys.chain(plan.applies.iter().map(|link| (link, false))) {
+            for (base, column) in &link.pairs {
+                incoming.entry((link.referenced, *column)).or_default().push((link, *base, is_key));
+            }
+        }
+        let (renewed, visited, covered) = Default::default();
+        Ok(Self { plan, target, stated, kept, renewed, incoming, visited, changes: IndexMap::new(), covered })
+    }
+
+    fn column(&self, (table, column): Place) -> &'a Column {
+        &self.plan.schema.tables[table].columns[column]
+    }
+
+    fn existing(&self, place: Place) -> Option<&'a Column> {
+        let table = &self.target.tables[self.target.position(self.plan.name(place.0))?];
+        Some(&table.columns[table.position(&self.column(place).name)?])
+    }
+
+    fn name(&self, place: Place) -> String {
+        format!("{}.{}", self.plan.name(place.0), self.column(place).name)
+    }
+
+    fn foreign_keys_of(&self, place: Place) -> impl Iterator<Item = (&'a Link, usize)> {
+        let incoming = self.incoming.get(&place).into_iter().flatten();
+        incoming.filter(|(.., is_key)| *is_key).map(|(link, base, _)| (*link, *base))
+    }
+
+    /// The key column that `append` numbers, as a load would choose it. There is none where the step makes the keys
+    /// itself, or the key holds a parent's that is new anyway.
+    fn column_to_renew(&self, table: usize) -> Result<Option<usize>> {
+        let Some(key) = self.plan.schema.tables[table].keys.first() else { return Ok(None) };
+        let stated = |column: usize| self.stated.get(&(table, column)).map(|(_, change)| *change);
+        let is_new = |(link, _): (&Link, usize)| {
+            let is_whole = |own: &Vec<usize>| {
+                own.iter().all(|at| link.pairs.iter().any(|pair| pair.0 == *at && key.contains(&pair.1)))
+            };
+            link.base != table
+                && self.plan.changes(link.base)
+                && self.plan.fills[link.base] == Fill::Append
+                && self.plan.schema.tables[link.base].keys.first().is_some_and(is_whole)
+        };
+        let is_made = |column: &usize| {
+            matches!(stated(*column), Some(Modification::Generate(_) | Modification::Expression(_)))
+                || self.foreign_keys_of((table, *column)).any(is_new)
+        };
+        let omitted = key.iter().copied().find(|column| stated(*column) == Some(&Modification::Omit));
+        if omitted.is_some() || key.iter().any(is_made) {
+            return Ok(omitted);
+        }
+        let free = || key.iter().copied().filter(|column| self.foreign_keys_of((table, *column)).next().is_none());
+        let kind = |column: &usize| &self.column((table, *column)).kind;
+        let number =
+            free().rfind(|column| kind(column).is_integer() || matches!(kind(column), DataType::Decimal128(_, 0)));
+        number.or_else(|| free().rfind(|column| *kind(column) == DataType::Utf8View)).map(Some).ok_or_else(|| {
+            let name = self.plan.name(table);
+            let problem =
+                Problem::new(format!("`append` generates keys, and the key of `{name}` has no column to number"));
+            self.plan.invalid("fill")(problem.hint("give one of its columns a `generate` in `modify`"))
+        })
+    }
+
+    /// What the step itself asks for a column.
+    fn own(&self, place: Place) -> Result<Own> {
+        if self.renewed.contains(&place) {
+            return Ok(Own::Renewed);
+        }
+        let Some((pattern, change)) = self.stated.get(&place) else { return Ok(Own::Unchanged) };
+        let (column, path) = (self.column(place), format!("modify/{pattern}"));
+        match change {
+            Modification::Omit => Ok(Own::Omitted),
+            Modification::Mask(mask) => {
+                Masking::of(*mask, column, self.existing(place)).map(Own::Masked).ok_or_else(|| {
+                    let kind = column.declared.clone().unwrap_or_else(|| column.kind.to_string());
+                    let problem = Problem::new(format!(
+                        "`mask: {mask}` cannot give values for `{}`, which is {kind}",
+                        self.name(place)
+                    ));
+                    self.plan.invalid(&path)(problem.hint("use another mask, `nullify`, or an `expression`"))
+                })
+            }
+            Modification::Expression(sql) | Modification::Generate(sql) => {
+                let mut scope = Scope::new();
+                for column in &self.plan.schema.tables[place.0].columns {
+                    scope.add(None, &column.name, column.kind.clone());
+                }
+                scope.add(None, ROW_NUMBER, DataType::Int64);
+                let rule = Rule::parse(sql, &scope).map_err(|error| self.plan.invalid(&path)(error.into()))?;
+                // A type that rules do not have is left to Arrow's cast.
+                Ok(Own::Computed(rule.clone().cast_to(&column.kind).unwrap_or(rule)))
+            }
+        }
+    }
+
+    /// Finds a column's change, after those of the columns that it follows.
+    fn resolve(&mut self, place: Place) -> Result<()> {
+        if !self.visited.insert(place) {
+            return Ok(());
+        }
+        let mut change = Change { own: self.own(place)?, follows: Vec::new() };
+        let is_cut = match change.own {
+            Own::Masked(masking) => masking.stated == Mask::Nullify,
+            ref other => matches!(other, Own::Omitted | Own::Renewed),
+        };
+        for (link, column, is_key) in self.incoming.get(&place).cloned().filter(|_| !is_cut).unwrap_or_default() {
+            let base = (link.base, column);
+            self.resolve(base)?;
+            let Some(theirs) = self.changes.get(&base) else {
+                self.check_key_survives(place, &change, base, is_key)?;
+                continue;
+            };
+            let takes_their_mask = |masking: Masking| match change.own {
+                Own::Unchanged => is_key || !self.kept.contains(&place),
+                Own::Masked(own) => own.stated == masking.stated,
+                _ => false,
+            };
+            match theirs.own {
+                Own::Omitted if is_key => {
+                    let (parent, child) = (self.name(base), self.name(place));
+                    let problem =
+                        Problem::new(format!("`{parent}` cannot be left to the target, since `{child}` refers to it"));
+                    return Err(self.plan.invalid("modify")(
+                        problem.hint("`fill: append` makes new keys, and passes them on"),
+                    ));
+                }
+                Own::Omitted => continue,
+                Own::Masked(masking) if takes_their_mask(masking) => {
+                    change.own = Own::Masked(masking);
+                    if theirs.follows.is_empty() {
+                        continue;
+                    }
+                }
+                _ => {}
+            }
+            change.follows.push((link.clone(), column));
+            if is_key
+                && self.plan.reached.contains(&link.base)
+                && self.plan.step.foreign_keys != crate::model::ForeignKeys::None
+            {
+                self.covered.insert(place);
+            }
+        }
+        if !matches!(change.own, Own::Unchanged) || !change.follows.is_empty() {
+            self.changes.insert(place, change);
+        }
+        Ok(())
+    }
+
+    /// Refuses a mask on a foreign key whose parent is copied as it is.
+    fn check_key_survives(&self, place: Place, change: &Change, base: Place, is_key: bool) -> Result<()> {
+        let is_untouched = is_key && self.plan.changes(base.0) && !self.stated.contains_key(&base);
+        let (Own::Masked(_), Some((pattern, _)), true) = (&change.own, self.stated.get(&place), is_untouched) else {
+            return Ok(());
+        };
+        let (parent, child) = (self.name(base), self.name(place));
+        let problem = Problem::new(format!("`{child}` is masked and `{parent}`, which it refers to, is not"));
+        Err(self.plan.invalid(&format!("modify/{pattern}"))(
+            problem.hint(format!("mask `{parent}`: its children follow")),
+        ))
+    }
+
+    fn check_nothing_leaks(&self, places: impl Iterator<Item = Place>, generates: bool) -> Result<()> {
+        let is_clear = |place: &Place| {
+            let column = self.column(*place);
+            let is_left = generates && self.existing(*place).unwrap_or(column).is_generated;
+            column.is_free_text
+                && !is_left
+                && !self.kept.contains(place)
+                && !self.covered.contains(place)
+                && self.changes.get(place).is_none_or(|change| matches!(change.own, Own::Unchanged))
+        };
+        let clear: Vec<_> = places.filter(is_clear).map(|place| self.name(place)).collect();
+        if clear.is_empty() {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("this step masks, and would copy {} in the clear", quoted_list(clear)));
+        Err(self.plan.invalid("modify")(problem.hint("put each in `modify`, or in `keep` if it may be seen")))
+    }
+}

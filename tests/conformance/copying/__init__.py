@@ -1,0 +1,1 @@
+"""The checks that `copies.py` runs: each function named `check_...`."""

@@ -1,0 +1,123 @@
+"""Awkward schemas. Each goes into an empty database, into one that has the tables, and through a folder."""
+
+from .harness import Case, Database, Step, relation, same, start
+
+TYPES = r'''
+CREATE SCHEMA "Odd Place"; CREATE EXTENSION citext; CREATE EXTENSION hstore;
+CREATE TYPE "Odd Place".mood AS ENUM ('sad', 'it''s ok');
+CREATE FUNCTION is_small(int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT $1 < 100';
+CREATE DOMAIN small AS int DEFAULT 1 CONSTRAINT stays_small CHECK (is_small(VALUE));
+CREATE DOMAIN code AS varchar(4);
+CREATE TYPE pair AS (mood "Odd Place".mood, size small);
+CREATE TYPE span AS RANGE (SUBTYPE = float8);
+CREATE TABLE "Odd Place"."select" (
+    "order" int PRIMARY KEY, "from" text COLLATE "C", "a ""b" "Odd Place".mood, moods "Odd Place".mood[], grid int[][],
+    size small, sizes small[], code code, pair pair, span span, nick citext UNIQUE, tags hstore, rights aclitem,
+    class regclass, doc json, bin jsonb, bytes bytea, exact numeric, cents numeric(12,3), ratio float8, part real,
+    day date, moment timestamptz, local timestamp(3), clock time, lapse interval, price money, bits varbit, pad char(4),
+    spot point, net inet, uid uuid, words tsvector, page xml, days daterange, flag bool, tiny smallint, huge bigint);
+CREATE INDEX ON "Odd Place"."select" (lower("from")) WHERE flag;
+'''
+VALUES = r"""
+INSERT INTO "Odd Place"."select" VALUES
+    (1, E'tab\t "q" \\ é😀\n', 'it''s ok', '{sad,NULL}', '[0:1][1:2]={{1,2},{3,NULL}}', 7, '{1,2}', 'ab', '(sad,3)',
+    '[1.5,2)', 'MiXed', 'a=>1, b=>NULL', 'admin=r/admin', 'pg_class', '{"a":  1, "a": 2}', '{"b": [1.10]}', '\x00ff',
+    1e-40, -12345.067, 0.1::float8 + 0.2, '-0', '0044-03-15 BC', 'infinity', '2026-01-02 03:04:05.678', '24:00',
+    '1 mon -2 days 3.000004 s', 12.34, '101', 'x', '(1,2)', '10.0.0.1/8', gen_random_uuid(), 'a:1 b:2', '<a>b</a>',
+    '[2026-01-01,)', true, -32768, 9223372036854775807);
+INSERT INTO "Odd Place"."select" ("order", "from", moods, exact, cents, ratio, day, moment, size)
+    VALUES (2, '', '{}', 'NaN', 0.001, 'NaN', '-infinity', '1969-12-31 23:59:59.999999Z', NULL);
+"""
+
+
+def arrives(case: Case, tables: str, rows: str, step: Step, expected: dict[str, str]) -> tuple[Database, Database]:
+    """`expected` is the condition that each table's selected rows meet. Returns the source, and the new target."""
+    source, empty, prepared, last = case.database(tables + ";" + rows), case.database(), case.database(tables), case.database(tables)
+    wanted = {t: sorted(source.values(f"SELECT (t.*)::text FROM {t} t WHERE {where}")) for t, where in expected.items()}
+    case.copy(source, "between", step)
+    case.copy("between", last, start("*"))
+    for target in [empty, prepared]:
+        case.copy(source, target, step)
+    for target in [empty, prepared, last]:
+        same(target.contents(), wanted)
+    same(empty.dump("--schema-only"), source.dump("--schema-only"))
+    for place in [prepared.url, "between"]:
+        for fill, fate in [("insert", "discarded"), ("merge", "unchanged")]:
+            counts = case.copy(source, place, step | {"fill": fill})["rows"]
+            same((counts["inserted"], counts["updated"], counts[fate] > 0), (0, 0, True))
+    case.copy(source, prepared, step | {"fill": "replace"})
+    same(prepared.contents(), wanted)
+    return source, empty
+
+
+def check_every_type_and_keyword_names(case: Case) -> None:
+    arrives(case, TYPES, VALUES, start("select", '"order" > 0'), {'"Odd Place"."select"': "true"})
+
+
+def check_two_self_references(case: Case) -> None:
+    tables = "CREATE TABLE staff (id int PRIMARY KEY, boss int REFERENCES staff, mentor int REFERENCES staff)"
+    rows = "INSERT INTO staff VALUES (5, 4, 6), (4, 3, 2), (3, 1, NULL), (1, 1, NULL), (2, 1, 7), (6, 1, 5), (7, 1, NULL), (8, 1, 2)"
+    arrives(case, tables, rows, start("staff", "id = 4"), {"staff": "id < 8"})
+
+
+def check_overlapping_cycles_that_are_neither_nullable_nor_deferrable(case: Case) -> None:
+    tables = """
+        CREATE TABLE a (id int PRIMARY KEY, b int NOT NULL);
+        CREATE TABLE b (id int PRIMARY KEY, a int NOT NULL REFERENCES a, c int NOT NULL);
+        CREATE TABLE c (id int PRIMARY KEY, a int REFERENCES a DEFERRABLE, b int NOT NULL REFERENCES b);
+        ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b; ALTER TABLE b ADD FOREIGN KEY (c) REFERENCES c"""
+    rows = """WITH a AS (INSERT INTO a VALUES (1, 1), (2, 2), (3, 3)), b AS (INSERT INTO b VALUES (1, 1, 2), (2, 2, 2), (3, 3, 3))
+        INSERT INTO c VALUES (2, NULL, 2), (3, 3, 3)"""
+    source, _ = arrives(case, tables, rows, start("a", "id = 1"), dict.fromkeys("abc", "id < 3"))
+    case.run({"delete": "d", "in": source.url} | start("a", "id = 3"), "--yes")
+    same([source.ids(table) for table in "abc"], [[1, 2], [1, 2], [2]])
+
+
+def check_composite_keys_in_another_order_and_unique_keys(case: Case) -> None:
+    tables = """
+        CREATE TABLE shelf (id int PRIMARY KEY, aisle int, bay int, label varchar(5) UNIQUE, UNIQUE (aisle, bay));
+        CREATE TABLE box (id int PRIMARY KEY, x bigint, y smallint, FOREIGN KEY (x, y) REFERENCES shelf (bay, aisle));
+        CREATE TABLE tag (id int PRIMARY KEY, box int REFERENCES box, label text REFERENCES shelf (label))"""
+    rows = """INSERT INTO shelf VALUES (1, 1, 2, 'a'), (2, 2, 1, 'b'), (3, 3, 3, 'c');
+        INSERT INTO box VALUES (1, 2, 1), (2, 1, 2), (3, 2, NULL); INSERT INTO tag VALUES (1, 1, 'c'), (2, 2, 'b')"""
+    arrives(case, tables, rows, start("shelf", "id = 1"), {"shelf": "id <> 2", "box": "id = 1", "tag": "id = 1"})
+
+
+def check_a_polymorphic_reference(case: Case) -> None:
+    tables = """CREATE TABLE post (id int PRIMARY KEY); CREATE TABLE photo (id int PRIMARY KEY);
+        CREATE TABLE remark (id int PRIMARY KEY, kind text, subject int)"""
+    rows = """INSERT INTO post VALUES (1), (2); INSERT INTO photo VALUES (1), (2);
+        INSERT INTO remark VALUES (1, 'post', 1), (2, 'photo', 2), (3, 'post', 2)"""
+    rules = [relation("remark.subject", f"{kind}.id", when=f"kind = '{kind}'") for kind in ["post", "photo"]]
+    step = start("remark", "id < 3") | {"relations": rules}
+    arrives(case, tables, rows, step, {"post": "id = 1", "photo": "id = 2", "remark": "id < 3"})
+
+
+def check_a_table_with_no_key_and_a_json_column(case: Case) -> None:
+    tables = "CREATE TABLE owner (id int PRIMARY KEY); CREATE TABLE event (owner int REFERENCES owner, doc json, n numeric)"
+    rows = """INSERT INTO owner VALUES (1), (2);
+        INSERT INTO event VALUES (1, '{"a": 1}', 1), (1, '{"a": 1}', 1), (1, '{"a":1}', 1), (1, NULL, NULL), (2, '{}', 2)"""
+    source, _ = arrives(case, tables, rows, start("owner", "id = 1"), {"owner": "id = 1", "event": "owner = 1"})
+    same(case.run({"delete": "d", "in": source.url} | start("owner", "id = 1"), "--yes")["rows"]["deleted"], 5)
+    same(source.values("SELECT owner FROM event"), [2])
+
+
+def check_identity_and_generated_columns(case: Case) -> None:
+    tables = """CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (START 10 INCREMENT 5) PRIMARY KEY, n serial,
+        down bigint GENERATED BY DEFAULT AS IDENTITY (INCREMENT -1), v int, twice int GENERATED ALWAYS AS (v * 2) STORED)"""
+    _, target = arrives(case, tables, "INSERT INTO t (v) VALUES (1), (2), (3)", start("t", "v < 3"), {"t": "v < 3"})
+    same(target.rows("INSERT INTO t (v) VALUES (9) RETURNING *"), [(20, 3, -3, 9, 18)])
+
+
+def check_partitions_within_partitions(case: Case) -> None:
+    tables = """
+        CREATE TABLE sale (id int, region text, PRIMARY KEY (id, region)) PARTITION BY LIST (region);
+        CREATE TABLE sale_n PARTITION OF sale FOR VALUES IN ('n') PARTITION BY HASH (id);
+        CREATE TABLE sale_n0 PARTITION OF sale_n FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE sale_n1 PARTITION OF sale_n FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        CREATE TABLE sale_rest PARTITION OF sale DEFAULT;
+        CREATE INDEX ON sale (region); ALTER TABLE sale ADD CHECK (id > 0);
+        CREATE TABLE refund (id int PRIMARY KEY, sale int, region text, FOREIGN KEY (sale, region) REFERENCES sale)"""
+    rows = """INSERT INTO sale SELECT i, r FROM generate_series(1, 9) i, unnest('{n,s}'::text[]) r;
+        INSERT INTO refund VALUES (1, 1, 'n'), (2, 3, 'n'), (3, 1, 's'), (4, 9, 's')"""
+    arrives(case, tables, rows, start("sale", "id < 4"), {"sale": "id < 4", "refund": "id < 4"})
