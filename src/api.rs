@@ -83,7 +83,7 @@ impl Sluicebox {
     }
 
     /// For each copy and delete of a pipeline, by name: why it selects the row `TABLE:KEY`, or does not.
-    pub fn why(&self, pipeline: &Pipeline, row: &str) -> Result<Vec<(String, crate::Why)>> {
+    pub fn why_selected(&self, pipeline: &Pipeline, row: &str) -> Result<Vec<(String, crate::Why)>> {
         self.engine.pool.install(|| pipeline::why(&self.lake, &self.engine, pipeline, row))
     }
 

@@ -69,12 +69,12 @@ mod timeline;
 
 mod history;
 
-mod copy;
 mod hub;
 
 mod catalog;
 
 mod aggregate;
+mod copy;
 mod load;
 mod maintain;
 mod rollback;

@@ -27,7 +27,7 @@ pub(super) fn explain(global: &Global, Explain { file, why, graph }: &Explain) -
     }
     let (pipeline, sluicebox) = (file.read()?, global.open(Resources::default())?);
     let (text, steps): (Vec<_>, Vec<_>) = match why {
-        Some(row) => (sluicebox.why(&pipeline, row)?.iter())
+        Some(row) => (sluicebox.why_selected(&pipeline, row)?.iter())
             .map(|(step, why)| {
                 let Why { row, selected, reasons } = why;
                 (

@@ -87,7 +87,8 @@ impl Column {
     }
 
     fn full_name(&self) -> String {
-        self.qualifier.as_ref().map_or_else(|| self.name.clone(), |qualifier| format!("{qualifier}.{}", self.name))
+        let qualifier = self.qualifier.as_ref().filter(|_| !self.is_also_bare);
+        qualifier.map_or_else(|| self.name.clone(), |qualifier| format!("{qualifier}.{}", self.name))
     }
 }
 

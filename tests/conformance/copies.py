@@ -41,13 +41,18 @@ def main() -> None:
     with running(arguments.postgres) as server:
         for name, check in checks:
             started = time.monotonic()
-            with tempfile.TemporaryDirectory() as folder, Case(arguments.binary.resolve(), server, Path(folder)) as case:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                Case(arguments.binary.resolve(), server, Path(folder)) as case,
+            ):
                 try:
                     check(case)
                 except Exception:  # noqa: BLE001 - the other checks still run
                     traceback.print_exc()
                     failed.append(name)
-            print(f"{'FAILED' if name in failed else 'ok'} {name} ({time.monotonic() - started:.1f} s)", file=sys.stderr)
+            print(
+                f"{'FAILED' if name in failed else 'ok'} {name} ({time.monotonic() - started:.1f} s)", file=sys.stderr
+            )
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 

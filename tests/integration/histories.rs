@@ -101,7 +101,7 @@ impl Lake {
         let is_feed = self.kind.is_feed(load.mode);
         let step = Step {
             load: "t.yaml".into(),
-            from: List(load.files.iter().map(|file| file.name.clone()).collect()),
+            from: List(load.files.iter().map(|file| file.name.clone()).collect()).into(),
             fill: Some(load.mode),
             sequence_by: (is_feed && self.kind.has_sequence).then(|| "at".into()),
             delete_when: is_feed.then(|| "op = 'D'".into()),

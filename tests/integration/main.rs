@@ -1,6 +1,7 @@
 //! The one integration-test binary.
 
 mod calendars;
+mod copies;
 mod deliveries;
 mod fill;
 mod formats;

@@ -7,9 +7,15 @@ from .harness import Case, Database, Step, findings, same, says, start
 TABLES = """CREATE TABLE customer (id serial PRIMARY KEY, name text, code text UNIQUE, referrer int REFERENCES customer);
 CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customer ON DELETE CASCADE);
 CREATE TABLE line (order_id int REFERENCES orders, position int, PRIMARY KEY (order_id, position));"""
-SOURCE = TABLES + """INSERT INTO customer (id, name, referrer) VALUES (1, 'same', NULL), (2, 'new name', 1), (3, 'added', 2);
+SOURCE = (
+    TABLES
+    + """INSERT INTO customer (id, name, referrer) VALUES (1, 'same', NULL), (2, 'new name', 1), (3, 'added', 2);
 INSERT INTO orders VALUES (7, 3); INSERT INTO line VALUES (7, 1), (7, 2)"""
-TARGET = TABLES + "INSERT INTO customer (id, name, referrer) VALUES (1, 'same', NULL), (2, 'old name', 1), (9, 'other', NULL);"
+)
+TARGET = (
+    TABLES
+    + "INSERT INTO customer (id, name, referrer) VALUES (1, 'same', NULL), (2, 'old name', 1), (9, 'other', NULL);"
+)
 
 
 def customers(case: Case, place: Database | str) -> list[tuple[int, str]]:
@@ -36,7 +42,10 @@ def check_the_six_fill_modes(case: Case) -> None:
             if isinstance(place, Database):
                 place.execute("ALTER SEQUENCE customer_id_seq RESTART")
             table = case.copy(source, place, start("customer") | {"fill": fill})["tables"]["customer"]
-            same((fill, customers(case, place), (table["inserted"], table["updated"], table["discarded"])), (fill, rows, counts))
+            same(
+                (fill, customers(case, place), (table["inserted"], table["updated"], table["discarded"])),
+                (fill, rows, counts),
+            )
     case.call("verify")
 
 
@@ -44,15 +53,24 @@ def check_new_keys_reach_children_and_self_references(case: Case) -> None:
     source = case.database(SOURCE)
     case.copy(source, source, start("customer") | {"fill": "append"})
     same(source.rows("SELECT id, referrer FROM customer WHERE id > 3 ORDER BY id"), [(4, None), (5, 4), (6, 5)])
-    same(source.rows("SELECT id, customer_id, position FROM orders JOIN line ON order_id = id WHERE id > 7 ORDER BY 3"), [(8, 6, 1), (8, 6, 2)])
+    same(
+        source.rows("SELECT id, customer_id, position FROM orders JOIN line ON order_id = id WHERE id > 7 ORDER BY 3"),
+        [(8, 6, 1), (8, 6, 2)],
+    )
     step = start("orders", "id = 7") | {"fill": "append", "fill_for": {"customer": "none"}}
     case.copy(source, source, step | {"modify": {"orders.id": {"generate": "id * 100 + _row"}}})
-    same(source.rows("SELECT customer_id, count(*) FROM orders JOIN line ON order_id = id WHERE id = 701 GROUP BY 1"), [(3, 2)])
+    same(
+        source.rows("SELECT customer_id, count(*) FROM orders JOIN line ON order_id = id WHERE id = 701 GROUP BY 1"),
+        [(3, 2)],
+    )
     same(source.values("SELECT nextval('customer_id_seq')"), [7])
 
 
 def check_omitted_columns_are_left_to_the_target(case: Case) -> None:
-    source, target = case.database(SOURCE), case.database(TARGET + "ALTER TABLE customer ALTER name SET DEFAULT 'x', DROP code")
+    source, target = (
+        case.database(SOURCE),
+        case.database(TARGET + "ALTER TABLE customer ALTER name SET DEFAULT 'x', DROP code"),
+    )
     step: Step = start("customer") | {"fill": "merge", "modify": {"customer.name": "omit"}}
     says(case.copy(source, target, step, status=1)["error"], "the target's `customer` has no column `code`")
     step["modify"]["customer.code"] = "omit"
@@ -61,7 +79,9 @@ def check_omitted_columns_are_left_to_the_target(case: Case) -> None:
 
 
 def check_other_types_are_converted_and_never_cut(case: Case) -> None:
-    source = case.database("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'abc'), (2, 'abcdef')")
+    source = case.database(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'abc'), (2, 'abcdef')"
+    )
     target = case.database("CREATE TABLE t (v varchar(3), id bigint PRIMARY KEY)")
     says(case.copy(source, target, start("t"), status=1)["error"], "`t`: value too long")
     case.copy(source, target, start("t", "id = 1"))

@@ -24,9 +24,20 @@ def check_settings_come_from_the_url_then_files_then_variables(case: Case) -> No
     server, encoded = f"{HOST}:{port}", "p%40ss%2Fw%3Ard%3F4tests"
     same(failure(case, f"postgres://guest:{encoded}@{server}/{name}", PGUSER="nobody", PGDATABASE="none"), "")
     same(failure(case, f"postgresql://{server}/{name}?user=guest&password={encoded}&connect_timeout=5"), "")
-    same(failure(case, "postgres://", PGHOST=HOST, PGPORT=port, PGUSER="guest", PGPASSWORD=PASSWORD, PGDATABASE=name), "")
-    same(failure(case, f"postgres:///{name}?sslmode=require", PGHOST=str(case.server.folder), PGPORT=port, PGUSER="guest"), "")
-    says(failure(case, f"postgres://guest:wrong4tests@{server}/{name}"), "password authentication failed", f"postgres://{server}/{name}")
+    same(
+        failure(case, "postgres://", PGHOST=HOST, PGPORT=port, PGUSER="guest", PGPASSWORD=PASSWORD, PGDATABASE=name), ""
+    )
+    same(
+        failure(
+            case, f"postgres:///{name}?sslmode=require", PGHOST=str(case.server.folder), PGPORT=port, PGUSER="guest"
+        ),
+        "",
+    )
+    says(
+        failure(case, f"postgres://guest:wrong4tests@{server}/{name}"),
+        "password authentication failed",
+        f"postgres://{server}/{name}",
+    )
     says(failure(case, f"postgres://guest:{PASSWORD}@{server}/{name}", PGHOST=HOST, PGPORT=port), "malformed")
     says(failure(case, f"postgres://guest@{server}/{name}?sslmod=require"), "did you mean `sslmode`")
     passwords = case.folder / ".pgpass"

@@ -39,14 +39,24 @@ def check_closed_orders_are_missing_until_the_condition_is_relaxed(case: Case) -
     strict = step | {"relations": [relation("customer.id", "order.customer_id", where="status = 'OPEN'")]}
     batch = case.copy(source, target, strict, "--dry-run")
     says(findings(batch, "cut"), "`where` of `customer -> order` cuts 2", "status = 'OPEN'")
-    same((batch["tables"]["order"], batch["unreached"]), ({"selected": 1, "inserted": 1, "updated": 0, "discarded": 0}, ["island"]))
+    same(
+        (batch["tables"]["order"], batch["unreached"]),
+        ({"selected": 1, "inserted": 1, "updated": 0, "discarded": 0}, ["island"]),
+    )
     same((target.contents(), (case.folder / "lake").exists()), ({}, False))
     same(case.why("order:2")[0], False)
     says(case.why("history:21")[1], "order(id = 2) fails `where: status = 'OPEN'`")
     says(case.why("order:4")[1], "customer(id = 2) is not a start row (where: id = 1)")
     is_selected, path = case.why("history:11")
-    same((is_selected, [line.split(" is ")[0] for line in path.splitlines()]), (True, ["customer(id = 1)", "order(id = 1)", "history(id = 11)"]))
-    says(case.call("explain", "p.json", "--graph"), "flowchart LR", 't0 -->|"id = customer_id, where: status = \'OPEN\'"| t1')
+    same(
+        (is_selected, [line.split(" is ")[0] for line in path.splitlines()]),
+        (True, ["customer(id = 1)", "order(id = 1)", "history(id = 11)"]),
+    )
+    says(
+        case.call("explain", "p.json", "--graph"),
+        "flowchart LR",
+        "t0 -->|\"id = customer_id, where: status = 'OPEN'\"| t1",
+    )
     case.copy(source, target, strict)
     same(target.ids('"order"'), [1])
     batch = case.copy(source, target, step)
@@ -149,9 +159,12 @@ def check_apply_rules_order_tables_that_have_no_foreign_key(case: Case) -> None:
 
 
 def check_reversed_rules_and_partial_keys_are_found(case: Case) -> None:
-    source = case.database(SHOP + """
+    source = case.database(
+        SHOP
+        + """
         CREATE TABLE shelf (aisle int, bay int, PRIMARY KEY (aisle, bay));
-        CREATE TABLE box (id int PRIMARY KEY, aisle int, bay int, FOREIGN KEY (aisle, bay) REFERENCES shelf)""")
+        CREATE TABLE box (id int PRIMARY KEY, aisle int, bay int, FOREIGN KEY (aisle, bay) REFERENCES shelf)"""
+    )
     step = start("customer") | {"relations": [relation("order.customer_id", "customer.id")]}
     says(findings(case.copy(source, "out", step, "--dry-run"), "reversed"), "order(customer_id) -> customer(id)")
     step = start("shelf") | {"relations": [relation("shelf.aisle", "box.aisle")]}

@@ -23,7 +23,10 @@ def outcome(batch: Any) -> tuple[str, int]:
 def check_a_cursor_takes_each_row_once(case: Case) -> None:
     source = case.database(TABLE)
     step = loading(case, source, [], cursor="updated_at")
-    same([outcome(case.run(step, *options)) for options in [["--dry-run"], [], []]], [("succeeded", 3)] * 2 + [("skipped", 0)])
+    same(
+        [outcome(case.run(step, *options)) for options in [["--dry-run"], [], []]],
+        [("succeeded", 3)] * 2 + [("skipped", 0)],
+    )
     # A twin of a loaded row and a row with no cursor arrive late.
     source.execute("INSERT INTO t SELECT * FROM t WHERE id = 1; INSERT INTO t (id) VALUES (4)")
     same([outcome(case.run(step)) for _ in range(2)], [("succeeded", 2), ("skipped", 0)])
@@ -51,7 +54,7 @@ def check_changes_merge_by_key(case: Case) -> None:
 
 def check_without_a_cursor_an_unchanged_extract_is_skipped(case: Case) -> None:
     source = case.database(TABLE)
-    step = loading(case, source, ["id"]) | {"fill": "replace"}
+    step: Step = loading(case, source, ["id"]) | {"fill": "replace"}
     same([outcome(case.run(step)) for _ in range(2)], [("succeeded", 3), ("skipped", 0)])
     source.execute("DELETE FROM t WHERE id = 1")
     same((outcome(case.run(step)), case.parquet("lake/data/t", "id")), (("succeeded", 2), [2, 3]))

@@ -7,11 +7,14 @@ from pathlib import Path
 from .harness import Case, Database, copying, same, says, start
 
 PARENT = "CREATE TABLE parent (id serial PRIMARY KEY, v text);"
-SOURCE = PARENT + """
+SOURCE = (
+    PARENT
+    + """
 CREATE TYPE kind AS ENUM ('a');
 CREATE TABLE child (id int PRIMARY KEY, parent_id int REFERENCES parent, kind kind);
 INSERT INTO parent SELECT i, md5(i::text) FROM generate_series(1, 12000) i;
 INSERT INTO child SELECT i, i, 'a' FROM generate_series(1, 12000) i"""
+)
 # An insert waits here for a lock that the check holds.
 GATE = """CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$;"""
 
@@ -90,7 +93,10 @@ def check_a_kill_between_the_two_commits_does_not_apply_twice(case: Case) -> Non
     case.admin.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
     try:
         case.admin.execute("SELECT pg_reload_conf()")
-        until(case.admin, "SELECT 1 WHERE current_setting('synchronous_standby_names') <> '' AND pg_sleep(0.2) IS NOT NULL")
+        until(
+            case.admin,
+            "SELECT 1 WHERE current_setting('synchronous_standby_names') <> '' AND pg_sleep(0.2) IS NOT NULL",
+        )
         case.write(copying(source, target, step))
         process = case.start("run", "p.json")
         until(case.admin, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
@@ -111,7 +117,9 @@ def check_the_source_is_one_snapshot_and_is_never_written(case: Case) -> None:
         CREATE FUNCTION passed() RETURNS bool LANGUAGE sql AS 'SELECT true FROM pg_advisory_xact_lock(1)';""")
     source.execute(f"REVOKE TEMPORARY ON DATABASE {source.name} FROM PUBLIC; SELECT pg_advisory_lock(1)")
     before = source.contents()
-    case.write(copying(source.url.replace("admin", "reader:reads%20only"), target, start("parent", "(SELECT passed())")))
+    case.write(
+        copying(source.url.replace("admin", "reader:reads%20only"), target, start("parent", "(SELECT passed())"))
+    )
     process = case.start("run", "p.json")
     until(source, "SELECT 1 FROM pg_locks WHERE NOT granted")
     source.execute("DELETE FROM child WHERE id % 2 = 0; UPDATE parent SET v = 'later'; SELECT pg_advisory_unlock(1)")

@@ -15,7 +15,9 @@ def loaded(case: Case, *scripts: str) -> Database:
     for script in scripts:
         text = (Path(os.environ["SLUICEBOX_SHARED"]) / "data" / script).read_text(encoding="utf-8-sig")
         # Chinook's scripts begin by making a database of their own.
-        lines = [line for line in text.splitlines() if not line.startswith(("DROP DATABASE", "CREATE DATABASE", "\\c "))]
+        lines = [
+            line for line in text.splitlines() if not line.startswith(("DROP DATABASE", "CREATE DATABASE", "\\c "))
+        ]
         text = "\n".join(lines).replace("OWNER TO postgres", "OWNER TO admin")
         database.program("psql", "--quiet", "--no-psqlrc", "--set=ON_ERROR_STOP=1", text=text)
     return database

@@ -40,7 +40,11 @@ class World:
         self.keys = [link for link in links if draw.random() < 0.4]
         self.rows: dict[Row, dict[str, int | None]] = {
             (table, id): {"id": id, "v": draw.randrange(4)}
-            | {k.theirs: draw.randrange(sizes[k.base]) if draw.random() < 0.6 else None for k in links if k.referenced == table}
+            | {
+                k.theirs: draw.randrange(sizes[k.base]) if draw.random() < 0.6 else None
+                for k in links
+                if k.referenced == table
+            }
             for table in names
             for id in range(sizes[table])
         }
@@ -63,7 +67,13 @@ class World:
             "foreign_keys": self.follows,
             "reduce": {table: unless(value) for table, value in self.reduced.items()},
             "relations": [
-                relation(f"{r.base}.{r.ours}", f"{r.referenced}.{r.theirs}", traversal=r.traversal, when=unless(r.when), where=unless(r.where))
+                relation(
+                    f"{r.base}.{r.ours}",
+                    f"{r.referenced}.{r.theirs}",
+                    traversal=r.traversal,
+                    when=unless(r.when),
+                    where=unless(r.where),
+                )
                 for r in self.relations
             ],
         }
@@ -83,12 +93,18 @@ class World:
         values = self.rows[row]
         if row[0] == rule.base and values["v"] != rule.when and values[rule.ours] is not None:
             for other, theirs in self.rows.items():
-                if other[0] == rule.referenced and theirs[rule.theirs] == values[rule.ours] and theirs["v"] != rule.where:
+                if (
+                    other[0] == rule.referenced
+                    and theirs[rule.theirs] == values[rule.ours]
+                    and theirs["v"] != rule.where
+                ):
                     yield other
 
     def expected(self) -> set[Row]:
         """Walks every path, knowing nothing but where it is and how often it has used each rule."""
-        down = [key for key in self.keys if self.follows == "both" and all(key.ends() != r.ends() for r in self.relations)]
+        down = [
+            key for key in self.keys if self.follows == "both" and all(key.ends() != r.ends() for r in self.relations)
+        ]
         rules, states = self.relations + down, set()
 
         waiting = [((self.first, id), (0,) * len(rules)) for id in range(2)]
@@ -109,8 +125,14 @@ class World:
         statements = []
         for name in self.names:
             rows = ", ".join(str(tuple(row[c] for c in COLUMNS)).replace("None", "NULL") for row in self.table(name))
-            statements += [f"CREATE TABLE {name} (id int PRIMARY KEY, r0 int, r1 int, r2 bigint, v int)", f"INSERT INTO {name} VALUES {rows}"]
-        return ";".join(statements + [f"ALTER TABLE {k.referenced} ADD FOREIGN KEY ({k.theirs}) REFERENCES {k.base}" for k in self.keys])
+            statements += [
+                f"CREATE TABLE {name} (id int PRIMARY KEY, r0 int, r1 int, r2 bigint, v int)",
+                f"INSERT INTO {name} VALUES {rows}",
+            ]
+        return ";".join(
+            statements
+            + [f"ALTER TABLE {k.referenced} ADD FOREIGN KEY ({k.theirs}) REFERENCES {k.base}" for k in self.keys]
+        )
 
 
 def check_selection_equals_a_search_of_every_path(case: Case) -> None:

@@ -51,8 +51,9 @@ def running(programs: Path) -> Iterator[Server]:
         certify(folder, "server", "server", *signed, "-addext", f"subjectAltName=IP:{HOST}")
         certify(folder, "certified", "certified", *signed)
         (folder / "access").write_text(ACCESS)
-        for path in [folder, *folder.iterdir()] if user else []:
-            shutil.chown(path, user)
+        if user:
+            for path in [folder, *folder.iterdir()]:
+                shutil.chown(path, user)
 
         def call(program: str, *arguments: str) -> None:
             command = [str(programs / program), "-D", str(folder / "data"), *arguments]

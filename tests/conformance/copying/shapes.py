@@ -2,7 +2,7 @@
 
 from .harness import Case, Database, Step, relation, same, start
 
-TYPES = r'''
+TYPES = r"""
 CREATE SCHEMA "Odd Place"; CREATE EXTENSION citext; CREATE EXTENSION hstore;
 CREATE TYPE "Odd Place".mood AS ENUM ('sad', 'it''s ok');
 CREATE FUNCTION is_small(int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT $1 < 100';
@@ -17,7 +17,7 @@ CREATE TABLE "Odd Place"."select" (
     day date, moment timestamptz, local timestamp(3), clock time, lapse interval, price money, bits varbit, pad char(4),
     spot point, net inet, uid uuid, words tsvector, page xml, days daterange, flag bool, tiny smallint, huge bigint);
 CREATE INDEX ON "Odd Place"."select" (lower("from")) WHERE flag;
-'''
+"""
 VALUES = r"""
 INSERT INTO "Odd Place"."select" VALUES
     (1, E'tab\t "q" \\ é😀\n', 'it''s ok', '{sad,NULL}', '[0:1][1:2]={{1,2},{3,NULL}}', 7, '{1,2}', 'ab', '(sad,3)',
@@ -32,7 +32,12 @@ INSERT INTO "Odd Place"."select" ("order", "from", moods, exact, cents, ratio, d
 
 def arrives(case: Case, tables: str, rows: str, step: Step, expected: dict[str, str]) -> tuple[Database, Database]:
     """`expected` is the condition that each table's selected rows meet. Returns the source, and the new target."""
-    source, empty, prepared, last = case.database(tables + ";" + rows), case.database(), case.database(tables), case.database(tables)
+    source, empty, prepared, last = (
+        case.database(tables + ";" + rows),
+        case.database(),
+        case.database(tables),
+        case.database(tables),
+    )
     wanted = {t: sorted(source.values(f"SELECT (t.*)::text FROM {t} t WHERE {where}")) for t, where in expected.items()}
     case.copy(source, "between", step)
     case.copy("between", last, start("*"))
@@ -94,7 +99,9 @@ def check_a_polymorphic_reference(case: Case) -> None:
 
 
 def check_a_table_with_no_key_and_a_json_column(case: Case) -> None:
-    tables = "CREATE TABLE owner (id int PRIMARY KEY); CREATE TABLE event (owner int REFERENCES owner, doc json, n numeric)"
+    tables = (
+        "CREATE TABLE owner (id int PRIMARY KEY); CREATE TABLE event (owner int REFERENCES owner, doc json, n numeric)"
+    )
     rows = """INSERT INTO owner VALUES (1), (2);
         INSERT INTO event VALUES (1, '{"a": 1}', 1), (1, '{"a": 1}', 1), (1, '{"a":1}', 1), (1, NULL, NULL), (2, '{}', 2)"""
     source, _ = arrives(case, tables, rows, start("owner", "id = 1"), {"owner": "id = 1", "event": "owner = 1"})
