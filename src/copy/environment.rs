@@ -112,6 +112,11 @@ pub(super) trait Target {
 
     fn has_committed(&self, receipt: &str) -> Result<Option<bool>>;
 
+    /// What it needs to find again among the batch's details.
+    fn details(&self) -> Result<Option<(String, serde_json::Value)>> {
+        Ok(None)
+    }
+
     fn commit(&mut self) -> Result<Changes>;
 }
 

@@ -105,7 +105,11 @@ impl<'a> Job<'a> {
         };
         let subset = Subset::open(request, lake)?;
         let plan = &subset.plan;
-        let overwrites = |table: &usize| !matches!(plan.fills[*table], Fill::Append | Fill::None);
+        let overwrites = |table: &usize| match plan.fills[*table] {
+            Fill::Append | Fill::None => false,
+            Fill::Insert => step.copy_fill() != Fill::Append,
+            _ => true,
+        };
         if !plan.deletes() && subset.source.identity() == target.identity() && plan.reached.iter().any(overwrites) {
             let problem = Problem::new("`from` and `to` are the same database or folder");
             return Err(step.origin.invalid("to", problem.hint("only `fill: append` may copy rows beside themselves")));
@@ -143,6 +147,11 @@ impl<'a> Job<'a> {
     /// Whether an earlier job committed to this target. `None` if the target no longer knows.
     pub(crate) fn has_committed(&self, receipt: &str) -> Result<Option<bool>> {
         self.target.has_committed(receipt)
+    }
+
+    /// What the batch's details must hold besides its report.
+    pub(crate) fn details(&self) -> Result<Option<(String, serde_json::Value)>> {
+        self.target.details()
     }
 
     /// Commits a database or a folder, or returns the changes for the lake to commit.

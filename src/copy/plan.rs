@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::environment::Source;
 use super::report::RuleKind;
 use super::rows::RowSet;
 use super::schema::{Direction, Link, Schema, is_pattern};
 use crate::error::{Error, Problem, Result};
-use crate::model::{Fill, ForeignKeys, Reduction, Relation, Start, Step};
+use crate::model::{Fill, ForeignKeys, Reduction, Relation, Step};
 
 pub(super) struct Plan<'a> {
     pub step: &'a Step,
     pub schema: Arc<Schema>,
-    pub starts: Vec<(usize, &'a Start)>,
+    /// Each start table, with the number of its start in the step.
+    pub starts: Vec<(usize, usize)>,
     pub rules: Vec<Rule<'a>>,
     pub reductions: Vec<(usize, &'a Reduction)>,
     /// The `apply` rules.
@@ -36,11 +38,13 @@ pub(super) struct Rule<'a> {
     pub condition: Option<&'a str>,
     /// How often one path may use it.
     pub limit: Option<u32>,
+    /// All of those, for people.
+    pub conditions: String,
 }
 
 impl Rule<'_> {
     fn of_foreign_key(kind: RuleKind, link: &Link) -> Self {
-        Self { kind, link: link.clone(), when: None, condition: None, limit: None }
+        Self { kind, link: link.clone(), when: None, condition: None, limit: None, conditions: String::new() }
     }
 
     pub(super) fn direction(&self) -> Direction {
@@ -146,7 +150,7 @@ impl<'a> Plan<'a> {
                 self.check_condition(&format!("{path}/where"), table, start.condition.as_deref(), source)?;
                 let check = |query: &String| self.checked(&format!("{path}/query"), source.check_query(table, query));
                 start.query.iter().try_for_each(check)?;
-                self.starts.push((table, start));
+                self.starts.push((table, index));
             }
         }
         Ok(())
@@ -187,7 +191,7 @@ impl<'a> Plan<'a> {
         self.check_condition(&format!("{path}/where"), link.referenced, condition, source)?;
         self.checked(path, source.join(&link, Direction::FromBase, &RowSet::default()))?;
         let limit = relation.traversal.and_then(|uses| u32::try_from(uses).ok());
-        Ok(Rule { kind: RuleKind::Relation, link, when, condition, limit })
+        Ok(Rule { kind: RuleKind::Relation, link, when, condition, limit, conditions: conditions(self.step, path) })
     }
 
     fn add_foreign_keys(&mut self) {
@@ -210,6 +214,11 @@ impl<'a> Plan<'a> {
             self.reached.extend(ends.filter(|(from, _)| *from == table).map(|(_, to)| to));
             next += 1;
         }
+    }
+
+    /// A start's conditions, for people.
+    pub(super) fn conditions_of(&self, start: usize) -> String {
+        conditions(self.step, &self.step.start.path(start))
     }
 
     /// A rule as `orders(id) -> line(order_id)`.
@@ -235,4 +244,24 @@ impl<'a> Plan<'a> {
 pub(super) fn patterns_first<T>(entries: &IndexMap<String, T>) -> impl Iterator<Item = (&String, &T)> {
     let (patterns, names): (Vec<_>, Vec<_>) = entries.iter().partition(|(key, _)| is_pattern(key));
     patterns.into_iter().chain(names)
+}
+
+/// The conditions and limits of the start or the relation at a path of the step. They are as written, with no variable
+/// expanded, since they go into the ledger.
+fn conditions(step: &Step, path: &str) -> String {
+    fn text(value: &Value) -> Option<String> {
+        match value {
+            Value::String(text) => Some(text.split_whitespace().collect::<Vec<_>>().join(" ")),
+            Value::Object(lookups) => {
+                let lookups = lookups.iter().filter_map(|(column, sql)| Some(format!("{column} = {}", text(sql)?)));
+                Some(lookups.collect::<Vec<_>>().join(", "))
+            }
+            _ => None,
+        }
+    }
+    // A list of one start has the path of a plain one.
+    let written = step.definition.pointer(&format!("/{path}")).map(|written| written.get(0).unwrap_or(written));
+    let part = |key: &str| Some(format!("{key}: {}", text(written?.get(key)?)?));
+    let keys = ["query", "lookup", "on", "when", "where", "percent", "rows", "traversal"];
+    keys.into_iter().filter_map(part).collect::<Vec<_>>().join(", ")
 }

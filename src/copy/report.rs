@@ -7,7 +7,7 @@ use super::environment::Source;
 use super::plan::{Plan, Rule};
 use super::select::{RuleRows, Selection};
 use crate::lake::Rows;
-use crate::model::{Start, is_default};
+use crate::model::is_default;
 
 /// What a `copy` or a `delete` selected, by which rules, and what became of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,7 +134,7 @@ impl CopyReport {
         };
         let starts = plan.starts.iter().zip(&selection.starts).map(|((table, start), rows)| CopyRule {
             referenced: name(*table),
-            conditions: start_conditions(start),
+            conditions: plan.conditions_of(*start),
             rows: rows.len(),
             ..CopyRule::default()
         });
@@ -143,7 +143,7 @@ impl CopyReport {
             base: Some(name(rule.ends().0)),
             referenced: name(rule.ends().1),
             columns: plan.columns_of(rule).into_iter().map(|(from, to)| (from.into(), to.into())).collect(),
-            conditions: rule_conditions(plan, rule),
+            conditions: rule.conditions.clone(),
             rows: rows.reached.len(),
             cut_by_when: rows.failed_when.len(),
             cut_by_where: rows.failed_where.len(),
@@ -209,32 +209,4 @@ impl CopyReport {
         }
         lines.join("\n") + "\n"
     }
-}
-
-fn one_line<'a>(parts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    let part = |(key, value): (&str, Option<String>)| {
-        Some(format!("{key}: {}", value?.split_whitespace().collect::<Vec<_>>().join(" ")))
-    };
-    crate::secret::redact(&parts.into_iter().filter_map(part).collect::<Vec<_>>().join(", "))
-}
-
-pub(super) fn start_conditions(start: &Start) -> String {
-    one_line([
-        ("query", start.query.clone()),
-        ("where", start.condition.clone()),
-        ("percent", start.percent.map(|percent| percent.to_string())),
-        ("rows", start.rows.map(|rows| rows.to_string())),
-    ])
-}
-
-fn rule_conditions(plan: &Plan<'_>, rule: &Rule<'_>) -> String {
-    let base = &plan.schema.tables[rule.link.base];
-    let lookups =
-        rule.link.lookups.iter().map(|(at, sql)| ("lookup", Some(format!("{} = {sql}", base.columns[*at].name))));
-    one_line(lookups.chain([
-        ("on", rule.link.on.clone()),
-        ("when", rule.when.map(String::from)),
-        ("where", rule.condition.map(String::from)),
-        ("traversal", rule.limit.map(|uses| uses.to_string())),
-    ]))
 }

@@ -103,6 +103,7 @@ impl Selector<'_> {
         let mut seen = vec![BTreeMap::<Usage, RowSet>::new(); ranks.len()];
         let mut arriving = Vec::new();
         for (index, (table, start)) in plan.starts.iter().enumerate() {
+            let start = &plan.step.start.0[*start];
             let returned = start.query.as_ref().map(|query| source.query(*table, query)).transpose()?;
             let rows = source.filter(*table, start.condition.as_deref(), returned.as_ref())?;
             let rows = self.admit(*table, rows)?;

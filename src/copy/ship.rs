@@ -10,7 +10,7 @@ use super::schema::Direction;
 use super::select::Selection;
 use super::{Job, Selected, Subset};
 use crate::error::{Error, Problem, Result};
-use crate::lake::{Rows, Staging};
+use crate::lake::{Rows, Staging, lineage_fields};
 use crate::model::Fill;
 use crate::postgres::Run;
 
@@ -95,9 +95,11 @@ fn shipment<'a>(
             None => is_database && table.columns[column].is_generated,
         };
         columns.retain(|column| !modifier.omits(index, *column) && !is_generated(*column));
-        let keeps_its_columns = is_database || fill != Some(Fill::Replace);
-        if let Some(column) = columns.iter().find(|column| keeps_its_columns && matches!(theirs(**column), Some(None)))
-        {
+        let lacks =
+            |column: usize| (is_database || fill != Some(Fill::Replace)) && matches!(theirs(column), Some(None));
+        let is_lineage = |column: usize| lineage_fields().iter().any(|own| *own.name() == table.columns[column].name);
+        columns.retain(|column| !(is_lineage(*column) && lacks(*column)));
+        if let Some(column) = columns.iter().find(|column| lacks(**column)) {
             let (table, column) = (&table.name, &table.columns[*column].name);
             let problem = Problem::new(format!("the target's `{table}` has no column `{column}`"));
             return Err(problem.hint(format!("add it there, or put `{table}.{column}: omit` in `modify`")).refused());

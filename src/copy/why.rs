@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::environment::{Columns, Source};
 use super::plan::{Plan, Rule};
-use super::report::{RuleKind, start_conditions};
+use super::report::RuleKind;
 use super::rows::RowSet;
 use super::select::{Selection, select};
 use crate::error::{Problem, Result};
@@ -97,7 +97,7 @@ impl Inquiry<'_> {
         }
         let start =
             self.plan.starts.iter().zip(starts).find(|((table, _), rows)| *table == row.0 && rows.contains(row.1));
-        let conditions = start.map(|((_, start), _)| start_conditions(start)).filter(|text| !text.is_empty());
+        let conditions = start.map(|((_, start), _)| self.plan.conditions_of(*start)).filter(|text| !text.is_empty());
         steps.push(format!(
             "{} is a start row{}",
             self.show(row)?,
@@ -124,8 +124,9 @@ impl Inquiry<'_> {
             return self.missing_parent(row, depth);
         }
         let starts = plan.starts.iter().filter(|(own, _)| *own == table);
-        let mut reasons: Vec<_> =
-            starts.map(|(_, start)| format!("{shown} is not a start row ({})", start_conditions(start))).collect();
+        let mut reasons: Vec<_> = starts
+            .map(|(_, start)| format!("{shown} is not a start row ({})", self.plan.conditions_of(*start)))
+            .collect();
         for (index, rule) in plan.rules.iter().enumerate().filter(|(_, rule)| rule.ends().1 == table) {
             if rule.kind != RuleKind::Parents {
                 reasons.extend(self.obstacles_on(index, rule, row, depth)?);

@@ -32,6 +32,7 @@ struct Attempt {
     report: Option<CopyReport>,
     notes: Vec<String>,
     has_changed_the_target: bool,
+    details: Option<(String, serde_json::Value)>,
 }
 
 impl StepRun<'_> {
@@ -62,6 +63,7 @@ impl StepRun<'_> {
                 let report = serde_json::to_value(report).map_err(|error| Error::io("record the copy", error))?;
                 record.details.insert(DETAILS.into(), report);
             }
+            record.details.extend(attempt.details.take());
             outcome
         })?;
         let Some(report) = self.report(ended) else { return Ok(None) };
@@ -101,6 +103,7 @@ impl StepRun<'_> {
         let applied = checked.and_then(|()| job.apply(&mut selected, staging, &|rows| progress.advance(rows)));
         let report = attempt.report.insert(selected.report).clone();
         applied?;
+        attempt.details = job.details()?;
         let token = job.receipt()?.filter(|_| !self.options.dry_run);
         if let Some(token) = token.clone() {
             let receipt = Receipt { batch: staging.batch_id(), settings: settings(self.planned.step), token, report };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::compile::{Compiled, Known, compile};
 use crate::error::{Problem, Result, quoted_list};
+use crate::input::loosely;
 use crate::lake::{Area, Snapshot};
 use crate::load::{Expectations, Order, check_compatible};
 use crate::model::{Fill, Model, Step, to_yaml};
@@ -124,6 +125,12 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
     let entity = &model.entity;
     if step.from.is_empty() && step.from.database.is_none() {
         return Err(invalid("from", Problem::new("`from` names no file")));
+    }
+    let cursor = step.from.database.as_ref().and_then(|extract| extract.cursor.as_deref());
+    let is_cursor = |header: &String| Some(loosely(header)) == cursor.map(loosely);
+    if let Some(masked) = model.attributes.iter().find(|own| own.masking().is_some() && own.headers().any(is_cursor)) {
+        let problem = Problem::new(format!("`{}` is masked, and the ledger would show it as a cursor", masked.name));
+        return Err(invalid("from/cursor", problem));
     }
     let (reading, name) = match (&model.hub, &step.source) {
         (None, None) => (model.clone(), entity.clone()),

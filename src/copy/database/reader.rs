@@ -190,14 +190,26 @@ impl Source for Reader {
         let lookups = link.lookups.iter().map(|(at, sql)| format!(", {} AS \"lookup {at}\"", enclosed(sql)));
         let (near, far) =
             direction.orient(((base, &ours, String::from_iter(lookups)), (referenced, &theirs, String::new())));
-        let side = |(table, alias, lookups): &(&StoredTable, &String, String), relation: &str, filter| {
-            format!("(SELECT ctid, tableoid, *{lookups} FROM {relation} {} WHERE {filter}) {alias}", table.alias())
+        let side = |(table, _, lookups): &(&StoredTable, &String, String), relation: &str| {
+            format!("SELECT ctid, tableoid, *{lookups} FROM {relation} {}", table.alias())
         };
-        let (place, all) = (self.place_of(link.ends(direction).1, far.1), side(&far, &far.0.rows(), "true"));
-        self.gather(link.ends(direction), rows, |relation| match side(&near, relation, AT_PLACES) {
-            // A plain join shows a name that either row could have, which a subquery would silently take as its own.
-            given if rows.is_empty() => format!("SELECT {place} FROM {all} JOIN {given} ON {condition}"),
-            given => format!("SELECT {place} FROM {all} WHERE EXISTS (SELECT FROM {given} WHERE {condition})"),
+        let (place, all) = (self.place_of(link.ends(direction).1, far.1), side(&far, &far.0.rows()));
+        // Believing that it is given a few rows, the planner takes an index or hashes, and either is right. But it would
+        // also scan a small partition, or the given rows, once for each row. There it must know how many they are.
+        let needs_count = far.0.leaves.len() > 1 || link.on.is_some();
+        self.gather(link.ends(direction), rows, |relation| {
+            let (given, all) = (side(&near, relation), format!("({all}) {}", far.1));
+            let given = match needs_count {
+                true => {
+                    format!("unnest($1) given_place, LATERAL ({given} WHERE ctid = given_place OFFSET 0) {}", near.1)
+                }
+                false => format!("({given} WHERE {AT_PLACES}) {}", near.1),
+            };
+            match rows.is_empty() {
+                // A plain join shows a name that either row could have, which a subquery would take as its own.
+                true => format!("SELECT {place} FROM {all}, {given} WHERE {condition}"),
+                false => format!("SELECT {place} FROM {all} WHERE EXISTS (SELECT FROM {given} WHERE {condition})"),
+            }
         })
     }
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use arrow::datatypes::{self, DataType, Field, SchemaRef};
 use indexmap::IndexMap;
 use rayon::prelude::*;
+use serde::Deserialize;
 
-use super::manifest::{Entry, MANIFEST, Manifest, Parent};
+use super::manifest::{Entry, KEYS, MANIFEST, Manifest, Parent};
 use crate::copy::LAKE;
 use crate::copy::schema::{Column, Schema, Table};
 use crate::error::{Place, Problem, Result};
 use crate::input::{locate, shown};
-use crate::lake::{Area, DataFile, FileReader, Lake};
+use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, DataFile, FileReader, Lake, Topic, lineage_fields};
 use crate::storage::{Store, is_url};
 
 pub(in crate::copy) struct Catalog {
@@ -49,15 +50,26 @@ impl Catalog {
     /// An entity's table is its rows, or a hub's golden records. Its model gives its key and its parents.
     pub(super) fn of_lake(lake: &Lake) -> Result<Self> {
         let (snapshot, mut tables, mut manifest) = (lake.snapshot(), BTreeMap::new(), Manifest::default());
+        let mut copied = Vec::new();
         for (id, table) in snapshot.tables().filter(|(id, _)| matches!(id.area, Area::Data | Area::Golden)) {
             let stored = Stored { fields: table.schema.clone(), files: table.files.clone(), partitions: Vec::new() };
             tables.insert(id.name.clone(), stored);
-            let Some(model) = snapshot.model(&id.name)? else { continue };
+            let Some(model) = snapshot.model(&id.name)? else {
+                manifest.tables.extend(copied_entry(lake, &id.name)?.map(|entry| (id.name.clone(), entry)));
+                copied.extend(manifest.tables.contains_key(&id.name).then_some(&id.name));
+                continue;
+            };
             let key = if id.area == Area::Golden { vec!["_golden_id".into()] } else { model.key.to_vec() };
             let parents = model.parents.into_iter().map(|parent| Parent { table: parent.entity, keys: parent.keys });
             manifest.tables.insert(id.name.clone(), Entry { key, parents: parents.collect(), ..Entry::default() });
         }
-        Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, &manifest)
+        let mut catalog = Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, &manifest)?;
+        // A table that was copied in goes out as it came, without the lineage that ends its columns.
+        for table in Arc::make_mut(&mut catalog.schema).tables.iter_mut().filter(|table| copied.contains(&&table.name))
+        {
+            table.columns.truncate(table.columns.len().saturating_sub(lineage_fields().len()));
+        }
+        Ok(catalog)
     }
 
     /// A folder that does not exist has no tables.
@@ -112,6 +124,15 @@ impl Catalog {
         }
         Ok(Self { name, identity, store, schema: schema.into(), tables: tables.into_values().collect() })
     }
+}
+
+/// What a copy knew of a table that it made in the lake, unless an aggregate has filled it since.
+fn copied_entry(lake: &Lake, table: &str) -> Result<Option<Entry>> {
+    let entry = |batch: &BatchRecord| Entry::deserialize(batch.details.get(KEYS)?.get(table)?).ok();
+    let has_made_it = |batch: &BatchRecord| {
+        batch.status == BatchStatus::Succeeded && (batch.kind == BatchKind::Aggregate || entry(batch).is_some())
+    };
+    Ok(lake.ledger().last(Topic::Entity(table), has_made_it)?.and_then(entry))
 }
 
 fn add_keys(table: &mut Table, entry: &Entry) -> Result<(), Problem> {

@@ -11,6 +11,8 @@ use crate::model::is_default;
 use crate::storage::Store;
 
 pub(super) const MANIFEST: &str = "_keys.json";
+/// In the lake, the batch that makes a table has its [`Entry`] under this name among its details.
+pub(super) const KEYS: &str = "keys";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +48,7 @@ pub(super) struct Parent {
 impl Manifest {
     pub(super) fn read(store: &Store) -> Result<Self> {
         let Some(json) = store.get(MANIFEST)? else { return Ok(Self::default()) };
-        serde_json::from_slice(&json).map_err(store.failed("read", MANIFEST))
+        serde_json::from_str(&encoding_rs::UTF_8.decode(&json).0).map_err(store.failed("read", MANIFEST))
     }
 
     pub(super) fn to_json(&self) -> Result<Vec<u8>> {

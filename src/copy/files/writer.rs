@@ -10,12 +10,12 @@ use arrow::datatypes::{self, DataType, Field, Int64Type, SchemaRef};
 
 use super::catalog::{Catalog, Stored};
 use super::draft::{Draft, lock};
-use super::manifest::{Entry, Manifest};
+use super::manifest::{Entry, KEYS, Manifest};
 use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target};
 use crate::copy::plan::Plan;
 use crate::copy::schema::{Link, Schema};
 use crate::copy::{LAKE, Request};
-use crate::error::{Problem, Result};
+use crate::error::{Error, Problem, Result};
 use crate::exact::cast_exactly;
 use crate::fill::{self, Identifier, forget_range};
 use crate::lake::{Area, BATCH_ID, Changes, DataFile, FileReader, ROW, Rows, Snapshot, Staging, lineage_fields};
@@ -26,13 +26,15 @@ pub(in crate::copy) struct Writer<'a> {
     request: Request<'a>,
     catalog: Catalog,
     place: Place,
+    /// A folder's whole manifest. For the lake, only the entries of the tables that this copy makes.
+    manifest: Manifest,
     /// Where new files go, once it has begun.
     staging: Option<Staging>,
 }
 
 enum Place {
     Lake { snapshot: Box<Snapshot>, changes: Changes },
-    Folder { path: PathBuf, manifest: Manifest, draft: Option<Draft>, _lock: Option<File> },
+    Folder { path: PathBuf, draft: Option<Draft>, _lock: Option<File> },
 }
 
 impl<'a> Writer<'a> {
@@ -40,7 +42,13 @@ impl<'a> Writer<'a> {
         let (step, place) = (request.step, request.step.applies_to());
         if place == LAKE {
             let place = Place::Lake { snapshot: lake.snapshot().clone().into(), changes: Changes::default() };
-            return Ok(Self { request, catalog: Catalog::of_lake(lake)?, place, staging: None });
+            return Ok(Self {
+                request,
+                catalog: Catalog::of_lake(lake)?,
+                place,
+                manifest: Manifest::default(),
+                staging: None,
+            });
         }
         let refuse = |message: &str, hint: &str| {
             Err(step.origin.invalid(if step.within.is_some() { "in" } else { "to" }, Problem::new(message).hint(hint)))
@@ -60,8 +68,8 @@ impl<'a> Writer<'a> {
         }
         let _lock = lock(&path)?;
         let catalog = Catalog::of_folder(place, request.folder)?;
-        let place = Place::Folder { path, manifest: Manifest::read(&catalog.store)?, draft: None, _lock };
-        Ok(Self { request, catalog, place, staging: None })
+        let (place, manifest) = (Place::Folder { path, draft: None, _lock }, Manifest::read(&catalog.store)?);
+        Ok(Self { request, catalog, place, manifest, staging: None })
     }
 
     fn stored(&self, shipment: &Shipment<'_>) -> Option<&Stored> {
@@ -281,17 +289,17 @@ impl Target for Writer<'_> {
         staging: &Staging,
     ) -> Result<()> {
         groups.iter().flatten().try_for_each(|shipment| self.check(shipment, source))?;
+        for Shipment { index, table, fill, decoded, .. } in groups.iter().flatten() {
+            if *fill == Some(Fill::Replace) || self.catalog.schema.position(&table.name).is_none() {
+                self.manifest.tables.insert(table.name.clone(), Entry::of(&plan.schema, *index, decoded));
+            }
+        }
         let name = self.step_name();
-        let Place::Folder { path, manifest, draft, .. } = &mut self.place else {
+        let Place::Folder { path, draft, .. } = &mut self.place else {
             self.staging = Some(staging.clone());
             return Ok(());
         };
-        for Shipment { index, table, fill, decoded, .. } in groups.iter().flatten() {
-            if *fill == Some(Fill::Replace) || self.catalog.schema.position(&table.name).is_none() {
-                manifest.tables.insert(table.name.clone(), Entry::of(&plan.schema, *index, decoded));
-            }
-        }
-        manifest.receipts.insert(name, uuid::Uuid::new_v4().simple().to_string());
+        self.manifest.receipts.insert(name, uuid::Uuid::new_v4().simple().to_string());
         let draft = draft.insert(Draft::of(path, self.request.is_dry_run)?);
         self.staging = Some(Staging::new(draft.store.clone(), staging.batch_id()));
         Ok(())
@@ -312,7 +320,7 @@ impl Target for Writer<'_> {
     }
 
     fn apply(&mut self, group: &[Shipment<'_>], feed: &Feed) -> Result<Vec<Rows>> {
-        let staging = self.staging.clone().ok_or_else(|| crate::Error::bug(&"a copy was applied before it began"))?;
+        let staging = self.staging.clone().ok_or_else(|| Error::bug(&"a copy was applied before it began"))?;
         let mut counts = Vec::new();
         for shipment in group {
             let (files, rows) = match shipment.fill {
@@ -344,21 +352,25 @@ impl Target for Writer<'_> {
     }
 
     fn finish(&mut self, _: &[&Shipment<'_>]) -> Result<Vec<String>> {
-        if let Place::Folder { manifest, draft: Some(draft), .. } = &self.place {
-            draft.seal(manifest)?;
+        if let Place::Folder { draft: Some(draft), .. } = &self.place {
+            draft.seal(&self.manifest)?;
         }
         Ok(Vec::new())
     }
 
     fn receipt(&self) -> Result<Option<String>> {
-        Ok(match &self.place {
-            Place::Folder { manifest, .. } => manifest.receipts.get(&self.step_name()).cloned(),
-            Place::Lake { .. } => None,
-        })
+        Ok(self.manifest.receipts.get(&self.step_name()).cloned())
     }
 
     fn has_committed(&self, receipt: &str) -> Result<Option<bool>> {
         Ok(Some(self.receipt()?.as_deref() == Some(receipt)))
+    }
+
+    fn details(&self) -> Result<Option<(String, serde_json::Value)>> {
+        let Place::Lake { .. } = self.place else { return Ok(None) };
+        let entries =
+            serde_json::to_value(&self.manifest.tables).map_err(|error| Error::io("record the keys", error))?;
+        Ok(Some((KEYS.into(), entries)))
     }
 
     fn commit(&mut self) -> Result<Changes> {

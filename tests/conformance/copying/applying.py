@@ -1,6 +1,11 @@
 """Fill modes, generated keys, deletes, and what is refused, in a database, a folder and the lake alike."""
 
+import datetime
+import decimal
 import json
+
+import pyarrow
+import pyarrow.parquet
 
 from .harness import Case, Database, Step, findings, same, says, start
 
@@ -57,7 +62,7 @@ def check_new_keys_reach_children_and_self_references(case: Case) -> None:
         source.rows("SELECT id, customer_id, position FROM orders JOIN line ON order_id = id WHERE id > 7 ORDER BY 3"),
         [(8, 6, 1), (8, 6, 2)],
     )
-    step = start("orders", "id = 7") | {"fill": "append", "fill_for": {"customer": "none"}}
+    step = start("orders", "id = 7") | {"fill": "append", "fill_for": {"customer": "insert"}}
     case.copy(source, source, step | {"modify": {"orders.id": {"generate": "id * 100 + _row"}}})
     same(
         source.rows("SELECT customer_id, count(*) FROM orders JOIN line ON order_id = id WHERE id = 701 GROUP BY 1"),
@@ -110,12 +115,11 @@ def check_a_delete_reports_until_it_is_confirmed(case: Case) -> None:
         case.copy(source, place, start("*"))
     for place in [*places, source]:
         step = {"delete": "d", "in": place if isinstance(place, str) else place.url} | start("customer", "id = 2")
-        same(case.run(step)["tables"]["customer"]["selected"], 1 if place == "lake" else 2)
+        same(case.run(step)["tables"]["customer"]["selected"], 2)
         case.run(step, "--yes", "--dry-run")
         same(len(customers(case, place)), 3)
         batch = case.run(step, "--yes")
-        # Tables that were copied into the lake have no models, and so no foreign keys.
-        same((batch["rows"]["deleted"], len(customers(case, place))), (1, 2) if place == "lake" else (5, 1))
+        same((batch["rows"]["deleted"], len(customers(case, place))), (5, 1))
 
 
 def check_keys_that_cannot_hold_are_reported(case: Case) -> None:
@@ -126,3 +130,39 @@ def check_keys_that_cannot_hold_are_reported(case: Case) -> None:
     says(findings(batch, "target"), "from `customer` to `customer` is NOT VALID")
     shown = json.loads(case.call("batch", "show", str(batch["batch_id"]), "--json"))
     says(json.dumps(shown), '"kind": "copy"')
+
+
+def check_tables_go_through_the_lake_with_their_keys(case: Case) -> None:
+    source, target = case.database(SOURCE), case.database()
+    case.copy(source, "lake", start("customer", "name <> '${WHO}'"), "--var", "WHO=a private name")
+    case.copy("lake", target, start("line"))
+    same((target.contents(), len(target.rows("SELECT FROM pg_constraint WHERE contype = 'f'"))), (source.contents(), 3))
+    log = b"".join(path.read_bytes() for path in (case.folder / "lake/_store/log").iterdir())
+    assert b"${WHO}" in log and b"a private name" not in log
+
+
+def check_parquet_from_other_tools(case: Case) -> None:
+    columns = {
+        "id": pyarrow.array([1, 2], pyarrow.uint32()),
+        "label": pyarrow.array(["a", None]).dictionary_encode(),
+        "long": pyarrow.array(["é", ""], pyarrow.large_string()),
+        "at": pyarrow.array(
+            [datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC), None], pyarrow.timestamp("ns", "Europe/Berlin")
+        ),
+        "clock": pyarrow.array([datetime.time(1, 2, 3), None]),
+        "price": pyarrow.array([decimal.Decimal("-0.00105"), None], pyarrow.decimal128(20, 5)),
+        "tags": pyarrow.array([['x "y"', None], []]),
+        "point": pyarrow.array([{"x": 1, "name": "n"}, None]),
+        "year": pyarrow.array([2025, 2026]),
+    }
+    table, target = pyarrow.table(columns), case.database()
+    pyarrow.parquet.write_to_dataset(table, case.folder / "in/t", partition_cols=["year"])
+    for _ in range(2):
+        case.copy("in", "out", start("t", "year > 2000"))
+        case.copy("in", target, start("t", "true"))
+    rows = sorted(pyarrow.parquet.read_table(case.folder / "out/t").to_pylist(), key=lambda row: row["id"])
+    same(rows, table.to_pylist())
+    same(target.rows("SELECT * FROM t ORDER BY id"), [tuple(row.values()) for row in rows])
+    pyarrow.parquet.write_table(table, case.folder / "in/single.parquet")
+    case.run({"delete": "d", "in": "in"} | start("single", "id = 1"), "--yes")
+    same(case.parquet("in/single.parquet", "id"), [2])

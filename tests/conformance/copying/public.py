@@ -41,6 +41,10 @@ def check_pagila_with_the_payments_of_july(case: Case) -> None:
         assert target.values(query) == source.values(query) != [0], table
     same(target.values("SELECT count(*) FROM payment LEFT JOIN rental r USING (rental_id) WHERE r IS NULL"), [0])
     same(target.values("SELECT nextval('rental_rental_id_seq') - max(rental_id) FROM rental"), [1])
+    prepared = loaded(case, "pagila/pagila-schema.sql")
+    for fill in ["insert", "replace", "merge"]:
+        case.copy(source, prepared, start("customer", "customer_id <= 20") | {"fill": fill})
+        same({table: rows for table, rows in prepared.contents().items() if rows}, target.contents())
     case.copy(source, everything := case.database(), start("*"))
     same(everything.contents(), source.contents())
 
