@@ -1,5 +1,6 @@
 //! The one entry point that programs and the command line share.
 
+mod browse;
 mod hub;
 mod ledger;
 mod models;
@@ -9,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
 
 pub use ledger::{BatchDetails, Lineage, TracedRow};
 pub use models::{Consolidated, ListedModel, ModelVersion};
@@ -99,6 +102,11 @@ impl Sluicebox {
 
     /// The same, from the lake as it was just after a batch, if one is given.
     pub fn query_as_of(&mut self, sql: &str, batch: Option<u64>) -> Result<QueryResult<'_>> {
+        let (session, plan) = self.plan(sql, batch)?;
+        Ok(QueryResult { schema: plan.schema().inner().clone(), batches: Box::new(self.engine.query(&session, plan)?) })
+    }
+
+    fn plan(&mut self, sql: &str, batch: Option<u64>) -> Result<(SessionContext, LogicalPlan)> {
         self.lake.refresh()?;
         let past = batch.map(|batch| self.lake.as_of(batch)).transpose()?;
         let session = catalog::session(&self.engine, past.as_ref().unwrap_or(&self.lake))?;
@@ -108,8 +116,7 @@ impl Sluicebox {
                 .hint(format!("{} holds no lake: name one with `--lake`", self.lake.store().display(""))),
             _ => Problem::from(error),
         });
-        let plan = plan.map_err(Problem::invalid)?;
-        Ok(QueryResult { schema: plan.schema().inner().clone(), batches: Box::new(self.engine.query(&session, plan)?) })
+        Ok((session, plan.map_err(Problem::invalid)?))
     }
 
     /// Checks a model, which is a file or an entity of the lake, and then checks `files` against it. A hub's files

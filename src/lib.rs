@@ -75,6 +75,7 @@ mod catalog;
 
 mod aggregate;
 mod copy;
+mod browse;
 mod load;
 mod maintain;
 mod rollback;
@@ -89,19 +90,25 @@ mod cluster;
 
 mod api;
 
+mod report;
+
+mod console;
+
 pub mod cli;
 
 pub use api::{BatchDetails, Lineage, TracedRow};
 pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, Sluicebox};
+pub use browse::{CauseSummary, Matches, ReasonSummary, Search};
 pub use catalog::{BatchRow, CheckRow, DeliveryRow};
 pub use compile::StageDescription;
 pub use copy::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind, Why};
+pub use console::Console;
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
 pub use hub::Sent;
 pub use hub::view::{Comparison, PartOutcome, RuleOutcome};
 pub use hub::view::{GoldenRecord, GoldenValue, GoldenVersion, SourceLink, ValueChange};
-pub use inspect::{FailureGroup, FileCheck, Inferred};
+pub use inspect::{FailureGroup, FileCheck, Inferred, Preview, PreviewRow};
 pub use lake::{Counts, Rows};
 pub use maintain::{CompactedTable, VacuumReport};
 pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};

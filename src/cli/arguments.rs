@@ -89,6 +89,14 @@ pub(super) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write one self-contained HTML page about the lake, or about a batch
+    #[command(
+        after_help = "Examples:\n  sluicebox report --output lake.html\n  sluicebox report --batch 4 --output orders.html"
+    )]
+    Report(super::serve::Report),
+    /// Serve the console on this machine: loads, quarantine, golden records, models and SQL
+    #[command(after_help = "Example:\n  sluicebox serve --port 8484")]
+    Serve(super::serve::Serve),
     /// Check every file against the log, and repair the published folders
     #[command(after_help = "Example:\n  sluicebox verify --dry-run")]
     Verify {

@@ -14,6 +14,7 @@ mod model;
 mod progress;
 mod quarantine;
 mod run;
+mod serve;
 mod signals;
 mod sql;
 mod summary;
@@ -90,6 +91,8 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Lineage(arguments) => ledger::lineage(global, &arguments),
         Command::Cluster(command) => cluster::cluster(global, command),
         Command::Completions { shell } => completions(shell),
+        Command::Report(arguments) => serve::report(global, &arguments),
+        Command::Serve(arguments) => serve::serve(global, &arguments),
         Command::Verify { dry_run } => ledger::verify(global, dry_run),
     }
 }

@@ -61,6 +61,11 @@ impl<'a> Prepared<'a> {
     }
 }
 
+/// Compiles a model whose parents are all in the lake.
+pub(crate) fn compile_in_lake(model: &Model, snapshot: &Snapshot) -> Result<Compiled> {
+    compile(model, &|entity| stored_table(snapshot, entity))
+}
+
 /// Compiles a model outside any pipeline. A parent's model is looked for in `folder` first, and then in the lake.
 pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot) -> Result<Compiled> {
     fn descend(

@@ -52,6 +52,11 @@ impl Condition {
 }
 
 impl Choice {
+    /// Just these, or all if there are none.
+    pub fn of(ids: Vec<i64>) -> Self {
+        Self { ids, condition: None }
+    }
+
     pub(crate) fn ids(&self, lake: &Lake, entity: &str, open: &Open) -> Result<Ids> {
         let condition = Condition::new(self.condition.as_deref(), &open.schema)?;
         let sealed =

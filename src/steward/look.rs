@@ -119,6 +119,8 @@ pub struct EntryField {
     pub field: String,
     /// Its text as it arrived, or `None` if the entity omitted it.
     pub text: Option<String>,
+    /// What the row stages make of that, printed as a golden value is. `None` too while the entry is sealed.
+    pub value: Option<String>,
 }
 
 /// A golden record that an entry might belong to.
@@ -273,9 +275,12 @@ impl<'a> Reader<'a> {
             [QUARANTINE_ID, BATCH_ID, DELIVERY_ID, ROW].map(|name| entry[name].as_primitive::<Int64Type>().value(0));
         let judged = (is_readable && self.hub.sources.contains_key(&source)).then(|| self.judge(entry)).transpose()?;
         let judged = judged.filter(|judged| judged.verdict(0) != Verdict::Unparsed);
-        let id_at = self.model.attributes_in_use().position(|attribute| attribute.name == self.hub.id);
-        let own_id = judged.as_ref().zip(id_at).and_then(|(judged, at)| printed(judged.value(at), 0));
-        let link = own_id.map(|id| self.link(&source, &id)).transpose()?.flatten().map(|link| link.golden_id);
+        let value = |name: &str| {
+            let at = self.model.attributes_in_use().position(|attribute| attribute.name == name)?;
+            printed(judged.as_ref()?.value(at), 0)
+        };
+        let link =
+            value(&self.hub.id).map(|id| self.link(&source, &id)).transpose()?.flatten().map(|link| link.golden_id);
 
         let matched = entry[CANDIDATES].as_list::<i32>().value(0);
         let ids = link.map_or_else(|| matched.as_primitive::<Int64Type>().values().to_vec(), |id| vec![id]);
@@ -301,7 +306,9 @@ impl<'a> Reader<'a> {
         Ok(EntryView {
             quarantine_id,
             operation: text(OPERATION),
-            fields: names.map(|name| EntryField { field: name.clone(), text: text(name) }).collect(),
+            fields: names
+                .map(|name| EntryField { field: name.clone(), text: text(name), value: value(name) })
+                .collect(),
             record: text(RECORD),
             batch_id,
             delivery_id,

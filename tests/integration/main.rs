@@ -2,6 +2,7 @@
 
 mod calendars;
 mod copies;
+mod console;
 mod deliveries;
 mod fill;
 mod formats;

@@ -1,0 +1,150 @@
+//! The pipeline as the ledger knows it: a graph of sources, entities and checks, with rows on its edges.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::graph::{Edge, Graph, Node};
+use super::overview::Entity;
+use super::templates::{counted, number};
+use crate::error::Result;
+use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, Counts, Lake};
+use crate::model::Fill;
+
+/// The sum of those batches whose work still stands: none that failed, was rolled back or was replaced.
+pub(super) struct Standing {
+    pub batches: usize,
+    deliveries: usize,
+    /// In the shape of [`Counts`].
+    pub counts: Value,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self { batches: 0, deliveries: 0, counts: json!(Counts::default()) }
+    }
+}
+
+impl Standing {
+    /// Takes in the next batch.
+    pub(super) fn add(&mut self, batch: &BatchRecord) {
+        if batch.status == BatchStatus::Succeeded {
+            if batch.fill == Some(Fill::Replace) {
+                *self = Self::default();
+            }
+            self.count(batch);
+        }
+    }
+
+    fn count(&mut self, batch: &BatchRecord) {
+        (self.batches, self.deliveries) = (self.batches + 1, self.deliveries + batch.deliveries.len());
+        add_up(&mut self.counts, json!(batch.counts));
+    }
+
+    fn rows(&self, name: &str) -> u64 {
+        self.counts["rows"][name].as_u64().unwrap_or(0)
+    }
+}
+
+fn add_up(sum: &mut Value, more: Value) {
+    match (sum, more) {
+        (Value::Object(sum), Value::Object(more)) => {
+            more.into_iter().for_each(|(key, more)| add_up(sum.entry(key).or_insert(Value::Null), more));
+        }
+        (sum, more) => *sum = sum.as_u64().zip(more.as_u64()).map_or(more, |(sum, more)| (sum + more).into()),
+    }
+}
+
+/// Every step that has run, with the rows of its batches that still stand.
+pub(super) fn graph(lake: &Lake, entities: &[Entity]) -> Result<Value> {
+    let mut steps = IndexMap::<_, (Standing, &BatchRecord)>::new();
+    for batch in lake.ledger().batches()?.into_iter().filter(|batch| batch.status != BatchStatus::Overtaken) {
+        if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check) {
+            let (standing, last) = steps.entry((&batch.step, &batch.entity)).or_insert((Standing::default(), batch));
+            standing.add(batch);
+            *last = batch;
+        }
+    }
+    let mut graph = Graph::default();
+    steps.values().for_each(|(standing, last)| add_step(&mut graph, standing, last));
+    for entity in entities {
+        let (rows, open) =
+            (entity.rows_in(Area::Data) + entity.rows_in(Area::Golden), entity.rows_in(Area::Quarantine));
+        let key = add_entity(&mut graph, &entity.name);
+        let node = &mut graph.nodes[&key];
+        (node.kind, node.detail) = match entity.is_hub {
+            true => ("hub", counted(rows, "record", "records")),
+            false => ("table", counted(rows, "row", "rows")),
+        };
+        for (_, edge) in graph.edges.iter_mut().filter(|((from, _), edge)| *from == key && edge.kind == "input") {
+            edge.rows = Some(rows);
+        }
+        if let Some(quarantine) = graph.nodes.get_mut(&format!("quarantine {}", entity.name)) {
+            quarantine.detail = format!("{} open", number(open as f64));
+        }
+    }
+    Ok(graph.laid_out())
+}
+
+/// One batch, from what it read to where its rows went. Null for a batch that read nothing.
+pub(super) fn graph_of_batch(batch: &BatchRecord) -> Value {
+    let (mut graph, mut standing) = (Graph::default(), Standing::default());
+    if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check) {
+        standing.count(batch);
+        add_step(&mut graph, &standing, batch);
+    }
+    if let Some(node) = graph.nodes.get_mut(&format!("entity {}", batch.entity)) {
+        node.kind = if batch.source.is_some() { "hub" } else { "table" };
+        node.detail = format!("{} accepted", number(standing.rows("accepted") as f64));
+    }
+    graph.laid_out()
+}
+
+fn add_entity(graph: &mut Graph, name: &str) -> String {
+    let (key, page) = (format!("entity {name}"), vec!["entities".into(), name.into()]);
+    graph.nodes.entry(key.clone()).or_insert(Node { kind: "table", title: name.into(), page, ..Node::default() });
+    key
+}
+
+fn add_step(graph: &mut Graph, standing: &Standing, last: &BatchRecord) {
+    let has_failed = matches!(last.status, BatchStatus::Failed | BatchStatus::Interrupted);
+    let step = Node { has_failed, page: vec!["batches".into(), last.id.to_string()], ..Node::default() };
+    let target = if last.kind == BatchKind::Check {
+        let (key, detail) = (format!("check {}", last.step), if has_failed { "check failed" } else { "check passed" });
+        graph.nodes.insert(
+            key.clone(),
+            Node { kind: "check", title: last.step.clone(), detail: detail.into(), ..step.clone() },
+        );
+        key
+    } else {
+        add_entity(graph, &last.entity)
+    };
+    if last.kind == BatchKind::Load {
+        let written = last.definition["from"].as_str().or(last.deliveries.last().map(|file| file.path.as_str()));
+        let file = written.and_then(|path| path.rsplit('/').find(|part| !part.is_empty()));
+        let title = last.source.as_deref().or(file).unwrap_or(&last.step).into();
+        let detail = match has_failed {
+            true => format!("batch {} {}", last.id, last.status),
+            false => counted(standing.deliveries as u64, "delivery", "deliveries"),
+        };
+        let key = format!("source {} {}", last.step, last.entity);
+        graph.nodes.insert(key.clone(), Node { kind: "source", title, detail, ..step });
+        graph
+            .edges
+            .insert((key, target.clone()), Edge { kind: "read", rows: Some(standing.rows("read")), word: "read" });
+    } else {
+        graph.nodes[&target].has_failed = has_failed;
+    }
+    for input in &last.inputs {
+        let word = if last.kind == BatchKind::Load { "joined" } else { "queried" };
+        let key = add_entity(graph, input);
+        graph.edges.insert((key, target.clone()), Edge { kind: "input", rows: None, word });
+    }
+    let exits = [("quarantine", "quarantined", "Quarantine"), ("filter", "filtered", "Filtered out")];
+    for (kind, count, title) in exits.into_iter().filter(|(_, count, _)| standing.rows(count) > 0) {
+        let key = format!("{kind} {}", last.entity);
+        let page = vec![if kind == "filter" { "entities" } else { kind }.into(), last.entity.clone()];
+        graph.nodes.insert(key.clone(), Node { kind, title: title.into(), page, ..Node::default() });
+        let edge = graph.edges.entry((target.clone(), key)).or_insert(Edge { kind, ..Edge::default() });
+        edge.rows = Some(edge.rows.unwrap_or(0) + standing.rows(count));
+    }
+}

@@ -1,0 +1,484 @@
+//! The report and the console, without a browser: guards, escaping, masks, and what the forms do.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use regex::Regex;
+use serde_json::Value;
+use sluicebox::{Resources, Sluicebox};
+
+use crate::project::Project;
+
+/// A console that a test started, and that ends with it.
+struct Console {
+    process: Child,
+    host: String,
+    token: String,
+}
+
+struct Answer {
+    status: u16,
+    head: String,
+    body: String,
+}
+
+impl Answer {
+    fn header(&self, name: &str) -> &str {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default()
+    }
+
+    /// What a person reads.
+    fn text(&self) -> String {
+        let bare = unescaped(&Regex::new("<[^>]*>").unwrap().replace_all(&self.body.replace("</t", " </t"), ""));
+        bare.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    #[track_caller]
+    fn says(&self, words: &str) -> &Self {
+        assert!(self.text().contains(words), "no {words:?} in: {}", self.text());
+        self
+    }
+}
+
+fn unescaped(html: &str) -> String {
+    let entities = [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&#x27;", "'"), ("&#x2f;", "/"), ("&amp;", "&")];
+    entities.iter().fold(html.into(), |text, (entity, character)| text.replace(entity, character))
+}
+
+fn encoded(fields: &[(&str, &str)]) -> String {
+    url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+impl Console {
+    fn of(project: &Project) -> Self {
+        let mut process = project.command(&["serve", "--json"]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let told: Value = serde_json::from_str(&line).unwrap();
+        Self { process, host: format!("127.0.0.1:{}", told["port"]), token: told["token"].as_str().unwrap().into() }
+    }
+
+    /// Sends exactly these headers, and `Host` unless it is among them.
+    fn send(&self, request: &str, headers: &[&str], form: &str) -> Answer {
+        let mut stream = TcpStream::connect(&self.host).unwrap();
+        let host = (!headers.iter().any(|header| header.starts_with("Host"))).then(|| format!("Host: {}", self.host));
+        let headers: String = headers.iter().copied().chain(host.as_deref()).flat_map(|line| [line, "\r\n"]).collect();
+        let length = form.len();
+        let sent =
+            format!("{request} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n{form}");
+        stream.write_all(sent.as_bytes()).unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        Answer { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
+    }
+
+    fn bearer(&self) -> String {
+        format!("Authorization: Bearer {}", self.token)
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Answer {
+        let answer = self.send(&format!("GET {path}"), &[&self.bearer()], "");
+        assert_eq!(answer.status, 200, "{path}: {}", answer.text());
+        answer
+    }
+
+    /// Sends a form, and returns the page that it leads to.
+    #[track_caller]
+    fn post(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
+        let answer = self.send(&format!("POST {path}"), &[&self.bearer()], &encoded(fields));
+        assert!([200, 303].contains(&answer.status), "{path}: {}", answer.text());
+        if answer.status == 303 { self.get(answer.header("location")) } else { answer }
+    }
+
+    /// One page of each kind that links lead to, as far as its first few numbers and its field names tell them apart.
+    fn crawl(&self, starts: &[&str]) -> Vec<(String, Answer)> {
+        let link = Regex::new(r##"<a [^>]*href="/[0-9a-f]{12}(/[^"#]*)""##).unwrap();
+        let values = Regex::new("=[^&]*").unwrap();
+        let (mut queue, mut seen, mut pages) =
+            (Vec::from_iter(starts.iter().map(|path| path.to_string())), BTreeSet::new(), Vec::new());
+        while let Some(path) = queue.pop() {
+            if seen.insert(values.replace_all(&path, "").into_owned()) || starts.contains(&path.as_str()) {
+                let page = self.get(&path);
+                let links = link.captures_iter(&page.body).map(|found| unescaped(&found[1]));
+                queue.extend(links.filter(|link| !starts.contains(&link.as_str())));
+                pages.push((path, page));
+            }
+        }
+        pages
+    }
+
+    /// Sends the editor's form as a browser would, with the first field that holds each `old` text changed.
+    fn edit(&self, editor: &Answer, deed: &str, changes: &[(&str, &str, &str)]) -> Answer {
+        let form = editor.body.split("<form id=\"editor\"").nth(1).unwrap().split("</form>").next().unwrap();
+        let control = Regex::new(r#"(?s)<(input|textarea|select) [^>]*name="([^"]+)"([^>]*)>"#).unwrap();
+        let between =
+            |text: &str, start: &str, end: &str| Some(unescaped(text.split_once(start)?.1.split_once(end)?.0));
+        let mut fields = vec![("do".to_owned(), deed.to_owned())];
+        for found in control.captures_iter(form) {
+            let rest = &form[found.get(0).unwrap().end()..];
+            let value = match &found[1] {
+                "textarea" => between(rest, "\n", "</textarea>"),
+                "select" => {
+                    let options = rest.split("</select>").next().unwrap();
+                    between(
+                        options.split("<option").find(|one| one.contains(" selected")).unwrap_or(options),
+                        "value=\"",
+                        "\"",
+                    )
+                }
+                _ if found[0].contains("checkbox") => found[3].contains("checked").then(|| "on".into()),
+                _ => between(&found[3], "value=\"", "\""),
+            };
+            fields.extend(value.map(|value| (found[2].to_owned(), value)));
+        }
+        for (name, old, new) in changes {
+            fields.iter_mut().find(|(own, value)| own == name && value == old).expect(name).1 = String::from(*new);
+        }
+        self.post("/draft", &Vec::from_iter(fields.iter().map(|(name, value)| (&**name, &**value))))
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+const ITEMS: &str = "{entity: items, key: [id], attributes: [{name: id, type: integer}, {name: name, type: character}, \
+                     {name: stock, type: integer, validate: stock >= 0}]}";
+
+/// Batch 1 accepts items 1 and 5, and quarantines the records 2 to 5.
+fn items() -> Project {
+    let rows = "id,name,stock\n1,Bolt,5\n2,Nut,many\n3,O'Ring 100%,-1\n4,Größe,-2\n5,Old,1\n5,New,2\n";
+    let project = Project::with(&[("items.yaml", ITEMS), ("items.csv", rows)]);
+    project.load(&["items.yaml", "items.csv"]);
+    project
+}
+
+fn batches(project: &Project) -> usize {
+    project.sql("SELECT batch_id FROM ledger.batches").len()
+}
+
+#[test]
+fn a_request_without_the_token_or_from_elsewhere_gets_and_changes_nothing() {
+    let project = items();
+    let console = Console::of(&project);
+    let (bearer, cookie) = (console.bearer(), format!("Cookie: sluicebox={}", console.token));
+    let own = format!("Origin: http://{}", console.host);
+    let refused: [(&[&str], u16); 10] = [
+        (&[], 401),
+        (&[&own], 401),
+        (&[&own, "Cookie: sluicebox="], 401),
+        (&[&own, &bearer[..bearer.len() - 1]], 401),
+        (&[&cookie, "Origin: http://other.example"], 403),
+        (&[&cookie, "Origin: http://127.0.0.1:1"], 403),
+        (&[&cookie, "Origin: null"], 403),
+        (&[&bearer, "Origin: http://other.example"], 403),
+        (&[&cookie, "Host: other.example", "Origin: http://other.example"], 403),
+        (&[&bearer, "Host: localhost.other.example"], 403),
+    ];
+    let changes = [
+        ("/quarantine/items", "do=reject&entry=10000000002"),
+        ("/quarantine/items/10000000002", "do=reject"),
+        ("/batches/1/rollback", "seen=2"),
+        ("/draft", "do=push&base=0&model.entity=more&attribute.name=id&attribute.type=integer"),
+    ];
+    for (headers, status) in refused {
+        for (path, form) in changes {
+            assert_eq!(console.send(&format!("POST {path}"), headers, form).status, status, "{path} {headers:?}");
+        }
+        let page = console.send("GET /quarantine/items", headers, "");
+        assert_eq!((page.status, page.body.contains("Nut")), (status, false), "{headers:?}");
+    }
+    for (path, form) in changes {
+        assert_eq!(console.send(&format!("POST {path}"), &[&cookie], form).status, 403, "a cookie alone");
+        console.send(&format!("GET {path}?{form}"), &[&cookie, &own], "");
+    }
+    assert_eq!(batches(&project), 1);
+    assert_ne!(Console::of(&project).token, console.token);
+
+    // The same forms do work from the console's own pages.
+    for (path, form) in [changes[2], changes[3]] {
+        assert_eq!(console.send(&format!("POST {path}"), &[&cookie, &own], form).status, 303);
+    }
+    assert_eq!(batches(&project), 3);
+}
+
+#[test]
+fn the_token_is_traded_for_a_cookie_that_only_the_console_is_sent() {
+    let project = Project::new();
+    let console = Console::of(&project);
+    assert_eq!(console.send("GET /?token=guess", &[], "").status, 401);
+    let welcome = console.send(&format!("GET /?token={}", console.token), &[], "");
+    let (root, cookie) = (welcome.header("location"), welcome.header("set-cookie"));
+    assert!(root.len() > 10 && cookie.contains(&format!("; Path={root}; HttpOnly")), "{}", welcome.head);
+    let page = console.send(&format!("GET {root}"), &[&format!("Cookie: {}", cookie.split(';').next().unwrap())], "");
+    assert!(
+        page.says("Nothing has been loaded yet").header("content-security-policy").starts_with("default-src 'none'")
+    );
+    assert!(!page.body.contains(&console.token));
+}
+
+#[test]
+fn markup_in_a_cell_a_column_name_a_path_or_a_reason_shows_as_text() {
+    const MARKUP: &str = "\"'><xss a=`b`>";
+    let quoted = format!("\"{}\"", MARKUP.replace('"', "\"\""));
+    let attributes = serde_json::json!([
+        {"name": "id", "type": "integer"},
+        {"name": "<xss>", "column": "kind", "type": "character", "description": MARKUP, "eda": "dimension"},
+        {"name": "size", "type": "integer", "eda": "metric", "filter": {MARKUP: "size IS NULL OR size < 9"}},
+    ]);
+    let plain = serde_json::json!({"entity": "plain", "description": MARKUP, "attributes": attributes}).to_string();
+    let hub = serde_json::json!({"entity": "party", "attributes": attributes, "hub":
+        {"id": "id", "sources": {"crm": {}}, "match": [{"name": "<xss>", "all": [{"exact": "size"}]}]}});
+    let rows = format!(
+        "id,kind,size,<xss> more\n1,{quoted},1,\n2,x{quoted},{quoted},\n3,</textarea><xss>,1,\n4,a,9,\n<xss>\n"
+    );
+    let plain = plain.replace("\"eda\":\"dimension\"", "\"eda\":\"dimension\",\"iqm\":true");
+    let project = Project::with(&[("plain.json", &plain), ("hub.json", &hub.to_string()), ("<xss>.csv", &rows)]);
+    project.load(&["plain.json", "<xss>.csv", "--name", MARKUP]);
+    project.load(&["hub.json", "<xss>.csv", "--source", "crm"]);
+    let console = Console::of(&project);
+    let rejected = console.post("/quarantine/plain/10000000005", &[("do", "reject"), ("reason", MARKUP)]);
+
+    let query = encoded(&[("query", "SELECT *, '</textarea><xss>' AS `<xss> too` FROM plain")]);
+    let [search, trace] =
+        [[("q", MARKUP), ("cause", MARKUP)], [("table", "plain"), ("where", MARKUP)]].map(|own| encoded(&own));
+    let typed = [
+        format!("/sql?{query}"),
+        format!("/quarantine/plain?{search}"),
+        format!("/golden?{search}"),
+        format!("/lineage?{trace}"),
+    ];
+    let mut pages = console.crawl(&["/", &typed[0], &typed[1], &typed[2], &typed[3]]);
+    pages.push(("rejected".into(), rejected));
+    pages.push(("unknown".into(), console.send("GET /entities/%3Cxss%3E", &[&console.bearer()], "")));
+    for (path, page) in &pages {
+        assert!(!page.body.contains("<xss"), "{path} has markup");
+    }
+    let shown = [
+        "/",
+        "/report",
+        "/entities/plain",
+        "/batches/1",
+        "/batches/3",
+        "/quarantine/plain/10000000002",
+        "/models/plain",
+    ];
+    for path in
+        shown.into_iter().chain(["/quarantine/party/20000000003", "/golden", "/golden/party/1", &typed[0], "unknown"])
+    {
+        let (_, page) = pages.iter().find(|(own, _)| own == path).unwrap_or_else(|| panic!("no link leads to {path}"));
+        assert!(page.body.contains("&lt;xss"), "{path} lacks the text");
+    }
+}
+
+#[test]
+fn masked_values_stay_masked() {
+    let model = "{entity: staff, key: [id], attributes: [{name: id, type: integer}, \
+                 {name: email, type: character, mask: hash}, {name: age, type: integer}]}";
+    let mut project =
+        Project::with(&[("m.yaml", model), ("staff.csv", "id,email,age\n1,secret1@x.org,30\n2,secret2@x.org,old\n")]);
+    project.mask_key = "correct horse battery staple, and some more";
+    project.load(&["m.yaml", "staff.csv"]);
+    let console = Console::of(&project);
+    let mut pages = console.crawl(&["/"]);
+    let unmasked = console.edit(&console.get("/models/staff"), "check", &[("attribute.mask", "hash", "")]);
+    unmasked.says("This entity has masks");
+    pages.push(("a draft without the mask".into(), unmasked));
+    for (path, page) in &pages {
+        assert!(!page.body.contains("secret") && !page.body.contains("_sealed"), "{path}");
+    }
+    console.get("/quarantine/staff?q=secret2").says("No entry matches");
+
+    let edit = [
+        ("do", "resubmit"),
+        ("was.email", "<sealed>"),
+        ("set.email", "<sealed>"),
+        ("was.age", "<sealed>"),
+        ("set.age", "41"),
+    ];
+    console.post("/quarantine/staff/10000000002", &edit).says("Resubmitted 1 entry");
+    assert_eq!(project.sql("SELECT id, length(email), age FROM staff ORDER BY id"), ["1|32|30", "2|32|41"]);
+}
+
+#[test]
+fn the_queue_is_searched_by_words_that_are_never_patterns() {
+    let project = items();
+    let console = Console::of(&project);
+    for (fields, found) in [
+        (&[("q", "o'ring 100%")][..], "1 to 1 of 1"),
+        (&[("q", "GRÖ")], "1 to 1 of 1"),
+        (&[("q", "breaks")], "1 to 2 of 2"),
+        (&[("q", "breaks nut")], "No entry matches"),
+        (&[("q", ".*")], "No entry matches"),
+        (&[("q", "10000000002")], "'many' is not an integer"),
+        (&[("cause", "VALIDATION_RULE"), ("batch", "1")], "1 to 2 of 2"),
+        (&[("cause", "' OR true --")], "No entry matches"),
+        (&[("batch", "2")], "No entry matches"),
+    ] {
+        console.get(&format!("/quarantine/items?{}", encoded(fields))).says(found);
+    }
+}
+
+#[test]
+fn pages_of_a_search_hold_each_row_once_and_in_order() {
+    let file = |ids: std::ops::Range<u32>| {
+        ids.fold("id,name,stock\n".to_owned(), |rows, id| rows + &format!("{id},n{}x,-1\n", id % 2))
+    };
+    let project = Project::with(&[("items.yaml", ITEMS), ("a.csv", &file(0..90)), ("b.csv", &file(90..180))]);
+    ["a.csv", "b.csv"].iter().for_each(|file| _ = project.load(&["items.yaml", file]));
+    let (console, tick) = (Console::of(&project), Regex::new(r#"name="entry" value="(\d+)""#).unwrap());
+    let pages = [1, 2, 3].map(|page| console.get(&format!("/quarantine/items?q=N1X&page={page}")).body).concat();
+    let listed: Vec<_> = tick.captures_iter(&pages).map(|found| found[1].to_owned()).collect();
+    assert_eq!(listed, project.sql("SELECT _quarantine_id FROM quarantine.items WHERE name = 'n1x' ORDER BY 1"));
+    assert_eq!(listed.len(), 90);
+}
+
+#[test]
+fn a_bulk_action_takes_only_what_was_ticked_or_confirmed() {
+    let project = items();
+    let console = Console::of(&project);
+    console.post("/quarantine/items", &[("do", "reject")]).says("no entry is chosen");
+    console.post("/quarantine/items?q=nothing", &[("do", "reject"), ("all", "on")]).says("no entry is chosen");
+    console
+        .post("/quarantine/items", &[("do", "resubmit"), ("all", "on")])
+        .says("Resubmit 3 entries?")
+        .says("leaves alone 1");
+    let all = |confirmed| [("do", "reject"), ("all", "on"), ("confirmed", confirmed), ("reason", "counted wrongly")];
+    console.post("/quarantine/items?cause=VALIDATION_RULE", &all("1")).says("Reject 2 entries?");
+    assert_eq!(batches(&project), 1);
+
+    console.post("/quarantine/items?cause=VALIDATION_RULE", &all("2")).says("Rejected 2 entries");
+    assert_eq!(
+        project.sql("SELECT step, reason FROM ledger.batches WHERE batch_id = 2"),
+        ["quarantine reject|counted wrongly"]
+    );
+    console
+        .post("/quarantine/items/10000000002", &[("do", "resubmit"), ("set.stock", "few")])
+        .says("'few' is not an integer");
+    console.post("/quarantine/items/10000000002", &[("do", "resubmit"), ("set.stock", "7")]).says("Duplicate key");
+    assert_eq!(project.published("data/items", "id name stock"), ["1|Bolt|5", "2|Nut|7", "5|New|2"]);
+}
+
+#[test]
+fn a_rollback_does_what_its_preview_showed_or_nothing() {
+    let project = items();
+    let console = Console::of(&project);
+    let seen =
+        |page: &Answer| Regex::new(r#"name="seen" value="(\d+)""#).unwrap().captures(&page.body).unwrap()[1].to_owned();
+    let first = seen(console.get("/batches/1/rollback").says("data.items 2 0"));
+    console.post("/quarantine/items/10000000002", &[("do", "resubmit"), ("set.stock", "7")]);
+    let second =
+        seen(console.post("/batches/1/rollback", &[("seen", &first)]).says("the lake changed after the preview"));
+    console.post("/batches/1/rollback", &[("seen", &second)]).says("cannot be done again");
+    assert_eq!(project.published("data/items", "id").len(), 3);
+    console.post("/batches/1/rollback", &[("seen", &second), ("accept_losses", "on")]).says("Rolled back.");
+    assert_eq!(project.published("data/items", "id").len(), 0);
+}
+
+#[test]
+fn the_editor_gives_back_any_model_unchanged() {
+    let awkward = r#"
+entity: awkward
+description: "  two\nlines "
+key: ["a, b"]
+input: {separator: ";", nulls: ["", "NO"]}
+attributes:
+  - {name: "a, b", type: character, column: ["x", " y"], values: ["007", "a\nb", "null"], default: " "}
+  - {name: "no", type: date, format: ["MMM d, yyyy"], validate: "no IS NULL\n  OR no > DATE '2020-01-01'", optional: true}
+  - {name: c, type: character, validate: {"a: b": "c <> 'x: y'", plain: "c <> '#'"}, quality: ["c <> 'a'", "c <> 'b: '"]}
+  - {name: d, type: character, length: 3, pattern: '\d+ ', trim: false, bi: {name: D}, mask: none, default: "1.10"}
+  - {name: e, type: integer, in_use: false, filter: {named: e > 0}, required: true}
+"#;
+    let project = Project::with(&[("awkward.yaml", awkward)]);
+    project.json(0, &["init", "."]);
+    project.json(0, &["run", "pipelines/retail.yaml"]);
+    project.json(0, &["model", "push", "awkward.yaml"]);
+    let console = Console::of(&project);
+    for entity in ["awkward", "orders", "customer", "products"] {
+        console
+            .edit(&console.get(&format!("/models/{entity}")), "push", &[])
+            .says("is the same, so nothing was pushed");
+    }
+}
+
+#[test]
+fn the_editor_pushes_only_a_sound_change_to_the_version_that_it_began_with() {
+    let project = items();
+    let console = Console::of(&project);
+    let editor = console.get("/models/items");
+    let rule = |new| [("attribute.validate", "stock >= 0", new)];
+    let wrong = console.edit(&editor, "push", &rule("stok > 0"));
+    assert!(wrong.says("did you mean stock?").body.contains(r#"data-attribute="2" data-field="validate""#));
+    console.edit(&editor, "push", &[("attribute.name", "name", "title")]).says("Nothing was changed").says("Breaking");
+    console.edit(&editor, "check", &rule("stock >= -1")).says("4 of 6 sample rows accepted");
+    assert!(console.edit(&editor, "download", &rule("low: stock >= -1")).body.contains("{low: stock >= -1}"));
+    assert_eq!(project.json(0, &["model", "show", "items"])["attributes"][2]["validate"], "stock >= 0");
+
+    console.edit(&editor, "push", &rule("stock >= -1")).says("Pushed items as version 2");
+    console
+        .edit(&editor, "push", &rule("stock >= -5"))
+        .says("version 2 of items was pushed while you edited version 1");
+    assert_eq!(project.json(0, &["model", "show", "items"])["attributes"][2]["validate"], "stock >= -1");
+
+    let sample = [("model.entity", "", "sales"), ("sample", "", "Sold On,Total\n2026-01-02,1.50\n")];
+    console
+        .edit(&console.edit(&console.get("/draft"), "infer", &sample), "push", &[])
+        .says("Pushed sales as version 1");
+    assert_eq!(project.json(0, &["model", "show", "sales"])["attributes"][0]["type"], "date");
+}
+
+#[test]
+fn the_sql_box_only_reads_and_stops_at_its_last_row() {
+    let project = items();
+    let console = Console::of(&project);
+    console
+        .post("/sql", &[("query", "SELECT name, NULL AS none FROM items WHERE id = 1")])
+        .says("name none Bolt null 1 row");
+    console.post("/sql", &[("query", "DROP TABLE items")]).says("only queries can be run");
+    console.post("/sql", &[("query", "SELECT explode(sequence(1, 501))")]).says("499 500 The first 500 rows");
+}
+
+#[test]
+fn a_query_that_takes_too_long_is_stopped() {
+    let project = Project::new();
+    let mut sluicebox = Sluicebox::open(project.path("lake").to_str().unwrap(), Resources::default()).unwrap();
+    let endless = "WITH n AS (SELECT explode(sequence(1, 5000)) AS n) SELECT sum(a.n % b.n * c.n) FROM n a, n b, n c";
+    let error = sluicebox.first_rows(endless, None, 1, Duration::from_millis(200)).unwrap_err();
+    assert!(error.to_string().contains("the query was stopped"), "{error}");
+    // This waits for the threads, so it shows that they have stopped too.
+    drop(sluicebox);
+}
+
+#[test]
+fn a_report_is_one_page_that_loads_and_runs_nothing() {
+    let model = "{entity: sales, attributes: [{name: day, type: date, eda: iterate_by}, \
+                 {name: shop, type: character, eda: dimension}, {name: total, type: integer, eda: metric, iqm: true}]}";
+    let project = Project::with(&[
+        ("sales.yaml", model),
+        ("a.csv", "day,shop,total\n2026-01-01,north,10\n2026-01-02,north,30\n"),
+        (
+            "b.csv",
+            "day,shop,total\n2026-01-03,south,30\n2026-01-03,south,30\n2026-01-04,x,'a'\n2026-01-04,x,b\nnever,x,1\n",
+        ),
+    ]);
+    project.json(0, &["init", "."]);
+    project.json(0, &["run", "pipelines/retail.yaml"]);
+    project.load(&["sales.yaml", "a.csv"]);
+    let batch = project.load(&["sales.yaml", "b.csv"])["batch_id"].to_string();
+    let report = |more: &[&str]| {
+        project.json(0, &[&["report", "--output", "report.html"], more].concat());
+        let body = std::fs::read_to_string(project.path("report.html")).unwrap();
+        assert!(!Regex::new(r#"<script|<link|<form| src=|href="[^#]|url\([^#]"#).unwrap().is_match(&body));
+        Answer { status: 0, head: String::new(), body }
+    };
+    report(&[]).says("122 read").says("Dropped by not_a_test 3").says("Cluster sizes").says("north 2 0 20");
+    report(&["--batch", &batch]).says("5 read").says("is not an integer 2").says("+50%");
+    project.refused(2, &["report", "--output", "none.html", "--batch", "99"], &["there is no batch 99"]);
+}
