@@ -74,8 +74,8 @@ mod hub;
 mod catalog;
 
 mod aggregate;
-mod copy;
 mod browse;
+mod copy;
 mod load;
 mod maintain;
 mod rollback;
@@ -101,8 +101,8 @@ pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, 
 pub use browse::{CauseSummary, Matches, ReasonSummary, Search};
 pub use catalog::{BatchRow, CheckRow, DeliveryRow};
 pub use compile::StageDescription;
-pub use copy::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind, Why};
 pub use console::Console;
+pub use copy::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind, Why};
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
 pub use hub::Sent;

@@ -19,9 +19,8 @@ use crate::inspect::{self, Preview};
 use crate::lake::{Area, Lake, Table};
 use crate::model::Model;
 use crate::quarantine::{Open, QUARANTINE_ID};
+use crate::steward::GOLDEN_ID;
 use crate::{input, pipeline};
-
-const GOLDEN_ID: &str = "_golden_id";
 
 impl Sluicebox {
     /// The lake, with all that has been committed by now.

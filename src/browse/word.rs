@@ -2,7 +2,6 @@
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::can_cast_types;
 use arrow::datatypes::DataType;
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -31,7 +30,7 @@ impl Word {
     pub(super) fn absent_from(&self, column: &ArrayRef, rows: BooleanBuffer) -> Result<BooleanBuffer> {
         let kind = column.data_type();
         let could_hold = *kind == DataType::Utf8View || kind.is_nested() || self.is_figure;
-        if !could_hold || !can_cast_types(kind, &DataType::Utf8View) || rows.count_set_bits() == 0 {
+        if !could_hold || rows.count_set_bits() == 0 {
             return Ok(rows);
         }
         let values = text::views(column)?;

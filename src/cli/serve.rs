@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::arguments::{Global, Machine};
+use super::arguments::{Global, Machine, size};
 use super::terminal::plain;
 use super::{Ending, print, print_done};
-use crate::{Console, Error, Result};
+use crate::{Console, Error, Resources, Result};
 
 #[derive(Args)]
 pub(super) struct Report {
@@ -27,12 +27,13 @@ pub(super) struct Serve {
     /// The port on 127.0.0.1 [default: any that is free]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
-    #[command(flatten)]
-    machine: Machine,
+    /// The memory to stay within, such as 512M or 2G [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
 }
 
 pub(super) fn report(global: &Global, arguments: &Report) -> Result<Ending> {
-    let (page, file) = (global.open(arguments.machine.resources())?.report(arguments.batch)?, &arguments.output);
+    let (page, file) = (global.open_on(&arguments.machine)?.report(arguments.batch)?, &arguments.output);
     std::fs::write(file, page).map_err(|error| Error::io(format!("write {}", file.display()), error))?;
     if global.json {
         return print_done(&json!({"file": file.to_string_lossy()}), false);
@@ -41,7 +42,8 @@ pub(super) fn report(global: &Global, arguments: &Report) -> Result<Ending> {
 }
 
 pub(super) fn serve(global: &Global, arguments: &Serve) -> Result<Ending> {
-    let resources = arguments.machine.resources();
+    let default = Resources::default();
+    let resources = Resources { memory: arguments.memory.unwrap_or(default.memory), ..default };
     // A lake that cannot be read is an error now, and not on each page.
     global.open(resources)?;
     let console = Console::bind(&global.lake, resources, arguments.port.unwrap_or(0))?;

@@ -24,7 +24,9 @@ pub(crate) fn batch(sluicebox: &mut Sluicebox, id: u64) -> Result<Value> {
     let Some(record) = lake.ledger().batch(id)? else { return Ok(view) };
     let is_in_place = record.status == BatchStatus::Succeeded;
     view["counts"] = json!(record.counts);
-    view["details"] = json!(record.details);
+    view["entries"] = json!(record.details.get("entries"));
+    view["golden_ids"] = json!(record.details.get("golden_ids"));
+    view["copy"] = super::copy::copy(record);
     view["graph"] = pipeline::graph_of_batch(record);
     view["can_roll_back"] = (is_in_place && record.kind.changes_rows() && record.kind != BatchKind::Rollback).into();
     if let Some(entity) = entities(lake).into_iter().find(|entity| is_in_place && entity.name == record.entity) {

@@ -5,6 +5,7 @@
 mod assets;
 mod batch;
 mod chart;
+mod copy;
 mod entity;
 mod graph;
 mod overview;
@@ -38,6 +39,7 @@ impl Sluicebox {
             let names: Vec<_> = entities(self.current()?).into_iter().map(|entity| entity.name).collect();
             page["overview"] = overview(self)?;
             page["entities"] = names.iter().map(|name| entity(self, name)).collect::<Result<_>>()?;
+            page["copies"] = copy::latest(self.current()?)?;
             page["history"] = batches(self.current()?, |_| true, 0..BATCHES)?;
         }
         Templates::new(&[Assets::SHARED]).render("report.html", &page)

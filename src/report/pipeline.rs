@@ -58,7 +58,7 @@ fn add_up(sum: &mut Value, more: Value) {
 pub(super) fn graph(lake: &Lake, entities: &[Entity]) -> Result<Value> {
     let mut steps = IndexMap::<_, (Standing, &BatchRecord)>::new();
     for batch in lake.ledger().batches()?.into_iter().filter(|batch| batch.status != BatchStatus::Overtaken) {
-        if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check) {
+        if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check | BatchKind::Copy) {
             let (standing, last) = steps.entry((&batch.step, &batch.entity)).or_insert((Standing::default(), batch));
             standing.add(batch);
             *last = batch;
@@ -105,9 +105,37 @@ fn add_entity(graph: &mut Graph, name: &str) -> String {
     key
 }
 
+/// A copy starts afresh each time, so only its last batch counts.
+fn add_copy(graph: &mut Graph, last: &BatchRecord, step: Node) {
+    let (key, report) = (format!("copy {}", last.step), super::copy::report_of(last).unwrap_or_default());
+    let detail =
+        if step.has_failed { last.status.to_string() } else { counted(report.tables.len() as u64, "table", "tables") };
+    graph.nodes.insert(key.clone(), Node { kind: "table", title: last.step.clone(), detail, ..step });
+    let rows = report.tables.values().map(|table| table.selected).sum();
+    let written = report.tables.values().map(|table| table.inserted + table.updated + table.deleted).sum();
+    for (end, place) in [("from", &report.from), ("to", &report.to)].into_iter().filter(|(_, place)| !place.is_empty())
+    {
+        let (own, detail) = (format!("{key} {end}"), if end == "from" { "copied from" } else { "applied to" }.into());
+        graph
+            .nodes
+            .insert(own.clone(), Node { kind: "source", title: last_part(place).into(), detail, ..Node::default() });
+        match end {
+            "from" => graph.edges.insert((own, key.clone()), Edge { kind: "read", rows: Some(rows), word: "selected" }),
+            _ => graph.edges.insert((key.clone(), own), Edge { kind: "read", rows: Some(written), word: "changed" }),
+        };
+    }
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(path)
+}
+
 fn add_step(graph: &mut Graph, standing: &Standing, last: &BatchRecord) {
     let has_failed = matches!(last.status, BatchStatus::Failed | BatchStatus::Interrupted);
     let step = Node { has_failed, page: vec!["batches".into(), last.id.to_string()], ..Node::default() };
+    if last.kind == BatchKind::Copy {
+        return add_copy(graph, last, step);
+    }
     let target = if last.kind == BatchKind::Check {
         let (key, detail) = (format!("check {}", last.step), if has_failed { "check failed" } else { "check passed" });
         graph.nodes.insert(
@@ -120,8 +148,7 @@ fn add_step(graph: &mut Graph, standing: &Standing, last: &BatchRecord) {
     };
     if last.kind == BatchKind::Load {
         let written = last.definition["from"].as_str().or(last.deliveries.last().map(|file| file.path.as_str()));
-        let file = written.and_then(|path| path.rsplit('/').find(|part| !part.is_empty()));
-        let title = last.source.as_deref().or(file).unwrap_or(&last.step).into();
+        let title = last.source.as_deref().or(written.map(last_part)).unwrap_or(&last.step).into();
         let detail = match has_failed {
             true => format!("batch {} {}", last.id, last.status),
             false => counted(standing.deliveries as u64, "delivery", "deliveries"),

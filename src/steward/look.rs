@@ -26,7 +26,7 @@ use crate::pipeline::EntryJudge;
 use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, QUARANTINE_ID, REASON, SOURCE};
 use crate::text;
 
-pub(super) const GOLDEN_ID: &str = "_golden_id";
+pub(crate) const GOLDEN_ID: &str = "_golden_id";
 
 /// Something in a hub that has values. As text it is a golden id, `source:id`, or a `_quarantine_id`.
 #[derive(Clone, Debug, PartialEq, Eq)]

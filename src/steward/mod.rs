@@ -17,8 +17,8 @@ pub use changes::ChangesReport;
 pub use choose::Choice;
 pub use decision::{Decision, Verdict};
 pub use golden::GoldenReport;
-pub(crate) use look::Reader;
 pub use look::{Candidate, EntryField, EntryView, Explanation, Subject};
+pub(crate) use look::{GOLDEN_ID, Reader};
 pub(crate) use sheet::export;
 
 use crate::engine::Engine;

@@ -367,6 +367,50 @@ fn a_bulk_action_takes_only_what_was_ticked_or_confirmed() {
 }
 
 #[test]
+fn a_steward_approves_matches_edits_unlinks_and_merges() {
+    let model = "{entity: shop, attributes: [{name: id, type: character}, {name: name, type: character}, \
+        {name: opened, type: date}, {name: phones, type: collection, attributes: [{name: number, type: character}]}], \
+        hub: {id: id, sources: {crm: {}, web: {approval: {create: true}}}, match: [{name: named, all: [{exact: name}]}]}}";
+    let crm = r#"[{"id": "a", "name": "Alder", "opened": "2026-01-02", "phones": [{"number": "555-17"}]}, {"id": "b", "name": "Birch"},
+        {"id": "a2", "name": "ALDER", "opened": "2 Jan 2026"}, {"id": "b2", "name": "birch"}]"#;
+    let project =
+        Project::with(&[("m.yaml", model), ("crm.json", crm), ("web.csv", "id,name,opened\nw,Cedar,\nx,Elm,never\n")]);
+    project.load(&["m.yaml", "crm.json", "--source", "crm"]);
+    project.load(&["m.yaml", "web.csv", "--source", "web"]);
+    let console = Console::of(&project);
+    let links = || project.sql("SELECT id, _golden_id FROM links.shop ORDER BY id");
+    assert!(console.get("/quarantine/shop/10000000003").body.contains(r#"<td class="same">2026-01-02"#));
+    console.get("/golden/shop?q=555-17").says("Record 1 Alder").says("1 to 1 of 1");
+    console.get("/golden/shop?q=b").says("Record 2 Birch");
+
+    let each = |other| [("do", "match_each"), ("entry", "10000000003"), ("entry", other)];
+    console.post("/quarantine/shop", &each("20000000001")).says("entry 20000000001 has no single candidate");
+    console.post("/quarantine/shop", &each("10000000004")).says("Matched 2 entries, in 2 batches");
+    console.post("/quarantine/shop", &[("do", "approve"), ("all", "on"), ("confirmed", "1")]).says("Approved 1 entry");
+    assert_eq!(links(), ["a|1", "a2|1", "b|2", "b2|2", "w|3"]);
+
+    let edit = [
+        ("do", "edit"),
+        ("was.name", "stale"),
+        ("set.name", "stale"),
+        ("was.opened", ""),
+        ("set.opened", "2025-05-06"),
+    ];
+    console.post("/golden/shop/3", &edit).says("Edited.").says("2025-05-06 steward");
+    assert_eq!(project.sql("SELECT name, opened FROM golden.shop WHERE _golden_id = 3"), ["Cedar|2025-05-06"]);
+    console.post("/golden/shop/2", &[("unlink", "crm:b2")]).says("Golden record 4");
+    console.get("/golden/shop/4/compare?with=crm:b").says("A steward has kept these two apart");
+    console.post("/golden/shop/4", &[("do", "merge"), ("with", "3")]).says("Merged.");
+    assert_eq!(links(), ["a|1", "a2|1", "b|2", "b2|3", "w|3"]);
+    console.get("/golden/shop/4").says("Golden record 4 was merged into this one");
+    console
+        .edit(&console.get("/models/shop"), "push", &[])
+        .says("nothing was pushed")
+        .says("1 of 2 sample rows accepted");
+    console.crawl(&["/"]);
+}
+
+#[test]
 fn a_rollback_does_what_its_preview_showed_or_nothing() {
     let project = items();
     let console = Console::of(&project);
@@ -470,6 +514,7 @@ fn a_report_is_one_page_that_loads_and_runs_nothing() {
     ]);
     project.json(0, &["init", "."]);
     project.json(0, &["run", "pipelines/retail.yaml"]);
+    project.json(0, &["run", "pipelines/subset.yaml"]);
     project.load(&["sales.yaml", "a.csv"]);
     let batch = project.load(&["sales.yaml", "b.csv"])["batch_id"].to_string();
     let report = |more: &[&str]| {
@@ -479,6 +524,11 @@ fn a_report_is_one_page_that_loads_and_runs_nothing() {
         Answer { status: 0, head: String::new(), body }
     };
     report(&[]).says("122 read").says("Dropped by not_a_test 3").says("Cluster sizes").says("north 2 0 20");
+    let selected = project.published("../subset/orders", "order_id").len();
+    report(&["--batch", "7"])
+        .says("Relation graph")
+        .says(&format!("orders {selected} rows"))
+        .says("No rule leads to customer");
     report(&["--batch", &batch]).says("5 read").says("is not an integer 2").says("+50%");
     project.refused(2, &["report", "--output", "none.html", "--batch", "99"], &["there is no batch 99"]);
 }

@@ -1,8 +1,8 @@
 //! The one integration-test binary.
 
 mod calendars;
-mod copies;
 mod console;
+mod copies;
 mod deliveries;
 mod fill;
 mod formats;
