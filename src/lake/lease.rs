@@ -77,10 +77,11 @@ impl Lease {
             lease._lock = Some(lock().map_err(store.failed("write", &key))?);
             return Ok(lease);
         }
-        // A batch's own start counts as the first renewal, so a short one makes no request for its lease.
+        // A batch's own start counts as the first renewal, so a short one makes no request for its lease. Executors,
+        // though, look for it.
+        let mut has_written = store.cluster().map(|_| store.put(&key, Utc::now().to_rfc3339())).transpose()?.is_some();
         let ((stop, stopped), renewed, renewed_key) = (mpsc::channel(), store.clone(), key.clone());
         let renew = move || {
-            let mut has_written = false;
             while stopped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
                 let _ = renewed.put(&renewed_key, Utc::now().to_rfc3339());
                 has_written = true;

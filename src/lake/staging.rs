@@ -32,6 +32,9 @@ pub(crate) struct Staging {
     store: Store,
     batch_id: u64,
     lease: Arc<str>,
+    /// Whether this is an executor, which may outlive the batch.
+    #[serde(skip)]
+    is_claimed: bool,
     #[serde(skip)]
     behind: Option<Arc<Mutex<Syncing>>>,
 }
@@ -47,21 +50,26 @@ struct Claim {
 impl TryFrom<Claim> for Staging {
     type Error = Error;
 
-    /// The batch's lease shows that this is the driver's lake, and not another place with the same address.
     fn try_from(Claim { store, batch_id, lease }: Claim) -> Result<Self> {
-        if store.head(&super::lease::key(&lease))?.is_none() {
-            let problem = Problem::new(format!("an executor does not see the driver's batch in {}", store.display("")));
-            return Err(problem
-                .hint("the lake must be one folder at one path on every machine, or in one object store")
-                .refused());
-        }
-        Ok(Self::new(store, batch_id).under(&lease))
+        let staging = Self { is_claimed: true, ..Self::new(store, batch_id).under(&lease) };
+        staging.check_claim().map(|()| staging)
     }
 }
 
 impl Staging {
     pub(crate) fn new(store: Store, batch_id: u64) -> Self {
-        Self { store, batch_id, lease: Arc::default(), behind: None }
+        Self { store, batch_id, lease: Arc::default(), is_claimed: false, behind: None }
+    }
+
+    /// The batch's lease shows an executor that this is the driver's lake, and not another place with the same
+    /// address, and that the batch has not ended. It looks again whenever a file is about to appear.
+    fn check_claim(&self) -> Result<()> {
+        if !self.is_claimed || self.store.head(&super::lease::key(&self.lease))?.is_some() {
+            return Ok(());
+        }
+        let problem =
+            Problem::new(format!("an executor finds no batch {} at work in {}", self.batch_id, self.store.display("")));
+        Err(problem.hint("the lake must be one folder at one path on every machine, or in one object store").refused())
     }
 
     pub(super) fn under(self, lease: &str) -> Self {
@@ -73,9 +81,11 @@ impl Staging {
         self.store.cluster()
     }
 
-    /// A new file that is no table's, and its key. It goes when the batch ends.
-    pub(crate) fn working_file(&self, extension: &str) -> Result<(String, Upload)> {
+    /// A new file and its key. It goes when the batch ends, unless that commits it.
+    pub(crate) fn begin_file(&self, extension: &str) -> Result<(String, Upload)> {
         let path = self.fresh_path(extension);
+        // A file appears when it is begun, and an object when it is complete.
+        self.store.local(&path).map_or(Ok(()), |_| self.check_claim())?;
         self.store.upload(&path).map(|upload| (path, upload))
     }
 
@@ -99,7 +109,8 @@ impl Staging {
     }
 
     /// Makes a file durable, now or behind its writer.
-    fn complete(&self, upload: Upload, path: &str) -> Result<()> {
+    pub(crate) fn complete(&self, upload: Upload, path: &str) -> Result<()> {
+        self.check_claim()?;
         let (store, owned_path) = (self.store.clone(), path.to_owned());
         let finish = move || upload.finish().map(drop).map_err(store.failed("write", &owned_path));
         let Some(behind) = &self.behind else { return finish() };
@@ -205,8 +216,8 @@ impl TableWriter {
         let (path, writer) = match &mut self.open {
             Some(open) => open,
             none => {
-                let path = self.staging.fresh_path("parquet");
-                let writer = ParquetWriter::new(store.upload(&path)?, self.schema.clone(), self.options.clone());
+                let (path, upload) = self.staging.begin_file("parquet")?;
+                let writer = ParquetWriter::new(upload, self.schema.clone(), self.options.clone());
                 let writer = writer.map_err(write_error(store, &path))?;
                 none.insert((path, writer))
             }

@@ -92,14 +92,14 @@ impl Job for Judging {
 
     fn run(&self, excerpts: Vec<Excerpt>) -> Result<Self::Output> {
         let parts = Excerpt::open(excerpts, &self.compiled.wanted)?;
-        let ((path, mut file), mut runs) = (self.staging.working_file("arrows")?, Vec::new());
+        let ((path, mut file), mut runs) = (self.staging.begin_file("arrows")?, Vec::new());
         let failed = || self.staging.store().failed::<std::io::Error>("write", &path);
         for packed in in_turn(parts.clone(), |records| self.pack(records)) {
             let start = file.size();
             file.write_all(&packed?).and_then(|()| file.flush()).map_err(failed())?;
             runs.push(start..file.size());
         }
-        file.finish().map_err(failed())?;
+        self.staging.complete(file, &path)?;
         Ok((WorkingFile { path, runs }, ExtraColumns::of(&parts)))
     }
 }
