@@ -2,6 +2,7 @@
 
 mod browse;
 mod hub;
+mod learned;
 mod ledger;
 mod models;
 mod rows;

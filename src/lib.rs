@@ -51,6 +51,7 @@ mod similarity;
 mod storage;
 
 mod lake;
+mod linkage;
 pub mod rules;
 
 mod input;
@@ -72,6 +73,7 @@ mod history;
 mod hub;
 
 mod catalog;
+mod resolve;
 
 mod aggregate;
 mod browse;
@@ -112,7 +114,9 @@ pub use inspect::{FailureGroup, FileCheck, Inferred, Preview, PreviewRow};
 pub use lake::{Counts, Rows};
 pub use maintain::{CompactedTable, VacuumReport};
 pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};
+pub use resolve::{FieldWeight, LearnedOdds, ResolveReport, ReviewLink, ReviewPair, ReviewReason};
 pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
 pub use steward::{Action, ActionReport, Candidate, ChangesReport, Choice, Decision, EntryField, EntryView};
+pub use steward::{Evaluation, ReviewList, ReviewView, Truth};
 pub use steward::{Explanation, GoldenReport, Subject, Verdict};
 pub use verify::{Finding, Verification};

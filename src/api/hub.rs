@@ -79,7 +79,7 @@ impl Sluicebox {
         })
     }
 
-    fn look<T: Send>(&mut self, entity: &str, work: impl FnOnce(&Reader) -> Result<T> + Send) -> Result<T> {
+    pub(super) fn look<T: Send>(&mut self, entity: &str, work: impl FnOnce(&Reader) -> Result<T> + Send) -> Result<T> {
         let Self { lake, engine } = self;
         lake.refresh()?;
         engine.pool.install(|| work(&Reader::new(lake, engine, entity)?))

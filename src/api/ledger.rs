@@ -29,6 +29,9 @@ pub struct BatchDetails {
     pub rolled_back: Vec<u64>,
     /// Its step, as it was written.
     pub definition: Value,
+    /// For a resolve, what it did and learned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolve: Option<crate::ResolveReport>,
 }
 
 /// Where some rows came from.
@@ -90,6 +93,10 @@ impl Sluicebox {
             input_batches: lake.ledger().inputs_of(batch)?.iter().map(|input| input.id).collect(),
             rolled_back: batch.undoes.iter().map(|undo| undo.batch).collect(),
             definition: batch.definition.clone(),
+            resolve: batch
+                .details
+                .get(crate::resolve::REPORT)
+                .and_then(|json| serde_json::from_value(json.clone()).ok()),
         })
     }
 

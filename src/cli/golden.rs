@@ -21,7 +21,7 @@ pub(super) enum Command {
         #[arg(long, value_name = "N", default_value_t = 20)]
         limit: usize,
     },
-    /// Show what each match rule makes of two records, entities or entries
+    /// Show what each match rule and learned weight makes of two records, entities or entries
     #[command(
         after_help = "Examples:\n  sluicebox golden why person billing:b9 42\n  sluicebox golden why person 20000000017 42"
     )]
@@ -80,6 +80,8 @@ pub(super) enum Command {
         #[command(flatten)]
         signature: Signature,
     },
+    #[command(flatten)]
+    Learned(super::learned::Command),
     /// Write what a source has not seen of the golden records, which then counts as seen
     #[command(after_help = "Example:\n  sluicebox golden changes person --for billing --output for_billing.csv")]
     Changes {
@@ -134,6 +136,7 @@ impl Records {
 
 pub(super) fn golden(global: &Global, command: Command) -> Result<Ending> {
     match command {
+        Command::Learned(command) => super::learned::learned(global, command),
         Command::Show { records, limit } => show(global, &records, limit),
         Command::Why { entity, a, b, reveal } => {
             let why = global.open(Resources::default())?.why(&entity, &a, &b, reveal)?;

@@ -8,11 +8,11 @@ use crate::{Comparison, EntryView, Explanation, GoldenRecord, GoldenVersion, Par
 /// Where values stand side by side, each is cut to this width. `--json` has them whole.
 const WIDTH: usize = 48;
 
-fn cell(value: &Option<String>) -> String {
+pub(super) fn cell(value: &Option<String>) -> String {
     value.as_deref().map(|value| truncate_str(&plain(value), WIDTH, "...").into_owned()).unwrap_or_default()
 }
 
-fn heading<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Vec<String> {
+pub(super) fn heading<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Vec<String> {
     names.into_iter().map(|name| style(name.as_ref()).dim().to_string()).collect()
 }
 
@@ -124,12 +124,15 @@ pub(super) fn explanation(why: &Explanation) -> String {
     };
     let more = match why.comparison.matched_by {
         _ if why.separated => " A steward has separated them, so nothing joins them automatically.",
-        None if is_one_record => {
+        None if is_one_record && why.learned.is_none() => {
             " They were joined by other values, or by a merge: `golden show` has each link's rule."
         }
         _ => "",
     };
-    format!("A  {a}\nB  {b}\n\n{}\n{}{more}\n", rules(&why.comparison), style(verdict).bold())
+    let has_rules = !why.comparison.rules.is_empty() || why.learned.is_none();
+    let by_rules = has_rules.then(|| format!("{}\n{}", rules(&why.comparison), style(verdict).bold()));
+    let parts: Vec<_> = by_rules.into_iter().chain(why.learned.as_ref().map(super::learned::weights)).collect();
+    format!("A  {a}\nB  {b}\n\n{}{more}\n", parts.join("\n\n"))
 }
 
 fn rules(comparison: &Comparison) -> String {

@@ -8,6 +8,7 @@ mod explain;
 mod golden;
 mod hub_views;
 mod init;
+mod learned;
 mod ledger;
 mod life_cycle;
 mod model;
@@ -70,7 +71,11 @@ pub fn command() -> clap::Command {
 fn dispatch(global: &Global, command: Command) -> Result<Ending> {
     if matches!(
         command,
-        Command::Run(_) | Command::Load(_) | Command::Compact(_) | Command::Batch(BatchCommand::Rollback(_))
+        Command::Run(_)
+            | Command::Load(_)
+            | Command::Golden(golden::Command::Learned(learned::Command::Resolve { .. }))
+            | Command::Compact(_)
+            | Command::Batch(BatchCommand::Rollback(_))
     ) {
         signals::watch()?;
     }

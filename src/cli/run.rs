@@ -59,7 +59,7 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
     )
 }
 
-fn execute(
+pub(super) fn execute(
     global: &Global,
     pipeline: &Pipeline,
     (steps, yes): (Vec<String>, bool),

@@ -64,6 +64,9 @@ pub(super) fn summary(report: &RunReport, lake: &str) -> String {
             );
         }
     }
+    for batch in report.batches.iter().filter(|batch| batch.resolve.as_ref().is_some_and(|own| own.review > 0)) {
+        text += &format!("  sluicebox golden review list {}{option}\n", shell_word(&batch.entity));
+    }
     text
 }
 
@@ -85,10 +88,12 @@ fn headline(report: &RunReport) -> String {
 
 fn batch_row(batch: &BatchReport) -> Vec<String> {
     let Rows { read, filtered, quarantined, accepted, .. } = batch.counts.rows;
-    let has_rows = batch.status == Status::Succeeded && !batch.entity.is_empty() || read > 0;
+    let has_rows = batch.status == Status::Succeeded && !batch.entity.is_empty() && batch.resolve.is_none() || read > 0;
     let result = match batch.status {
         Status::Succeeded if batch.entity.is_empty() && batch.copy.is_none() => "passed".into(),
-        Status::Succeeded => effects(&batch.counts.rows),
+        Status::Succeeded => {
+            batch.resolve.as_ref().map_or_else(|| effects(&batch.counts.rows), super::learned::outcome)
+        }
         Status::Failed => style("failed; no table changed").red().to_string(),
         Status::Held => style("held").yellow().to_string(),
         Status::Skipped if batch.copy.is_some() => "only reported".into(),

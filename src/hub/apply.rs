@@ -227,7 +227,7 @@ impl<'a> Steps<'a, '_> {
         match self.matcher.find(records, entity, barred.map_or(&[], Vec::as_slice), self.is_late) {
             // The value that did not convert may be the very one that a rule needs, so validation has the last word.
             Finding::NoRuleApplies
-                if self.plan.hub.no_rule == NoRule::Quarantine && verdict != Verdict::Unconverted =>
+                if self.plan.hub.no_rule() == NoRule::Quarantine && verdict != Verdict::Unconverted =>
             {
                 Err(self.reasons.no_rule_applies(entity))
             }

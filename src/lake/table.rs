@@ -38,6 +38,8 @@ pub(crate) enum Area {
     Measured,
     /// Closed quarantine entries: served by `sql`, but not published.
     Resolved,
+    /// Pairs that a resolve left for review: served by `sql`, but not published.
+    Review,
     /// A verb's own state, in any file format.
     Private,
 }
@@ -62,6 +64,7 @@ impl Area {
             Self::Iqm => "iqm",
             Self::Measured => "measured",
             Self::Resolved => "resolved",
+            Self::Review => "review",
             Self::Private => "private",
         }
     }

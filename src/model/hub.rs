@@ -34,9 +34,13 @@ pub struct Hub {
     /// Placeholder values that never match, by attribute.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore: IndexMap<String, List>,
-    /// What becomes of an entity that lacks the values for every rule.
+    /// What becomes of an entity that lacks the values for every rule. The default is `quarantine`, or with `resolve`
+    /// it is `create`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub no_rule: NoRule,
+    pub no_rule: Option<NoRule>,
+    /// Learned matching, for `resolve` steps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resolve: Option<super::Resolve>,
     /// The sources of an attribute, most trusted first. Those left out rank last, equally.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rankings: IndexMap<String, List>,
@@ -163,6 +167,11 @@ pub struct SourceAttribute {
 }
 
 impl Hub {
+    /// A later resolve can find what no rule could.
+    pub(crate) fn no_rule(&self) -> NoRule {
+        self.no_rule.unwrap_or(if self.resolve.is_some() { NoRule::Create } else { NoRule::Quarantine })
+    }
+
     /// Each rule's name: its own, or else its position.
     pub(crate) fn rule_names(&self) -> impl Iterator<Item = String> {
         (1..).zip(&self.rules).map(|(position, rule)| rule.name.clone().unwrap_or_else(|| format!("rule {position}")))
@@ -280,6 +289,7 @@ impl<'a> Checker<'a> {
         for (name, ranking) in &hub.rankings {
             self.ranking(hub, name, ranking);
         }
+        hub.resolve.iter().for_each(|resolve| self.resolve(hub, resolve));
     }
 
     fn source(&mut self, hub: &Hub, name: &str, source: &Source) {

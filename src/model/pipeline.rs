@@ -54,6 +54,9 @@ pub struct Step {
     /// In place of `load`: the name of a step that deletes related rows `in` an environment.
     #[serde(default)]
     pub delete: Option<String>,
+    /// In place of `load`: a hub's model file or entity, whose golden records it merges by learned matching.
+    #[serde(default)]
+    pub resolve: Option<String>,
     /// The Spark SQL of an aggregate or a check.
     #[serde(default)]
     pub query: Option<String>,
@@ -153,6 +156,8 @@ pub enum Verb<'a> {
     Aggregate(&'a str),
     /// Runs the check of this name.
     Check(&'a str),
+    /// Resolves the hub of this model.
+    Resolve(&'a str),
     /// Copies or deletes related rows, under this name.
     Copy(&'a str),
 }
@@ -182,6 +187,7 @@ impl Step {
             return self.copy_mistake().map_or(Ok(Verb::Copy(name)), |(key, problem)| refuse(&key, problem));
         }
         let (verb, word, keys) = match (&*self.load, &self.aggregate, &self.check) {
+            _ if let Some(model) = &self.resolve => (Verb::Resolve(model), "resolve", &[][..]),
             ("", Some(table), None) => (Verb::Aggregate(table), "aggregate", &["query", "fill", "key"][..]),
             ("", None, Some(name)) => (Verb::Check(name), "check", &["query"][..]),
             (model, None, None) if !model.is_empty() => {
@@ -196,7 +202,9 @@ impl Step {
             _ => {
                 return refuse(
                     "",
-                    Problem::new("a step needs exactly one of `load`, `aggregate`, `check`, `copy` and `delete`"),
+                    Problem::new(
+                        "a step needs exactly one of `load`, `aggregate`, `check`, `resolve`, `copy` and `delete`",
+                    ),
                 );
             }
         };
@@ -204,7 +212,7 @@ impl Step {
         if let Some(key) = written.find(|key| ![keys, &[word, "name", "after"]].concat().contains(&key.as_str())) {
             return refuse(key, Problem::new(format!("`{key}` does not go with `{word}`")));
         }
-        if self.query.is_none() {
+        if self.query.is_none() && self.resolve.is_none() {
             return refuse("", Problem::new("`query` is missing"));
         }
         if matches!(self.fill, Some(Fill::Update | Fill::Merge)) && self.key.is_empty() {

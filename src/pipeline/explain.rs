@@ -39,6 +39,7 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
         let (stages, plan) = match (&step.work, rehearsed) {
             (Work::Load(load), Rehearsed::Load(compiled)) => explain_load(load, compiled, pipeline, lake, engine),
             (Work::Copy, _) => (copy_stages(step.step), "Its relations are shown by `--graph`.\n".into()),
+            (Work::Resolve(hub), _) => (super::resolving::stages(&hub.model), "It runs no query.\n".into()),
             (_, Rehearsed::Query(Some(plan))) => (query_stages(step), format!("{}\n", plan.display_indent())),
             _ => (query_stages(step), "It is planned once the tables that it reads exist.\n".into()),
         };

@@ -11,6 +11,7 @@ mod prepare;
 mod push;
 mod queries;
 mod report;
+mod resolving;
 mod resubmit;
 mod run;
 #[cfg(test)]

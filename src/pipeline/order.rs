@@ -32,6 +32,7 @@ pub(super) struct Planned<'a> {
 pub(super) enum Work<'a> {
     Load(Box<Prepared<'a>>),
     Query(Query<'a>),
+    Resolve(Box<Prepared<'a>>),
     /// A copy or a delete, which is checked against its environments when it runs.
     Copy,
 }
@@ -57,7 +58,7 @@ pub(super) fn plan<'a>(pipeline: &'a Pipeline, lake: &Lake, engine: &Engine) -> 
     let mut has_unknown_tables = false;
     let rehearse = |step: Planned<'a>| {
         let (rehearsed, schema) = match &step.work {
-            Work::Load(load) => {
+            Work::Load(load) | Work::Resolve(load) => {
                 let compiled = tables.compile(load, lake.snapshot())?;
                 let schema = load.model.hub.is_none().then(|| compiled.table.clone());
                 (Rehearsed::Load(compiled.into()), schema)
@@ -84,6 +85,10 @@ impl<'a> Planned<'a> {
                 let load = resolve(step, &pipeline.folder, lake.snapshot())?;
                 (load.name.clone(), load.model.entity.clone(), Work::Load(load.into()))
             }
+            Verb::Resolve(model) => {
+                let hub = super::resolving::prepare(step, model, &pipeline.folder, lake.snapshot())?;
+                (hub.name.clone(), hub.model.entity.clone(), Work::Resolve(hub.into()))
+            }
             Verb::Aggregate(table) => (table.into(), table.into(), Work::Query(Query::of(step)?)),
             Verb::Copy(name) => (name.into(), String::new(), Work::Copy),
             Verb::Check(name) => (name.into(), String::new(), Work::Query(Query::of(step)?)),
@@ -98,7 +103,7 @@ impl<'a> Planned<'a> {
 
     fn check_names(&self, all: &[Self], lake: &Lake) -> Result<()> {
         let (Self { name, entity, .. }, snapshot) = (self, lake.snapshot());
-        let is_load = |step: &Self| matches!(step.work, Work::Load(_));
+        let is_load = |step: &Self| matches!(step.work, Work::Load(_) | Work::Resolve(_));
         let is_twin = |other: &Self| other.name == *name && (other.entity != *entity || !is_load(self));
         if all[..self.place].iter().any(is_twin) {
             return Err(self.step.origin.invalid("name", Problem::new(format!("two steps are named `{name}`"))));
@@ -124,6 +129,7 @@ impl<'a> Planned<'a> {
         match &self.work {
             Work::Load(load) => load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity)),
             Work::Copy => false,
+            Work::Resolve(_) => false,
             Work::Query(query) => entity != self.entity && query.entities().any(|read| read == entity.to_lowercase()),
         }
     }
@@ -131,7 +137,7 @@ impl<'a> Planned<'a> {
     fn referenced(&self) -> Vec<&String> {
         match &self.work {
             Work::Load(load) => load.model.referenced().collect(),
-            Work::Query(_) | Work::Copy => Vec::new(),
+            Work::Query(_) | Work::Resolve(_) | Work::Copy => Vec::new(),
         }
     }
 

@@ -61,6 +61,9 @@ pub struct BatchReport {
     /// For a copy or a delete, its tables and rules.
     #[serde(flatten)]
     pub copy: Option<CopyReport>,
+    /// For a `resolve` step, what it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolve: Option<crate::resolve::ResolveReport>,
     /// The files that it read.
     pub files: Vec<String>,
     /// Source columns that the model lacks, and that were left out.

@@ -165,6 +165,7 @@ impl StepRun<'_> {
             match &self.planned.work {
                 Work::Load(load) => self.load(lake, load, &mut memo.seen, &mut done),
                 Work::Copy => Ok(self.copy(lake)?.map(|report| done.add(report))),
+                Work::Resolve(hub) => Ok(self.resolve(lake, hub)?.map(|report| done.add(report))),
                 Work::Query(query) => Ok(self.query(lake, query)?.map(|report| done.add(report))),
             }
         });

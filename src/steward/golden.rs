@@ -39,7 +39,12 @@ pub struct GoldenReport {
 }
 
 impl GoldenReport {
-    fn of(count: usize, ids: impl IntoIterator<Item = i64>) -> Self {
+    /// What the ledger keeps of it.
+    pub(super) fn details(&self) -> BTreeMap<String, serde_json::Value> {
+        [("count".into(), json!(self.count)), ("golden_ids".into(), json!(self.golden_ids))].into()
+    }
+
+    pub(super) fn of(count: usize, ids: impl IntoIterator<Item = i64>) -> Self {
         Self { count: count as u64, golden_ids: ids.into_iter().take(MOST_IDS).collect(), ..Self::default() }
     }
 }
@@ -129,8 +134,7 @@ impl Action {
             let ended = lake.transact(self.signed(&format!("golden {verb}")), |lake, record, staging| {
                 let hub = Reader::new(lake, engine, &self.entity)?;
                 let (mut changes, done) = Desk { staging, ..hub.desk() }.change(|store| work(store, chosen))?;
-                record.details =
-                    [("count".into(), json!(done.count)), ("golden_ids".into(), json!(done.golden_ids))].into();
+                record.details = done.details();
                 report = GoldenReport { entity: self.entity.clone(), ..done };
                 changes.push_model(&hub.model)?;
                 Ok(changes)

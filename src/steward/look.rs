@@ -24,6 +24,7 @@ use crate::lake::{Area, BATCH_ID, DELIVERY_ID, FileReader, Lake, ROW, Staging};
 use crate::model::{Hub, Model};
 use crate::pipeline::EntryJudge;
 use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, QUARANTINE_ID, REASON, SOURCE};
+use crate::resolve::{self, LearnedOdds, Party};
 use crate::text;
 
 pub(crate) const GOLDEN_ID: &str = "_golden_id";
@@ -79,6 +80,8 @@ pub struct Explanation {
     /// What the rules make of the two as they are now.
     #[serde(flatten)]
     pub comparison: Comparison,
+    /// What the weights that a resolve learned make of them, if there are any and both are live and linked.
+    pub learned: Option<LearnedOdds>,
 }
 
 /// One open entry of a hub, beside the golden records that it might belong to.
@@ -248,7 +251,12 @@ impl<'a> Reader<'a> {
         }
         let pair = golden_ids[0].zip(golden_ids[1]).map(|(a, b)| (a.min(b), a.max(b)));
         let separated = self.desk().read(|store| store.separated_pairs())?.into_iter().any(|other| Some(other) == pair);
-        Ok(Explanation { subjects, golden_ids, separated, comparison })
+        let parties = [(a, golden_ids[0]), (b, golden_ids[1])].map(|(subject, golden_id)| match subject {
+            Subject::Entity { source, id } => golden_id.map(|_| Party::Link(source, id)),
+            _ => golden_id.map(Party::Record),
+        });
+        let learned = if let [Some(a), Some(b)] = parties { resolve::explain(self.desk(), [a, b])? } else { None };
+        Ok(Explanation { subjects, golden_ids, separated, comparison, learned })
     }
 
     /// The first few of some open entries. Sealed text is shown only to `reveal` it.

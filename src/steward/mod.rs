@@ -3,8 +3,10 @@
 mod changes;
 mod choose;
 mod decision;
+mod evaluate;
 mod golden;
 mod look;
+mod review;
 mod sheet;
 
 use std::path::Path;
@@ -16,9 +18,11 @@ use serde::Serialize;
 pub use changes::ChangesReport;
 pub use choose::Choice;
 pub use decision::{Decision, Verdict};
+pub use evaluate::{Evaluation, Truth};
 pub use golden::GoldenReport;
 pub use look::{Candidate, EntryField, EntryView, Explanation, Subject};
 pub(crate) use look::{GOLDEN_ID, Reader};
+pub use review::{ReviewList, ReviewView};
 pub(crate) use sheet::export;
 
 use crate::engine::Engine;

@@ -9,6 +9,7 @@ mod formats;
 mod histories;
 mod hub;
 mod layers;
+mod learned;
 mod ledger;
 mod life_cycle;
 mod manual;

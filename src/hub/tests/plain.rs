@@ -164,7 +164,7 @@ impl PlainHub {
                 _ => return Err((Cause::MultipleMatches, hits)),
             }
         }
-        let excused = some_rule_applies || hub.no_rule == NoRule::Create || entity.verdict == Verdict::Unconverted;
+        let excused = some_rule_applies || hub.no_rule() == NoRule::Create || entity.verdict == Verdict::Unconverted;
         if excused { Ok(None) } else { Err((Cause::RequiredField, Vec::new())) }
     }
 

@@ -1,0 +1,30 @@
+//! Learned matching: its review queue, and its accuracy.
+
+use super::Sluicebox;
+use crate::error::Result;
+use crate::steward::{Action, Choice, Evaluation, GoldenReport, Reader, ReviewList, Truth};
+
+impl Sluicebox {
+    /// The likeliest `most` of some pairs in a hub's review queue. A choice has their `_review_id`s, or a condition on
+    /// the columns of `review.<entity>`.
+    pub fn review_pairs(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<ReviewList> {
+        self.look(entity, |hub| hub.review(choice, most))
+    }
+
+    /// Merges each of some pairs into its older golden record, whatever `multiple_links` says.
+    pub fn accept_pairs(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.review(lake, engine, choice, true))
+    }
+
+    /// Keeps each of some pairs apart, so that no resolve merges it or asks again.
+    pub fn reject_pairs(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
+        self.change(action.dry_run, |lake, engine| action.review(lake, engine, choice, false))
+    }
+
+    /// Measures a hub's golden records against a file of labels.
+    pub fn evaluate(&mut self, entity: &str, truth: &Truth) -> Result<Evaluation> {
+        let Self { lake, engine } = self;
+        lake.refresh()?;
+        engine.pool.install(|| Reader::new(lake, engine, entity)?.evaluate(engine, truth))
+    }
+}

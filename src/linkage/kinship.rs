@@ -1,0 +1,233 @@
+//! Telling duplicates from records that are only related.
+//!
+//! Slips strike fields one at a time. Where several fields differ *together* in pairs that otherwise agree, those
+//! pairs are a kind of their own: people who moved, members of a household, variants of a product. Statistics find
+//! such a kinship. Whether it is one thing or two is judged from what its differing fields are like.
+
+use super::column::{Profile, Shape};
+use super::learn::{Bound, Kin, Learner};
+use super::level::{Level, Likeness};
+use super::shares::{Count, Shares};
+
+/// Two fields differ together if one's differing multiplies the odds of the other's by this much.
+const LEAST_ODDS_RATIO: f64 = 8.0;
+const LEAST_DRAWS: f64 = 6.0;
+/// How many pairs of fields are followed up in the search for a kinship that is new.
+const TRIED: usize = 8;
+/// Records of one thing agree firmly on at least this share of what they say.
+const LEAST_FIRMNESS: f64 = 0.36;
+/// A kinship with this many pairs for each plain duplicate is too common to be duplicates gone wrong.
+const COMMON: f64 = 0.6;
+/// A kinship that is this much commoner across sources than within them may come from the sources' overlap, and one
+/// that is this much commoner must.
+const ACROSS_SOURCES: f64 = 3.0;
+const ONLY_ACROSS_SOURCES: f64 = 10.0;
+/// The most that duplicates are believed to have quite unlike names.
+const NAME_UNLIKE: f64 = 0.12;
+
+/// A kinship whose pairs are so far believed to be of another.
+pub(super) struct Hidden {
+    pub within: usize,
+    /// For each field, whether it agrees or differs.
+    pub bounds: Vec<Bound>,
+    /// Of the other's pairs.
+    pub share: f32,
+}
+
+/// For each field, the pairs of a kinship that agree firmly on it and that do not, among those that are `chosen`.
+fn tally(learner: &Learner, kinship: usize, chosen: impl Fn(&[Level]) -> bool) -> Vec<[Count; 2]> {
+    let mut counts = vec![[Count::default(); 2]; learner.population.profiles.len()];
+    for (pair, beliefs) in learner.open.iter().filter(|(_, beliefs)| beliefs[kinship] > 1e-3) {
+        let (levels, weight) = (learner.sample.levels(*pair), learner.sample.pairs[*pair].weight);
+        if chosen(levels) {
+            let present = counts.iter_mut().zip(levels).filter(|(_, level)| **level != Level::MISSING);
+            present.for_each(|(counts, level)| {
+                counts[usize::from(!level.is_firm())].add(f64::from(beliefs[kinship]), weight)
+            });
+        }
+    }
+    counts
+}
+
+fn is(levels: &[Level], field: usize, firm: bool) -> bool {
+    levels[field] != Level::MISSING && levels[field].is_firm() == firm
+}
+
+/// The plainest hidden kinship. Among duplicates it shows as two fields that differ together. Among other kin it shows
+/// as two of their differing fields that agree together.
+pub(super) fn find(learner: &Learner) -> Option<Hidden> {
+    let mut found: Vec<(f64, usize, [usize; 2], f64)> = Vec::new();
+    for (within, kin) in learner.kin.iter().enumerate() {
+        let fields: Vec<usize> = (0..kin.bounds.len()).filter(|field| kin.bounds[*field] != Bound::Agrees).collect();
+        for (place, &first) in fields.iter().enumerate() {
+            let [agreeing, differing] =
+                [true, false].map(|firm| tally(learner, within, |levels| is(levels, first, firm)));
+            for &second in &fields[..place] {
+                let ([firm, only_first], [only_second, neither]) = (agreeing[second], differing[second]);
+                let (odd, usual) = if within == 0 { (neither, firm) } else { (firm, neither) };
+                let [rest, one, other] =
+                    [usual, only_first, only_second].map(|count| count.pairs + 0.5 * odd.resolution());
+                let all = rest + one + other + odd.pairs;
+                let excess = odd.pairs - (odd.pairs + one) * (odd.pairs + other) / all;
+                let is_plain =
+                    odd.pairs * rest > LEAST_ODDS_RATIO * one * other && odd.draws > LEAST_DRAWS && usual.draws > 2.0;
+                if is_plain && excess > 0.01 * rest.min(learner.kin[0].pairs.iter().sum()) {
+                    found.push((excess, within, [first, second], odd.pairs / all));
+                }
+            }
+        }
+    }
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let hidden = found.into_iter().take(TRIED).map(|(_, within, fields, share)| {
+        let counts = tally(learner, within, |levels| fields.iter().all(|field| is(levels, *field, within != 0)));
+        let plain = tally(learner, 0, |levels| fields.iter().all(|field| !is(levels, *field, false)));
+        let firm_share = |[firm, other]: [Count; 2]| (firm.pairs + 0.1) / (firm.pairs + other.pairs + 0.2);
+        let bound = |field: usize| {
+            let (plain, chance) = (firm_share(plain[field]), learner.by_chance[field].of(Level::is_firm));
+            if firm_share(counts[field]) < (plain + chance) / 2.0 - 0.02 { Bound::Differs } else { Bound::Agrees }
+        };
+        Hidden { within, bounds: (0..counts.len()).map(bound).collect(), share: share as f32 }
+    });
+    let is_new =
+        |bounds: &[Bound]| bounds.contains(&Bound::Differs) && learner.kin.iter().all(|kin| kin.bounds != bounds);
+    hidden.into_iter().find(|hidden| is_new(&hidden.bounds))
+}
+
+/// What the pairs of a kinship are like.
+struct Character<'a> {
+    profiles: &'a [Profile],
+    /// For each field, how often it is equal, and how firmly it agrees from 0 (by chance) to 1 (always equal).
+    equal: Vec<f64>,
+    firmness: Vec<f64>,
+    pairs: f64,
+    /// How much commoner it is across sources than within them.
+    across_sources: f64,
+}
+
+impl<'a> Character<'a> {
+    fn of(kin: &Kin, learner: &Learner<'a>) -> Self {
+        let is_equal = |level: Level| level.likeness() == Some(Likeness::Equal);
+        let score = |shares: &Shares| 0.4 * shares.of(is_equal) + 0.6 * shares.of(Level::is_firm);
+        let firmness = kin.shares.iter().zip(&learner.by_chance);
+        let firmness = firmness
+            .map(|(shares, chance)| ((score(shares) - score(chance)) / (1.0 - score(chance)).max(0.01)).max(0.0));
+        let groups = &learner.population.groups;
+        let within = (kin.pairs[1..].iter().sum::<f64>() + 1.0) / groups[1..].iter().sum::<f64>();
+        Self {
+            profiles: learner.population.profiles,
+            equal: kin.shares.iter().map(|shares| shares.of(is_equal)).collect(),
+            firmness: firmness.collect(),
+            pairs: kin.pairs.iter().sum(),
+            across_sources: kin.pairs[0] / (within * groups[0]).max(1.0),
+        }
+    }
+
+    /// Of all that a record says.
+    fn overall_firmness(&self) -> f64 {
+        let says = self.profiles.iter().map(|profile| profile.bits * profile.filled);
+        says.clone().zip(&self.firmness).map(|(bits, firmness)| bits * firmness).sum::<f64>() / says.sum::<f64>()
+    }
+
+    /// The fields that say much and seldom agree.
+    fn weak(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.profiles.len()).filter(move |field| self.firmness[*field] < 0.3 && is_telling(&self.profiles[*field]))
+    }
+
+    fn agrees_on(&self, holds: fn(&Profile) -> bool) -> bool {
+        self.profiles
+            .iter()
+            .zip(&self.firmness)
+            .any(|(profile, firmness)| *firmness > 0.3 && is_telling(profile) && holds(profile))
+    }
+
+    /// Whether the field that says most is never equal, and the fields that do agree could not single a thing out.
+    fn lacks_identity(&self) -> bool {
+        let fields = || self.profiles.iter().enumerate();
+        let firm = || fields().filter(|(field, profile)| self.firmness[*field] > 0.45 && profile.bits > 2.0);
+        let singles_out = |(field, profile): (usize, &Profile)| {
+            self.equal[field] > 0.15 && profile.bits > 0.6 * (profile.holders / profile.filled).log2()
+        };
+        fields().any(|(field, profile)| profile.is_nearly_unique() && profile.filled > 0.5 && self.equal[field] < 0.15)
+            && (firm().count() < 2 || !firm().any(singles_out))
+    }
+}
+
+fn is_telling(profile: &Profile) -> bool {
+    profile.bits > 4.0 && profile.filled > 0.3
+}
+
+fn is_words(profile: &Profile) -> bool {
+    matches!(profile.shape, Shape::Name | Shape::Text) && profile.length < 40.0
+}
+
+fn is_name(profile: &Profile) -> bool {
+    is_words(profile) && profile.digits < 0.02
+}
+
+fn is_date(profile: &Profile) -> bool {
+    profile.shape == Shape::Date
+}
+
+/// Words with a number: the kind of value that one thing has several of over time.
+fn is_address(profile: &Profile) -> bool {
+    is_words(profile) && profile.numbered > 0.6 && profile.bits > 0.6 * profile.holders.log2()
+}
+
+/// Decides of each kinship whether it is one thing or two.
+pub(super) fn judge(learner: &mut Learner) {
+    let duplicates = Character::of(&learner.kin[0], learner);
+    for number in 1..learner.kin.len() {
+        let kin = Character::of(&learner.kin[number], learner);
+        let differing = kin.weak().filter(|field| duplicates.firmness[*field] > 0.3).map(|field| &kin.profiles[field]);
+        let has = |holds: fn(&Profile) -> bool| differing.clone().any(holds);
+        let is_common = kin.pairs > duplicates.pairs * if has(is_address) { 2.0 } else { COMMON };
+        let is_another = kin.overall_firmness()
+            < duplicates.overall_firmness() * if has(is_address) { 0.28 } else { 0.42 }
+            || has(is_name) && (has(is_date) || kin.agrees_on(is_address) && !kin.agrees_on(is_date))
+            || kin.lacks_identity()
+            || is_common;
+        // Where sources have few duplicates of their own, what is as common within them is not duplicates either.
+        let is_everywhere = duplicates.across_sources > ONLY_ACROSS_SOURCES && kin.across_sources < ACROSS_SOURCES;
+        learner.weights.kinships[number].is_same =
+            kin.across_sources > ONLY_ACROSS_SOURCES || !is_everywhere && !is_another;
+    }
+}
+
+/// Where there are no duplicates, the closest kinship is taken for them. These are the fields that give it away.
+/// A few fields that differ in any two records, such as when each was entered, do not.
+pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
+    let kin = Character::of(&learner.kin[0], learner);
+    let says = |field: usize| kin.profiles[field].bits * kin.profiles[field].filled;
+    let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
+    let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
+    let is_mistaken = kin.across_sources < ACROSS_SOURCES
+        && (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || kin.lacks_identity());
+    is_mistaken.then(|| (0..kin.profiles.len()).filter(|field| kin.equal[*field] < 0.4).collect())
+}
+
+/// Kin that differ in just one field look no different from duplicates. So it is assumed that a field on which
+/// duplicates agree at all is seldom quite unlike, and a name least of all. If more pairs than that share an address
+/// and no name, with no date to vouch for them, they are returned as neighbours.
+pub(super) fn bound_duplicates(learner: &mut Learner) -> Option<Hidden> {
+    let (profiles, duplicates) = (learner.population.profiles, Character::of(&learner.kin[0], learner));
+    let kin = &mut learner.kin[0];
+    let fields =
+        || (0..profiles.len()).filter(|field| is_telling(&profiles[*field]) && duplicates.firmness[*field] > 0.1);
+    for field in fields().filter(|field| profiles[*field].shape != Shape::Amount) {
+        if kin.bounds[field] == Bound::Free {
+            kin.bounds[field] =
+                Bound::UnlikeAtMost(if is_name(&profiles[field]) { NAME_UNLIKE } else { 2.0 * NAME_UNLIKE });
+        }
+    }
+    let unlike = fields()
+        .filter(|field| is_name(&profiles[*field]))
+        .map(|field| (kin.shares[field].of(|level| !level.is_firm()), field));
+    let (share, name) = unlike.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let bounds = (0..profiles.len()).map(|field| if field == name { Bound::Chance } else { Bound::Agrees }).collect();
+    let are_neighbours =
+        share > 2.0 * NAME_UNLIKE && duplicates.agrees_on(is_address) && !duplicates.agrees_on(is_date);
+    are_neighbours.then(|| {
+        kin.bounds[name] = Bound::UnlikeAtMost(NAME_UNLIKE / 3.0);
+        Hidden { within: 0, bounds, share: share as f32 / 2.0 }
+    })
+}

@@ -1,0 +1,314 @@
+//! Learning the weights from a sample with no labels, by expectation and maximisation.
+
+use rayon::prelude::*;
+
+use super::column::Profile;
+use super::coupling::Dependence;
+use super::kinship::{self, Hidden};
+use super::level::{Grade, Level, Likeness};
+use super::sample::Sample;
+use super::shares::{Count, Shares};
+use super::weights::{Evidence, Kinship, Weights, ratio};
+
+const MOST_ROUNDS: usize = 24;
+/// Couplings change slowly and cost most, so they are measured once in so many rounds.
+const ROUNDS_PER_COUPLING: usize = 4;
+/// Rounds end once fewer than this share of the related pairs change kinship.
+const SETTLED: f64 = 0.002;
+const MOST_KINSHIPS: usize = 8;
+/// Pairs that would have lower odds than this even if nothing spoke against them are unrelated from the start.
+const HOPELESS: f32 = -7.0;
+/// Later, so are those under these odds, if they are less likely than [`RULED_OUT`] to be related.
+const UNCONVINCING: f32 = 12.0;
+const RULED_OUT: f32 = 1e-4;
+
+/// What the records are like, as far as learning needs to know.
+pub(super) struct Population<'a> {
+    pub profiles: &'a [Profile],
+    pub records: usize,
+    /// How many pairs each group has.
+    pub groups: Vec<f64>,
+}
+
+/// What a kinship's shares in one field are held to. Left free, a kinship drifts towards whatever else is common.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Bound {
+    Free,
+    /// They stay as assumed.
+    Assumed,
+    /// The values are unlike in at most this share of the pairs.
+    UnlikeAtMost(f64),
+    /// They are as alike as those of duplicates.
+    Agrees,
+    /// They agree firmly only by chance.
+    Differs,
+    /// They are no more alike than any two.
+    Chance,
+}
+
+/// What learning keeps about a kinship beside its weights.
+#[derive(Clone)]
+pub(super) struct Kin {
+    /// For each field, the shares that are assumed where few pairs are seen, and those now believed.
+    assumed: Vec<Shares>,
+    pub shares: Vec<Shares>,
+    /// For each field.
+    pub bounds: Vec<Bound>,
+    /// How many pairs of each group it has.
+    pub pairs: Vec<f64>,
+}
+
+pub(super) struct Learner<'a> {
+    pub sample: &'a Sample,
+    pub population: &'a Population<'a>,
+    pub weights: Weights,
+    pub kin: Vec<Kin>,
+    /// The pairs that may be related, with the probability of each kinship.
+    pub open: Vec<(usize, [f32; MOST_KINSHIPS])>,
+    /// For each field, the pairs at each level, and their shares.
+    all: Vec<Vec<Count>>,
+    pub by_chance: Vec<Shares>,
+    /// Among the pairs that are not open.
+    dependence: Dependence,
+}
+
+/// The weights, and for each sampled pair that may be one thing, the probability that it is.
+pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(usize, f64)>) {
+    let mut learner = Learner::new(sample, population);
+    learner.converge();
+    while learner.kin.len() < MOST_KINSHIPS - 2 {
+        let Some(hidden) = kinship::find(&learner) else { break };
+        learner.split_off(hidden);
+    }
+    kinship::judge(&mut learner);
+    while learner.kin.len() < MOST_KINSHIPS {
+        let Some(weak) = kinship::mistaken_for_duplicates(&learner) else { break };
+        learner.start_again(weak);
+    }
+    let neighbours = kinship::bound_duplicates(&mut learner);
+    match neighbours.filter(|_| learner.kin.len() < MOST_KINSHIPS) {
+        Some(hidden) => learner.split_off(hidden),
+        None => learner.converge(),
+    }
+    let kinships = &learner.weights.kinships;
+    let is_same = |(pair, beliefs): &(usize, [f32; MOST_KINSHIPS])| {
+        let beliefs = kinships.iter().zip(beliefs).filter(|(kinship, _)| kinship.is_same);
+        (*pair, beliefs.map(|(_, belief)| f64::from(*belief)).sum::<f64>())
+    };
+    let matches = learner.open.iter().map(is_same).filter(|(_, probability)| *probability > 0.05).collect();
+    (learner.weights, matches)
+}
+
+/// Learning starts from one pair of duplicates for every five records.
+fn first_prior(records: usize) -> f32 {
+    (0.4 / records.max(1) as f32).log2()
+}
+
+impl<'a> Learner<'a> {
+    fn new(sample: &'a Sample, population: &'a Population) -> Self {
+        let profiles = population.profiles;
+        let mut all = vec![vec![Count::default(); Level::COUNT + 1]; profiles.len()];
+        for (number, pair) in sample.pairs.iter().enumerate() {
+            all.iter_mut()
+                .zip(sample.levels(number))
+                .for_each(|(counts, level)| counts[level.index()].add(1.0, pair.weight));
+        }
+        let by_chance: Vec<_> = all.iter().map(|all| Shares::by_chance(all)).collect();
+        let assumed: Vec<_> =
+            by_chance.iter().zip(profiles).map(|(chance, profile)| Shares::assumed(chance, &profile.bands)).collect();
+        let kin = vec![Kin {
+            shares: assumed.clone(),
+            assumed,
+            bounds: vec![Bound::Free; profiles.len()],
+            pairs: vec![0.0; population.groups.len()],
+        }];
+        let priors = vec![first_prior(population.records); population.groups.len()];
+        let kinships = vec![Kinship { is_same: true, priors, fields: Vec::new() }];
+        let weights = Weights { kinships, couplings: vec![Default::default(); profiles.len()] };
+        let dependence = Dependence::new(profiles);
+        let mut learner = Self { sample, population, weights, kin, open: Vec::new(), all, by_chance, dependence };
+        learner.update_weights();
+        learner.open = (0..sample.pairs.len()).map(|pair| (pair, [0.0; MOST_KINSHIPS])).collect();
+        learner.close(HOPELESS);
+        learner.update_couplings();
+        learner.close(HOPELESS);
+        learner
+    }
+
+    /// Closes the pairs that are not believed to be related, and whose odds would be under `bar` even if nothing spoke
+    /// against them.
+    fn close(&mut self, bar: f32) {
+        let (duplicates, mut evidence) = (&self.weights.kinships[0], Vec::new());
+        let prior = first_prior(self.population.records);
+        let is_hopeless = |(pair, beliefs): &mut (usize, [f32; MOST_KINSHIPS])| {
+            duplicates.weigh(self.sample.levels(*pair), &mut evidence);
+            let at_best: f32 = self.weights.counted(duplicates, &evidence).map(|weight| weight.max(0.0)).sum();
+            prior + at_best < bar && beliefs.iter().sum::<f32>() < RULED_OUT
+        };
+        for (pair, _) in self.open.extract_if(.., is_hopeless) {
+            self.dependence.add(self.sample.levels(pair), 1.0, self.sample.pairs[pair].weight);
+        }
+    }
+
+    fn split_off(&mut self, Hidden { within, bounds, share }: Hidden) {
+        let (mut kin, mut kinship) = (self.kin[within].clone(), self.weights.kinships[within].clone());
+        for (field, bound) in bounds.iter().enumerate() {
+            match bound {
+                Bound::Differs if within == 0 => {
+                    self.kin[0].shares[field] = kin.shares[field].bounded(Level::is_firm, 0.85, 1.0)
+                }
+                Bound::Agrees => kin.shares[field] = self.kin[0].shares[field].clone(),
+                _ => {}
+            }
+            kin.shares[field] = self.held(&kin.shares[field], field, *bound);
+        }
+        kinship.is_same = false;
+        kinship.priors.iter_mut().for_each(|prior| *prior += share.log2());
+        self.weights.kinships[within].priors.iter_mut().for_each(|prior| *prior += (1.0 - share).max(0.01).log2());
+        self.kin.push(Kin { assumed: kin.shares.clone(), bounds, ..kin });
+        self.weights.kinships.push(kinship);
+        self.update_weights();
+        self.converge();
+    }
+
+    /// Makes what was taken for duplicates a kinship of different things, and looks for any that do agree on `weak`.
+    fn start_again(&mut self, weak: Vec<usize>) {
+        let (kin, kinship) = (self.kin[0].clone(), self.weights.kinships[0].clone());
+        self.kin.push(Kin { assumed: kin.shares.clone(), bounds: vec![Bound::Free; kin.bounds.len()], ..kin });
+        self.weights.kinships.push(kinship);
+        self.weights.kinships.iter_mut().skip(1).for_each(|kinship| kinship.is_same = false);
+        self.weights.kinships[0].priors.iter_mut().for_each(|prior| *prior -= 5.0);
+        self.kin[0].shares = self.kin[0].assumed.clone();
+        weak.into_iter().for_each(|field| self.kin[0].bounds[field] = Bound::Assumed);
+        self.update_weights();
+        self.converge();
+    }
+
+    fn held(&self, shares: &Shares, field: usize, bound: Bound) -> Shares {
+        match bound {
+            Bound::Free => shares.clone(),
+            Bound::Assumed => self.kin[0].assumed[field].clone(),
+            Bound::UnlikeAtMost(most) => shares.bounded(|level| level.grade().is_none(), 0.0, most),
+            Bound::Agrees => shares.with_likenesses_of(&self.kin[0].shares[field]),
+            Bound::Chance => self.by_chance[field].clone(),
+            Bound::Differs => shares.bounded(Level::is_firm, 0.0, self.by_chance[field].of(Level::is_firm) + 0.05),
+        }
+    }
+
+    fn converge(&mut self) {
+        for round in 1..=MOST_ROUNDS {
+            let moved = self.update_beliefs();
+            self.update_priors();
+            self.update_shares();
+            self.update_weights();
+            if round % ROUNDS_PER_COUPLING == 0 || round == 1 {
+                if moved < SETTLED {
+                    break;
+                }
+                self.update_couplings();
+            }
+        }
+        self.close(UNCONVINCING);
+    }
+
+    /// Returns the share of the related pairs that changed kinship.
+    fn update_beliefs(&mut self) -> f64 {
+        let (sample, weights) = (self.sample, &self.weights);
+        let believe = |evidence: &mut Vec<Evidence>, (pair, beliefs): &mut (usize, [f32; MOST_KINSHIPS])| {
+            let mut odds = [0.0; MOST_KINSHIPS];
+            for (odds, kinship) in odds.iter_mut().zip(&weights.kinships) {
+                kinship.weigh(sample.levels(*pair), evidence);
+                *odds =
+                    ratio(kinship.priors[sample.pairs[*pair].group] + weights.counted(kinship, evidence).sum::<f32>());
+            }
+            let total = 1.0 + odds.iter().sum::<f64>();
+            let before = std::mem::replace(beliefs, odds.map(|odds| (odds / total) as f32));
+            beliefs.iter().zip(before).map(|(now, before)| (now - before).abs()).sum::<f32>()
+        };
+        let moved: Vec<f32> = self.open.par_iter_mut().with_min_len(1024).map_init(Vec::new, believe).collect();
+        let related: f64 = self.open.iter().map(|(_, beliefs)| f64::from(beliefs.iter().sum::<f32>())).sum();
+        moved.into_iter().map(f64::from).sum::<f64>() / (1.0 + related)
+    }
+
+    fn update_priors(&mut self) {
+        self.kin.iter_mut().for_each(|kin| kin.pairs.fill(0.0));
+        for (pair, beliefs) in &self.open {
+            let pair = &self.sample.pairs[*pair];
+            self.kin
+                .iter_mut()
+                .zip(beliefs)
+                .for_each(|(kin, belief)| kin.pairs[pair.group] += pair.weight * f64::from(*belief));
+        }
+        // The sample may have missed about this many, so none is never certain.
+        let unseen = 0.5 * (self.population.records as f64 / self.sample.records.len().max(1) as f64).powi(2);
+        let groups = &self.population.groups;
+        for (kinship, kin) in self.weights.kinships.iter_mut().zip(&self.kin) {
+            let overall = (kin.pairs.iter().sum::<f64>() + unseen) / groups.iter().sum::<f64>().max(1.0);
+            for (group, pairs) in groups.iter().enumerate() {
+                let related: f64 = self.kin.iter().map(|kin| kin.pairs[group]).sum();
+                // A group of few pairs is taken to be like the rest.
+                let unrelated = (pairs - related).max(0.5 * pairs) + unseen / overall;
+                kinship.priors[group] = ((kin.pairs[group] + unseen) / unrelated).log2() as f32;
+            }
+        }
+    }
+
+    /// The pairs at each level of a field, by the probability that `belief` picks for each.
+    fn count(&self, field: usize, belief: impl Fn(&[f32]) -> f32) -> Vec<Count> {
+        let mut counts = vec![Count::default(); Level::COUNT + 1];
+        for (pair, beliefs) in &self.open {
+            counts[self.sample.levels(*pair)[field].index()]
+                .add(f64::from(belief(beliefs)), self.sample.pairs[*pair].weight);
+        }
+        counts
+    }
+
+    fn update_shares(&mut self) {
+        for number in 0..self.kin.len() {
+            let kin = &self.kin[number];
+            let update = |(field, assumed): (usize, &Shares)| {
+                self.held(&assumed.updated(&self.count(field, |beliefs| beliefs[number])), field, kin.bounds[field])
+            };
+            self.kin[number].shares = kin.assumed.par_iter().enumerate().map(update).collect();
+        }
+    }
+
+    fn update_weights(&mut self) {
+        let unrelated: Vec<_> = (0..self.all.len()).into_par_iter().map(|field| self.unrelated(field)).collect();
+        for (kinship, kin) in self.weights.kinships.iter_mut().zip(&self.kin) {
+            let weigh = |(field, shares): (usize, &Shares)| {
+                shares.weights(&self.all[field], &unrelated[field], &self.population.profiles[field], kinship.is_same)
+            };
+            kinship.fields = kin.shares.iter().enumerate().map(weigh).collect();
+        }
+    }
+
+    /// How many unrelated pairs each level of a field has.
+    fn unrelated(&self, field: usize) -> Vec<f64> {
+        let (profiles, related) = (self.population.profiles, self.count(field, |beliefs| beliefs.iter().sum()));
+        // With no second field to check it by, one that is nearly unique is taken at its word.
+        let stands_alone =
+            profiles[field].is_nearly_unique() && profiles.iter().filter(|profile| profile.bits > 2.0).count() == 1;
+        let is_word = |level: Level| {
+            level.grade() == Some(Grade::Rare)
+                || profiles[field].length > 15.0
+                    && level.likeness() == Some(Likeness::Slip)
+                    && !level.numbers_conflict()
+        };
+        let unrelated = |level: Level| {
+            let all = self.all[field][level.index()].pairs;
+            (all - related[level.index()].pairs)
+                .clamp(0.0, if stands_alone && is_word(level) { 0.05 * all } else { all })
+        };
+        Level::all().map(unrelated).collect()
+    }
+
+    fn update_couplings(&mut self) {
+        let mut dependence = self.dependence.clone();
+        for (pair, beliefs) in &self.open {
+            let unrelated = f64::from(1.0 - beliefs.iter().sum::<f32>());
+            dependence.add(self.sample.levels(*pair), unrelated, self.sample.pairs[*pair].weight);
+        }
+        self.weights.couplings = dependence.couplings(&self.all, &self.by_chance);
+    }
+}

@@ -1,0 +1,191 @@
+//! All that is learned from a set of records, and its use on pairs and clusters.
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::cluster::{self, Bars, Clustering, Constraints, Scored};
+use super::column::{EMPTY, Shape};
+use super::compare::{Field, choose_fields};
+use super::keys::{Key, split};
+use super::learn::{Population, learn};
+use super::level::Level;
+use super::sample::Sample;
+use super::weights::{Evidence, FieldWeights, Kinship, Weights, odds_of};
+use super::{GROUP, Records, blocking};
+
+/// Pairs with lower odds than this, in bits, cannot bring their clusters together.
+const FAINTEST: f32 = -9.0;
+/// The most values of a field that speak for a cluster.
+const MOST_VALUES: usize = 6;
+/// And the most records.
+const SPEAKERS: usize = 24;
+/// How much more a disagreement weighs for each doubling of the records that repeat it on both sides.
+const REPEATED: f32 = 0.75;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Matcher {
+    fields: Vec<Field>,
+    weights: Weights,
+    pub keys: Vec<Key>,
+}
+
+impl Matcher {
+    /// Learns to compare the first `compared` columns. Chooses the blocking keys too, unless `keys` gives them.
+    pub(crate) fn learn(records: &Records, compared: usize, keys: Option<Vec<Key>>) -> Self {
+        let (fields, profiles) = choose_fields(&records.columns[..compared]);
+        let sample = Sample::draw(records, &fields, &profiles);
+        let population = Population { profiles: &profiles, records: records.len(), groups: records.group_sizes() };
+        let (weights, matches) = learn(&sample, &population);
+        let keys = keys.unwrap_or_else(|| blocking::choose(&sample, &matches, records.len()));
+        Self { fields, weights, keys }
+    }
+
+    /// The columns that tell records apart at all, and what each is like.
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = (usize, Shape)> {
+        self.fields.iter().map(|field| (field.column, field.shape))
+    }
+
+    /// Scores the pairs that share a key and have a record that `is_changed`, and joins their clusters. Also returns
+    /// how many pairs it scored.
+    pub(crate) fn link(
+        &self,
+        records: &Records,
+        known: &Constraints,
+        is_changed: &[bool],
+        [review_above, merge_above]: [f64; 2],
+    ) -> (Clustering, usize) {
+        let bars = Bars { merge: odds_of(merge_above), review: odds_of(review_above) };
+        let wanted = |a: u32, b: u32| {
+            let (a, b) = (a as usize, b as usize);
+            (is_changed[a] || is_changed[b]) && known.clusters[a] != known.clusters[b]
+        };
+        let pairs = blocking::pairs(records, &self.keys, wanted);
+        let score = |pairs: &[u64]| {
+            self.score(records, pairs).filter(|pair| pair.odds >= FAINTEST.min(bars.review)).collect::<Vec<_>>()
+        };
+        let edges: Vec<Scored> = pairs.par_chunks(GROUP).flat_map_iter(score).collect();
+        (cluster::cluster(self, records, known, &edges, bars), pairs.len())
+    }
+
+    fn score(&self, records: &Records, pairs: &[u64]) -> impl Iterator<Item = Scored> {
+        let pairs = pairs.iter().map(|pair| <[u32; 2]>::from(split(*pair)));
+        self.fields.iter().for_each(|field| records.columns[field.column].prefetch(pairs.clone().flatten()));
+        let (mut levels, mut evidence) = (Vec::new(), Vec::new());
+        pairs.map(move |[a, b]| {
+            levels.clear();
+            levels.extend(self.fields.iter().map(|field| field.compare(&records.columns, a, b)));
+            let odds = self.weights.odds(|kinship| {
+                kinship.weigh(&levels, &mut evidence);
+                kinship.priors[records.group(a, b)] + self.weights.counted(kinship, &evidence).sum::<f32>()
+            });
+            Scored { records: [a, b], odds }
+        })
+    }
+
+    /// The odds that two clusters are one thing.
+    pub(super) fn odds_between(&self, records: &Records, a: &[u32], b: &[u32]) -> f32 {
+        let between = Between::new(self, records, a, b);
+        self.weights.odds(|kinship| between.odds(&self.weights, kinship))
+    }
+
+    /// The same odds, and what they are made of.
+    pub(crate) fn explain(&self, records: &Records, a: &[u32], b: &[u32]) -> Explanation {
+        let between = Between::new(self, records, a, b);
+        let odds = |kinship: &Kinship| between.odds(&self.weights, kinship);
+        let same = self.weights.kinships.iter().filter(|kinship| kinship.is_same);
+        let likeliest = same.max_by(|a, b| odds(a).total_cmp(&odds(b))).unwrap_or(&self.weights.kinships[0]);
+        let evidence = between.evidence(likeliest);
+        let fields = self
+            .fields
+            .iter()
+            .zip(&between.fields)
+            .zip(&likeliest.fields)
+            .zip(self.weights.counted(likeliest, &evidence));
+        let fields = fields.map(|(((field, across), weights), weight)| {
+            (field.column, across.best(weights).unwrap_or(Level::MISSING).describe(), weight)
+        });
+        Explanation { prior: likeliest.priors[between.group], fields: fields.collect(), odds: self.weights.odds(odds) }
+    }
+}
+
+/// How the odds between two clusters come about, in bits.
+pub(crate) struct Explanation {
+    /// Before anything is compared.
+    pub prior: f32,
+    /// Each column, how alike its closest values are, and its weight.
+    pub fields: Vec<(usize, String, f32)>,
+    /// Their sum, and less if the clusters may well be only related.
+    pub odds: f32,
+}
+
+/// How two clusters compare.
+struct Between {
+    fields: Vec<Across>,
+    group: usize,
+}
+
+impl Between {
+    fn new(matcher: &Matcher, records: &Records, a: &[u32], b: &[u32]) -> Self {
+        let speakers = |cluster: &[u32]| -> Vec<u32> {
+            cluster.iter().step_by(cluster.len().div_ceil(SPEAKERS).max(1)).copied().collect()
+        };
+        let (a, b, priors) = (speakers(a), speakers(b), &matcher.weights.kinships[0].priors);
+        // Joining them makes duplicates of every pair, the least likely included.
+        let groups = a.iter().flat_map(|a| b.iter().map(|b| records.group(*a, *b)));
+        let group = groups.min_by(|a, b| priors[*a].total_cmp(&priors[*b])).unwrap_or(0);
+        Self { fields: matcher.fields.iter().map(|field| Across::new(field, records, &a, &b)).collect(), group }
+    }
+
+    fn evidence(&self, kinship: &Kinship) -> Vec<Evidence> {
+        self.fields.iter().zip(&kinship.fields).map(|(field, weights)| field.evidence(weights)).collect()
+    }
+
+    fn odds(&self, weights: &Weights, kinship: &Kinship) -> f32 {
+        kinship.priors[self.group] + weights.counted(kinship, &self.evidence(kinship)).sum::<f32>()
+    }
+}
+
+/// How one field compares across two clusters.
+struct Across {
+    /// For each pair of values, its level and how many pairs of records hold it.
+    levels: Vec<(Level, f32)>,
+    /// How many records hold a value, in the cluster where fewer do.
+    fewer: f32,
+}
+
+impl Across {
+    fn new(field: &Field, records: &Records, a: &[u32], b: &[u32]) -> Self {
+        let cells = &records.columns[field.column].cells;
+        // A record for each of the commonest values, and how many hold it.
+        let [ours, theirs] = [a, b].map(|cluster| {
+            let mut holders: Vec<u32> =
+                cluster.iter().copied().filter(|record| cells[*record as usize] != EMPTY).collect();
+            holders.sort_by_key(|record| cells[*record as usize]);
+            let values = holders.chunk_by(|a, b| cells[*a as usize] == cells[*b as usize]);
+            let mut values: Vec<(u32, f32)> = values.map(|holders| (holders[0], holders.len() as f32)).collect();
+            values.sort_by(|a, b| b.1.total_cmp(&a.1));
+            values.truncate(MOST_VALUES);
+            values
+        });
+        let pairs = ours.iter().flat_map(|a| theirs.iter().map(move |b| (a, b)));
+        let levels =
+            pairs.map(|((a, ours), (b, theirs))| (field.compare(&records.columns, *a, *b), ours * theirs)).collect();
+        let [ours, theirs] = [ours, theirs].map(|values| values.iter().map(|(_, holders)| holders).sum::<f32>());
+        Self { levels, fewer: ours.min(theirs) }
+    }
+
+    fn best(&self, weights: &FieldWeights) -> Option<Level> {
+        let weight = |level: &Level| weights.evidence(*level).weight;
+        self.levels.iter().map(|(level, _)| *level).max_by(|a, b| weight(a).total_cmp(&weight(b)))
+    }
+
+    /// The likelihood ratio, averaged over the pairs.
+    fn evidence(&self, weights: &FieldWeights) -> Evidence {
+        let Some(best) = self.best(weights) else { return Evidence::default() };
+        let sum: f32 = self.levels.iter().map(|(level, pairs)| pairs * weights.evidence(*level).weight.exp2()).sum();
+        let weight = (sum / self.levels.iter().map(|(_, pairs)| pairs).sum::<f32>()).log2();
+        // A slip explains one record's disagreeing, and hardly that of several.
+        let repeats = if weight < 0.0 { 1.0 + REPEATED * self.fewer.log2() } else { 1.0 };
+        Evidence { weight: weight * repeats, grade: best.grade() }
+    }
+}

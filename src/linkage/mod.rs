@@ -1,0 +1,74 @@
+//! Record linkage with no rules and no labels: which records describe the same thing.
+//!
+//! Everything here is a pure function of the records and their order, whatever the number of threads.
+//!
+//! 1. [`intern`] normalises each field into a [`column`], and [`compare`] chooses how to compare it.
+//! 2. [`sample`] draws pairs that stand for all pairs, and [`learn`] fits Fellegi-Sunter [`weights`] to them. It
+//!    allows for fields that repeat one another ([`coupling`]), and for records that are only related ([`kinship`]).
+//! 3. [`blocking`] chooses the [`keys`] that reach the sample's duplicates most cheaply.
+//! 4. The pairs that share a key are scored, and [`cluster`] joins them.
+
+mod blocking;
+mod cluster;
+mod column;
+mod compare;
+mod coupling;
+mod intern;
+mod keys;
+mod kinship;
+mod learn;
+mod level;
+mod matcher;
+mod sample;
+mod shares;
+mod vocabulary;
+mod weights;
+
+pub(crate) use cluster::{Clustering, Constraints, Doubt, joined};
+pub(crate) use column::Column;
+pub(crate) use intern::ColumnBuilder;
+pub(crate) use keys::{Key, Part};
+pub(crate) use matcher::Matcher;
+pub(crate) use weights::probability;
+
+/// How many values to prefetch at a time: enough to hide the wait, and few enough to stay in cache.
+const GROUP: usize = 64;
+
+/// The records to link, by column.
+pub(crate) struct Records {
+    pub columns: Vec<Column>,
+    /// The number of each record's source, from 0.
+    pub sources: Vec<u16>,
+}
+
+impl Records {
+    pub(crate) fn len(&self) -> usize {
+        self.sources.len()
+    }
+
+    /// Duplicates are commoner in some pairs than in others. Those across sources are group 0, and those within each
+    /// source are a group of their own.
+    fn group(&self, a: u32, b: u32) -> usize {
+        let [a, b] = [a, b].map(|record| usize::from(self.sources[record as usize]));
+        if a == b { a + 1 } else { 0 }
+    }
+
+    /// How many pairs each group has.
+    fn group_sizes(&self) -> Vec<f64> {
+        let mut records = vec![0.0; self.sources.iter().max().map_or(0, |last| usize::from(*last) + 1)];
+        self.sources.iter().for_each(|source| records[usize::from(*source)] += 1.0);
+        let pairs = |records: f64| records * (records - 1.0) / 2.0;
+        let within = records.iter().copied().map(pairs);
+        [pairs(self.len() as f64) - within.clone().sum::<f64>()].into_iter().chain(within).collect()
+    }
+
+    /// Puts records that are alike next to one another.
+    fn sort_by_values(&self, records: &mut [u32]) {
+        let texts = |record: u32| {
+            self.columns
+                .iter()
+                .map(move |column| column.value(record).map(|_| column.text(column.cells[record as usize])))
+        };
+        records.sort_by(|a, b| texts(*a).cmp(texts(*b)));
+    }
+}

@@ -1,0 +1,97 @@
+//! What the learned weights make of two records.
+
+use serde::Serialize;
+
+use super::{Learned, Linked};
+use crate::error::Result;
+use crate::hub::Desk;
+use crate::linkage::probability;
+
+/// How the probability that two records are one thing comes about. Weights are in bits: each doubles the odds.
+#[derive(Clone, Debug, Serialize)]
+pub struct LearnedOdds {
+    /// The batch that learned the weights.
+    pub learned_by: u64,
+    /// The odds for any two records, before anything is compared.
+    pub prior: f64,
+    /// What each attribute adds.
+    pub fields: Vec<FieldWeight>,
+    /// The allowance for other ways in which they may be related, such as sharing a household.
+    pub related: f64,
+    /// The sum of all those.
+    pub total: f64,
+    /// That they are one thing.
+    pub probability: f64,
+}
+
+/// What one attribute says.
+#[derive(Clone, Debug, Serialize)]
+pub struct FieldWeight {
+    /// The attribute.
+    pub field: String,
+    /// The distinct values of the first record's links.
+    pub a: Vec<String>,
+    /// And of the second's.
+    pub b: Vec<String>,
+    /// How alike the closest two are, in words.
+    pub level: String,
+    /// Less whatever a weightier attribute has already said.
+    pub weight: f64,
+}
+
+/// One of the two things to compare.
+pub(crate) enum Party<'a> {
+    /// All the links of a golden record.
+    Record(i64),
+    /// A source and its id.
+    Link(&'a str, &'a str),
+}
+
+/// `None` if no resolve has learned the hub as it now is, or one of the two is not live.
+pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<LearnedOdds>> {
+    let Desk { model, snapshot, staging, .. } = desk;
+    let Some((hub, learned)) = model.hub.as_ref().zip(Learned::read(staging.store(), snapshot, &model.entity)?) else {
+        return Ok(None);
+    };
+    let linked =
+        Linked::read(staging.store(), snapshot, &model.entity)?.filter(|linked| linked.source_names == learned.sources);
+    let attributes: Option<Vec<_>> = learned.attributes.iter().map(|name| model.attribute(name)).collect();
+    let Some((linked, attributes)) = linked.zip(attributes) else { return Ok(None) };
+    let members = |party: &Party| -> Result<Vec<u32>> {
+        match *party {
+            Party::Record(id) => {
+                Ok((0..).zip(&linked.golden_ids).filter(|(_, own)| **own == id).map(|(record, _)| record).collect())
+            }
+            Party::Link(source, id) => {
+                Ok(linked.find(&hub.id, [(source, id)].into_iter())?.into_iter().flatten().collect())
+            }
+        }
+    };
+    let [a, b] = [members(&parties[0])?, members(&parties[1])?];
+    if a.is_empty() || b.is_empty() {
+        return Ok(None);
+    }
+    // A weight depends on how many records hold the value, so they are all read.
+    let explained = learned.matcher.explain(&linked.records(hub, &attributes)?, &a, &b);
+    let field = |(column, level, weight): (usize, String, f32)| {
+        let field = learned.attributes[column].clone();
+        let texts = linked.texts(&field, a.iter().chain(&b).copied())?;
+        let [a, b] = [&a, &b].map(|records| {
+            let distinct: indexmap::IndexSet<_> =
+                records.iter().map(|record| &texts[record]).filter(|text| !text.is_empty()).collect();
+            distinct.into_iter().cloned().collect()
+        });
+        Ok(FieldWeight { field, a, b, level, weight: weight.into() })
+    };
+    let fields = explained.fields.into_iter().map(field).collect::<Result<Vec<_>>>()?;
+    let (prior, total) = (f64::from(explained.prior), f64::from(explained.odds));
+    let related = total - prior - fields.iter().map(|field| field.weight).sum::<f64>();
+    Ok(Some(LearnedOdds {
+        learned_by: learned.batch,
+        prior,
+        fields,
+        related,
+        total,
+        probability: probability(explained.odds),
+    }))
+}
