@@ -184,6 +184,12 @@ impl Draft {
         draft
     }
 
+    /// With whatever another draft says of its entity as a whole.
+    pub(super) fn under_the_heading_of(mut self, other: &Self) -> Self {
+        self.model.extend(other.model.clone().into_iter().filter(|(_, text)| !text.trim().is_empty()));
+        self
+    }
+
     pub(super) fn entity(&self) -> &str {
         self.model.get("entity").map_or("", |name| name.trim())
     }

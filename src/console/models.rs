@@ -29,12 +29,12 @@ pub(super) fn edit(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply
     let (entity, version) = (request.text("entity"), request.number("version")?);
     let model = sluicebox.stored_model(entity, version.map_or(ModelVersion::Current, ModelVersion::Number))?;
     let base = sluicebox.current()?.snapshot().model_versions(entity).len();
-    editor(sluicebox, request, &Draft::of(&model), base, None)
+    editor(sluicebox, request, &Draft::of(&model), base, Value::Null)
 }
 
 pub(super) fn start(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
-    let draft = Draft::of(&json!({"attributes": [{"name": "id", "type": "integer"}]}));
-    editor(sluicebox, request, &draft, 0, None)
+    let draft = Draft::of(&json!({"entity": "new_entity", "attributes": [{"name": "id", "type": "integer"}]}));
+    editor(sluicebox, request, &draft, 0, Value::Null)
 }
 
 /// Checks, downloads or pushes the draft, or infers its attributes from the sample.
@@ -46,20 +46,20 @@ pub(super) fn submit(sluicebox: &mut Sluicebox, request: &Request) -> Result<Rep
         }
         "push" => push(sluicebox, &draft, base),
         "download" => download(&draft, request.text("notation")),
-        "infer" => infer(sluicebox, request, &draft).and_then(|draft| editor(sluicebox, request, &draft, base, None)),
-        _ => editor(sluicebox, request, &draft, base, None),
+        "infer" => infer(sluicebox, request, &draft).and_then(|(draft, warnings)| {
+            editor(sluicebox, request, &draft, base, json!({"problems": draft.remarks(warnings)}))
+        }),
+        _ => Err(request.unknown_action()),
     };
-    done.or_else(|error| editor(sluicebox, request, &draft, base, Some(error)))
+    done.or_else(|error| {
+        let refusal = json!({"is_refusal": true, "problems": draft.remarks(error.problems())});
+        editor(sluicebox, request, &draft, base, refusal)
+    })
 }
 
-/// `base` is the version that was in force when the editing began, or 0 for a new entity.
-fn editor(
-    sluicebox: &mut Sluicebox,
-    request: &Request,
-    draft: &Draft,
-    base: usize,
-    error: Option<Error>,
-) -> Result<Reply> {
+/// `base` is the version that was in force when the editing began, or 0 for a new entity. `told` is what
+/// came of the form that was last sent.
+fn editor(sluicebox: &mut Sluicebox, request: &Request, draft: &Draft, base: usize, told: Value) -> Result<Reply> {
     let view = json!({
         "draft": draft,
         "base": base,
@@ -69,7 +69,7 @@ fn editor(
         "is_sent": request.given("base").is_some(),
         "sources": draft.model().ok().and_then(|model| model.hub).map(|hub| Vec::from_iter(hub.sources.into_keys())),
         "source": request.text("source"),
-        "refusal": error.map(|error| draft.remarks(error.problems())),
+        "told": told,
         "findings": findings(sluicebox, request, draft, base),
         "definitions": schema_of::<Model>()["definitions"],
     });
@@ -101,11 +101,13 @@ fn download(draft: &Draft, extension: &str) -> Result<Reply> {
     Ok(Reply::Download(name, bytes))
 }
 
-fn infer(sluicebox: &Sluicebox, request: &Request, draft: &Draft) -> Result<Draft> {
+/// The draft with the sample's attributes in place of its own, and what its author should look at.
+fn infer(sluicebox: &Sluicebox, request: &Request, draft: &Draft) -> Result<(Draft, Vec<Problem>)> {
     let sample = pasted(request)?.ok_or_else(|| Problem::new("there are no sample rows to infer from").invalid())?;
-    let entity = Some(draft.entity()).filter(|name| !name.is_empty()).unwrap_or("new_entity");
-    let inferred = sluicebox.infer_model(sample.path(), Some(entity), Input::default()).map_err(in_sample(&sample))?;
-    Ok(Draft::of(&inferred.model.to_json()))
+    let inferred =
+        sluicebox.infer_model(sample.path(), Some("sample"), Input::default()).map_err(in_sample(&sample))?;
+    let warnings = in_sample(&sample)(Error::Invalid(inferred.warnings)).problems();
+    Ok((Draft::of(&inferred.model.to_json()).under_the_heading_of(draft), warnings))
 }
 
 /// A draft's mistakes; and if it has none, its warnings, its changes and its preview.

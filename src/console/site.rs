@@ -33,13 +33,8 @@ pub(super) struct Site {
     root: String,
     templates: Templates,
     lanes: Arc<Semaphore>,
-    idle: Mutex<Vec<Sluicebox>>,
     /// By the `notice` field of the address that shows each. No address can then put words on a page.
     notices: Mutex<VecDeque<(u64, Notice)>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Site {
@@ -55,7 +50,6 @@ impl Site {
             root: root.into(),
             templates,
             lanes: Semaphore::new(LANES).into(),
-            idle: Mutex::default(),
             notices: Mutex::default(),
         }
     }
@@ -73,10 +67,9 @@ impl Site {
     }
 
     fn run(&self, page: Page, request: &Request) -> Result<Response> {
-        let idle = locked(&self.idle).pop();
-        let mut sluicebox = idle.map_or_else(|| Sluicebox::open(&self.lake, self.resources), Ok)?;
-        sluicebox.current()?;
-        let response = match page(&mut sluicebox, request) {
+        // Each page opens the lake as a command does. One that was kept open might since have been made anew.
+        let mut sluicebox = Sluicebox::open(&self.lake, self.resources)?;
+        Ok(match page(&mut sluicebox, request) {
             Ok(Reply::Page(template, view)) => self.draw(&mut sluicebox, request, template, view)?.into_response(),
             Ok(Reply::Onward(address, notice)) => {
                 let address = address.with([("notice".into(), self.keep(notice).to_string())]);
@@ -96,9 +89,7 @@ impl Site {
                 let view = json!({"problems": error.problems()});
                 (status, self.draw(&mut sluicebox, request, "error.html", view)?).into_response()
             }
-        };
-        locked(&self.idle).push(sluicebox);
-        Ok(response)
+        })
     }
 
     fn draw(
@@ -111,15 +102,19 @@ impl Site {
         let lake = sluicebox.current()?;
         view["lake"] = report::lake_name(lake).into();
         view["all_entities"] = json!(report::entities(lake));
-        let mut notices = locked(&self.notices);
+        let mut notices = self.notices();
         let place = notices.iter().position(|(number, _)| request.text("notice") == number.to_string());
         view["notice"] = json!(place.and_then(|place| notices.remove(place)).map(|(_, notice)| notice));
         drop(notices);
         self.templates.render(template, &view).map(Html)
     }
 
+    fn notices(&self) -> MutexGuard<'_, VecDeque<(u64, Notice)>> {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn keep(&self, notice: Notice) -> u64 {
-        let (mut notices, number) = (locked(&self.notices), u64::from(uuid::Uuid::new_v4().as_fields().0));
+        let (mut notices, number) = (self.notices(), u64::from(uuid::Uuid::new_v4().as_fields().0));
         notices.truncate(NOTICES - 1);
         notices.push_front((number, notice));
         number

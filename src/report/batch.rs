@@ -28,7 +28,9 @@ pub(crate) fn batch(sluicebox: &mut Sluicebox, id: u64) -> Result<Value> {
     view["golden_ids"] = json!(record.details.get("golden_ids"));
     view["copy"] = super::copy::copy(record);
     view["graph"] = pipeline::graph_of_batch(record);
-    view["can_roll_back"] = (is_in_place && record.kind.changes_rows() && record.kind != BatchKind::Rollback).into();
+    // What a copy wrote outside the lake stays there.
+    let did_work = record.kind.changes_rows() && !(record.kind == BatchKind::Copy && record.changed.is_empty());
+    view["can_roll_back"] = (is_in_place && did_work && record.kind != BatchKind::Rollback).into();
     if let Some(entity) = entities(lake).into_iter().find(|entity| is_in_place && entity.name == record.entity) {
         if record.counts.rows.quarantined > 0 && entity.rows_in(Area::Quarantine) > 0 {
             view["causes"] = json!(sluicebox.quarantine_causes(&entity.name, Some(id))?);

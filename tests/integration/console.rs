@@ -427,6 +427,18 @@ fn a_rollback_does_what_its_preview_showed_or_nothing() {
 }
 
 #[test]
+fn a_page_shows_the_lake_as_it_is_now() {
+    let project = items();
+    let console = Console::of(&project);
+    console.get("/quarantine").says("1 to 4 of 4");
+    std::fs::remove_dir_all(project.path("lake")).unwrap();
+    console.get("/quarantine").says("Nothing is waiting");
+    project.write("items.csv", "id,name,stock\n7,Pin,x\n");
+    project.load(&["items.yaml", "items.csv"]);
+    console.get("/quarantine").says("Pin").says("1 to 1 of 1");
+}
+
+#[test]
 fn the_editor_gives_back_any_model_unchanged() {
     let awkward = r#"
 entity: awkward
@@ -471,7 +483,7 @@ fn the_editor_pushes_only_a_sound_change_to_the_version_that_it_began_with() {
         .says("version 2 of items was pushed while you edited version 1");
     assert_eq!(project.json(0, &["model", "show", "items"])["attributes"][2]["validate"], "stock >= -1");
 
-    let sample = [("model.entity", "", "sales"), ("sample", "", "Sold On,Total\n2026-01-02,1.50\n")];
+    let sample = [("model.entity", "new_entity", "sales"), ("sample", "", "Sold On,Total\n2026-01-02,1.50\n")];
     console
         .edit(&console.edit(&console.get("/draft"), "infer", &sample), "push", &[])
         .says("Pushed sales as version 1");
