@@ -27,6 +27,9 @@ pub struct BatchDetails {
     pub input_batches: Vec<u64>,
     /// For a rollback, the batches that it took out, wholly or in part.
     pub rolled_back: Vec<u64>,
+    /// For a copy or a delete, its tables and rules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<crate::CopyReport>,
     /// Its step, as it was written.
     pub definition: Value,
     /// For a resolve, what it did and learned.
@@ -92,6 +95,7 @@ impl Sluicebox {
             models: batch.models.clone(),
             input_batches: lake.ledger().inputs_of(batch)?.iter().map(|input| input.id).collect(),
             rolled_back: batch.undoes.iter().map(|undo| undo.batch).collect(),
+            copy: crate::CopyReport::of_batch(batch),
             definition: batch.definition.clone(),
             resolve: batch
                 .details

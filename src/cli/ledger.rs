@@ -89,7 +89,8 @@ pub(super) fn list(global: &Global, arguments: &List) -> Result<Ending> {
 
 pub(super) fn show(global: &Global, id: u64) -> Result<Ending> {
     let details = global.open(Resources::default())?.batch(id)?;
-    if global.json { print_json(&details) } else { print(&describe(&details)) }.map(|()| Ending::Done)
+    let copy = details.copy.as_ref().map_or_else(String::new, |copy| format!("\n{}", super::copy::details(copy, true)));
+    if global.json { print_json(&details) } else { print(&(describe(&details) + &copy)) }.map(|()| Ending::Done)
 }
 
 fn describe(details: &BatchDetails) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::environment::Source;
 use super::plan::{Plan, Rule};
 use super::select::{RuleRows, Selection};
-use crate::lake::Rows;
+use crate::lake::{BatchRecord, Rows};
 use crate::model::is_default;
 
 /// What a `copy` or a `delete` selected, by which rules, and what became of it.
@@ -163,6 +163,11 @@ impl CopyReport {
             excluded: plan.excluded.iter().copied().map(name).collect(),
             ..Self::default()
         }
+    }
+
+    /// The report that a batch has in the ledger, if it is a copy that came as far as selecting.
+    pub(crate) fn of_batch(batch: &BatchRecord) -> Option<Self> {
+        Self::deserialize(batch.details.get(super::DETAILS)?).ok()
     }
 
     /// The counts of all its tables together, as a load would give them.

@@ -126,7 +126,7 @@ impl StepRun<'_> {
     }
 
     fn last_report(&self, lake: &Lake) -> Result<Option<CopyReport>> {
-        Ok(self.last_batch(lake)?.and_then(|batch| CopyReport::deserialize(batch.details.get(DETAILS)?).ok()))
+        Ok(self.last_batch(lake)?.and_then(CopyReport::of_batch))
     }
 
     /// The receipt of this very work, if an earlier run committed it to the target and died before the ledger knew.

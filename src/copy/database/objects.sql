@@ -17,6 +17,8 @@ WITH sequences AS (
                 pg_get_expr(d.adbin, d.adrelid), CASE a.attgenerated WHEN 's' THEN 'STORED' END)
             ELSE 'DEFAULT ' || pg_get_expr(d.adbin, d.adrelid)
         END,
+        (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint
+            WHERE conrelid = a.attrelid AND contype = 'n' AND conkey = ARRAY[a.attnum] AND a.attnotnull),
         CASE WHEN a.attnotnull THEN 'NOT NULL' END
     ), ', ' ORDER BY a.attnum) AS list
     FROM pg_attribute a
@@ -66,11 +68,8 @@ SELECT 'pg_class ' || seqrelid, format('to_regclass(%L)', seqrelid::regclass),
 FROM sequences WHERE seqrelid = ANY ($1)
 UNION ALL
 SELECT 'pg_class ' || c.oid, 'NULL', concat_ws(' ', 'CREATE', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED' END,
-    'TABLE', c.oid::regclass,
-    CASE WHEN c.relispartition
-        THEN format('PARTITION OF %s %s', (SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = c.oid),
-            pg_get_expr(c.relpartbound, c.oid))
-        ELSE format('(%s)', (SELECT list FROM columns WHERE attrelid = c.oid))
-    END,
-    'PARTITION BY ' || pg_get_partkeydef(c.oid))
+    'TABLE', c.oid::regclass, format('(%s)', (SELECT list FROM columns WHERE attrelid = c.oid)),
+    'PARTITION BY ' || pg_get_partkeydef(c.oid),
+    (SELECT format('; ALTER TABLE %s ATTACH PARTITION %s %s', inhparent::regclass, c.oid::regclass,
+        pg_get_expr(c.relpartbound, c.oid)) FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition))
 FROM pg_class c WHERE c.oid = ANY ($2)

@@ -28,6 +28,7 @@ use crate::rules::{self, Rule, RuleError, Scope};
 const PLACE: &str = "_sluicebox_place";
 const JOINED_AT_ONCE: usize = 1 << 20;
 
+type Take<'a> = &'a mut dyn FnMut(Slice) -> Result<()>;
 type Digests = foldhash::HashSet<u128>;
 
 pub(in crate::copy) struct Reader<'a> {
@@ -121,14 +122,14 @@ impl<'a> Reader<'a> {
         (table, columns): (usize, &'r [usize]),
         (mut first, file): (u64, &'r DataFile),
         among: Option<&'r RowSet>,
-    ) -> Result<Vec<impl FnOnce(&mut dyn FnMut(Slice) -> Result<()>) -> Result<()> + Send + use<'r>>> {
+    ) -> Result<Vec<impl FnOnce(Take<'_>) -> Result<()> + Send + use<'r>>> {
         let (stored, reader) = (&self.catalog.tables[table], FileReader::open(&self.catalog.store, file)?);
         let (wanted, mut groups) = (Arc::new(stored.fields.project(columns)?), Vec::new());
         for (number, group) in reader.metadata().row_groups().iter().enumerate() {
             let count = group.num_rows() as u64;
             let (start, reader, wanted) = (first, reader.clone(), wanted.clone());
             first += count;
-            let read = move |take: &mut dyn FnMut(Slice) -> Result<()>| {
+            let read = move |take: Take<'_>| {
                 let (mut reader, range) = (reader.row_groups(vec![number]), start..start + count);
                 let mut places: Box<dyn Iterator<Item = u64>> = Box::new(range.clone());
                 if let Some(rows) = among {
@@ -159,13 +160,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Shows some rows in order.
-    fn walk(
-        &self,
-        table: usize,
-        columns: &[usize],
-        among: Option<&RowSet>,
-        take: &mut dyn FnMut(Slice) -> Result<()>,
-    ) -> Result<()> {
+    fn walk(&self, table: usize, columns: &[usize], among: Option<&RowSet>, take: Take<'_>) -> Result<()> {
         for file in self.files(table, among) {
             self.row_groups((table, columns), file, among)?.into_iter().try_for_each(|read| read(take))?;
         }

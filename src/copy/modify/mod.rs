@@ -9,7 +9,7 @@ mod resolve;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, NullArray, StringViewArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, Int64Array, StringViewArray, UInt32Array, new_empty_array, new_null_array};
 use arrow::compute::{cast, concat, interleave};
 use arrow::datatypes::DataType;
 use indexmap::IndexMap;
@@ -160,7 +160,7 @@ impl Modifier {
         }
         let (inputs, mut first) = (Vec::from_iter(inputs), 0);
         source.read(table, Columns { passed, decoded: &inputs }, rows, &mut |mut run| {
-            let mut row: Vec<ArrayRef> = vec![Arc::new(NullArray::new(run.len)); width];
+            let mut row = vec![new_null_array(&DataType::Null, run.len); width];
             inputs.iter().zip(run.columns.drain(..)).for_each(|(column, values)| row[*column] = values);
             row.push(Arc::new(Int64Array::from_iter_values((first..first + run.len).map(|at| at as i64 + 1))));
             run.columns =

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::masking::Masking;
 use super::{Change, Modifier, Own, Place};
@@ -11,7 +11,7 @@ use crate::copy::plan::{Plan, patterns_first};
 use crate::copy::schema::{Column, Link, Schema};
 use crate::error::{Problem, Result, quoted_list};
 use crate::mask::MaskKey;
-use crate::model::{Fill, Mask, Modification};
+use crate::model::{Fill, ForeignKeys, Mask, Modification};
 use crate::rules::{Rule, Scope};
 
 /// In an expression, the number of the row among its table's selected rows.
@@ -185,6 +185,10 @@ impl<'a> Resolver<'a> {
         };
         for (link, column, is_key) in self.incoming.get(&place).cloned().filter(|_| !is_cut).unwrap_or_default() {
             let base = (link.base, column);
+            // On a cycle of columns, the change starts where the step states it.
+            if self.stated.contains_key(&place) && self.leads_to(place, base) {
+                continue;
+            }
             self.resolve(base)?;
             let Some(theirs) = self.changes.get(&base) else {
                 self.check_key_survives(place, &change, base, is_key)?;
@@ -214,10 +218,7 @@ impl<'a> Resolver<'a> {
                 _ => {}
             }
             change.follows.push((link.clone(), column));
-            if is_key
-                && self.plan.reached.contains(&link.base)
-                && self.plan.step.foreign_keys != crate::model::ForeignKeys::None
-            {
+            if is_key && self.plan.reached.contains(&link.base) && self.plan.step.foreign_keys != ForeignKeys::None {
                 self.covered.insert(place);
             }
         }
@@ -225,6 +226,16 @@ impl<'a> Resolver<'a> {
             self.changes.insert(place, change);
         }
         Ok(())
+    }
+
+    /// Whether links pass one column's changes on to another.
+    fn leads_to(&self, from: Place, to: Place) -> bool {
+        let (mut bases, mut next) = (IndexSet::from([to]), 0);
+        while let Some(place) = bases.get_index(next).copied() {
+            bases.extend(self.incoming.get(&place).into_iter().flatten().map(|(link, base, _)| (link.base, *base)));
+            next += 1;
+        }
+        bases.contains(&from)
     }
 
     /// Refuses a mask on a foreign key whose parent is copied as it is.
@@ -244,7 +255,13 @@ impl<'a> Resolver<'a> {
         let is_clear = |place: &Place| {
             let column = self.column(*place);
             let is_left = generates && self.existing(*place).unwrap_or(column).is_generated;
-            column.is_free_text
+            // A generated value was computed from the clear ones.
+            let may_reveal = column.is_generated
+                && self
+                    .changes
+                    .iter()
+                    .any(|(other, change)| other.0 == place.0 && matches!(change.own, Own::Masked(_)));
+            (column.is_free_text || may_reveal)
                 && !is_left
                 && !self.kept.contains(place)
                 && !self.covered.contains(place)

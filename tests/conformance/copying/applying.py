@@ -129,7 +129,7 @@ def check_keys_that_cannot_hold_are_reported(case: Case) -> None:
     batch = case.copy(source, case.database(), start("customer", "id = 3") | {"foreign_keys": "none"})
     says(findings(batch, "target"), "from `customer` to `customer` is NOT VALID")
     shown = json.loads(case.call("batch", "show", str(batch["batch_id"]), "--json"))
-    says(json.dumps(shown), '"kind": "copy"')
+    same((shown["copy"]["tables"], shown["copy"]["rules"]), (batch["tables"], batch["rules"]))
 
 
 def check_tables_go_through_the_lake_with_their_keys(case: Case) -> None:

@@ -67,3 +67,16 @@ def check_a_million_masked_emails_stay_unique(case: Case) -> None:
     case.copy(source, target := case.database(), masked({"person.email": "fake_email"}))
     same(target.values("SELECT count(*) FROM person WHERE email LIKE '%@example.com'"), [1_000_000])
     same(target.values("SELECT count(*) FROM pg_constraint WHERE conrelid = 'person'::regclass AND contype = 'u'"), [1])
+
+
+def check_a_key_goes_round_a_cycle_and_a_generated_column_does_not_leak(case: Case) -> None:
+    source = case.database("""
+        CREATE TABLE a (id int PRIMARY KEY, pay int, yearly int GENERATED ALWAYS AS (pay * 12) STORED);
+        CREATE TABLE b (id int PRIMARY KEY REFERENCES a);
+        INSERT INTO a VALUES (1, 100); INSERT INTO b VALUES (1); ALTER TABLE a ADD FOREIGN KEY (id) REFERENCES b""")
+    for table in "ab":
+        case.copy(source, target := case.database(), start("a") | {"modify": {f"{table}.id": {"expression": "id + 5"}}})
+        same((target.ids("a"), target.ids("b")), ([6], [6]))
+    says(
+        case.copy(source, "out", start("a") | {"modify": {"a.pay": {"mask": "hash"}}}, status=2)["error"], "`a.yearly`"
+    )
