@@ -51,6 +51,7 @@ pub(crate) use plan::STEWARD_RULE;
 use prepare::{Preparer, Turns};
 use records::Records;
 pub(crate) use ruling::{Placement, Ruling};
+pub(crate) use store::GOLDEN_ID;
 pub use store::Sent;
 pub(crate) use store::{HubStore, LinkPlace, MERGED, agreement_schema, printed};
 

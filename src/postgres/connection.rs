@@ -41,7 +41,7 @@ impl Connection {
     pub(crate) fn open(settings: &Settings) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::io("start a connection", error))?;
-        let (attempts, tls, mut failure) = (settings.attempts()?, tls::connector(settings)?, None);
+        let (attempts, tls, mut reasons) = (settings.attempts()?, tls::connector(settings)?, Vec::new());
         for config in attempts {
             match runtime.block_on(until_signal(config.connect(tls.clone()))).ok_or_else(interrupt::error)? {
                 Ok((client, socket)) => {
@@ -52,14 +52,15 @@ impl Connection {
                     // Only a refusal by `pg_hba.conf` or a failed handshake can go otherwise with another `sslmode`.
                     let may_differ = error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
                         || error.to_string().contains("TLS");
-                    failure = Some(failure.map_or_else(String::new, |first| format!("{first}; ")) + &reason(&error));
+                    reasons.push(reason(&error));
                     if !may_differ {
                         break;
                     }
                 }
             }
         }
-        Err(Error::io(format!("connect to {}", settings.name), failure.unwrap_or_default()))
+        reasons.dedup();
+        Err(Error::io(format!("connect to {}", settings.name), reasons.join("; ")))
     }
 
     fn set_up(self) -> Result<Self> {

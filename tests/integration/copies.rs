@@ -130,3 +130,14 @@ fn mistakes_in_a_copy_name_their_place() {
     }
     assert!(!project.path("out").exists());
 }
+
+#[test]
+fn a_hubs_references_are_foreign_keys() {
+    let model = "{entity: staff, hub: {id: id, sources: {hr: {}}}, attributes: [{name: id, type: character}, \
+                 {name: name, type: character}, {name: boss, type: reference, entity: staff}]}";
+    let files = [("staff.yaml", model), ("hr.csv", "id,name,boss\n1,Ann,\n2,Bob,1\n3,Cy,1\n4,Di,2\n")];
+    let project = Project::with(&files);
+    let copy = "{copy: c, from: lake, to: out, start: {table: staff, where: name = 'Bob'}}";
+    run(&project, 0, &format!("{copy}, {{load: staff.yaml, source: hr, from: hr.csv}}"), &[]);
+    assert_eq!(project.published("../out/staff", "name"), ["Ann", "Bob", "Di"]);
+}

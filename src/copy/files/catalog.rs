@@ -13,6 +13,7 @@ use super::manifest::{Entry, KEYS, MANIFEST, Manifest, Parent};
 use crate::copy::LAKE;
 use crate::copy::schema::{Column, Schema, Table};
 use crate::error::{Place, Problem, Result};
+use crate::hub::GOLDEN_ID;
 use crate::input::{locate, shown};
 use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, DataFile, FileReader, Lake, Topic, lineage_fields};
 use crate::storage::{Store, is_url};
@@ -47,7 +48,7 @@ impl Catalog {
         Ok(catalog)
     }
 
-    /// An entity's table is its rows, or a hub's golden records. Its model gives its key and its parents.
+    /// An entity's table is its rows, or a hub's golden records. Its model gives its key, and its parents and references.
     pub(super) fn of_lake(lake: &Lake) -> Result<Self> {
         let (snapshot, mut tables, mut manifest) = (lake.snapshot(), BTreeMap::new(), Manifest::default());
         let mut copied = Vec::new();
@@ -59,9 +60,14 @@ impl Catalog {
                 copied.extend(manifest.tables.contains_key(&id.name).then_some(&id.name));
                 continue;
             };
-            let key = if id.area == Area::Golden { vec!["_golden_id".into()] } else { model.key.to_vec() };
-            let parents = model.parents.into_iter().map(|parent| Parent { table: parent.entity, keys: parent.keys });
-            manifest.tables.insert(id.name.clone(), Entry { key, parents: parents.collect(), ..Entry::default() });
+            let key = if id.area == Area::Golden { vec![GOLDEN_ID.into()] } else { model.key.to_vec() };
+            let references = model.attributes_in_use().filter_map(|attribute| {
+                let keys = [(attribute.name.clone(), GOLDEN_ID.into())].into();
+                Some(Parent { table: attribute.entity.clone()?, keys })
+            });
+            let parents = model.parents.iter().map(|own| Parent { table: own.entity.clone(), keys: own.keys.clone() });
+            let parents = parents.chain(references).collect();
+            manifest.tables.insert(id.name.clone(), Entry { key, parents, ..Entry::default() });
         }
         let mut catalog = Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, &manifest)?;
         // A table that was copied in goes out as it came, without the lineage that ends its columns.
@@ -75,6 +81,11 @@ impl Catalog {
     /// A folder that does not exist has no tables.
     pub(super) fn of_folder(place: &str, folder: &Path) -> Result<Self> {
         let (name, identity) = (shown(folder, place), locate(folder, place));
+        if Path::new(&identity).is_file() {
+            return Err(Problem::new(format!("{name} is a file"))
+                .hint("name the folder that holds the tables")
+                .invalid());
+        }
         let store = Store::open(if is_url(place) { place } else { &identity })?;
         let mut files = BTreeMap::<String, Vec<DataFile>>::new();
         for (path, object) in store.list_objects("")? {
