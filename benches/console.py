@@ -37,7 +37,7 @@ def call(binary: Path, lake: Path, *arguments: str | Path) -> Any:
 
 
 def build(binary: Path, folder: Path, inputs: Path | None) -> None:
-    """Both systems, the first people again under new ids, which are possible duplicates, and a day's changes."""
+    """Both systems, the first people again under new ids, which are possible duplicates; a day's changes; a resolve."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if inputs is None:
@@ -47,6 +47,8 @@ def build(binary: Path, folder: Path, inputs: Path | None) -> None:
     files = [inputs / "crm.csv", inputs / "billing.csv", folder / "again.csv", inputs / "delta.csv"]
     for file in files:
         call(binary, folder / "lake", "load", MODEL, file, "--source", "billing" if file.stem == "billing" else "crm")
+    (folder / "learned.yaml").write_text(MODEL.read_text() + "  resolve: {}\n")
+    call(binary, folder / "lake", "golden", "resolve", folder / "learned.yaml")
     (folder / "built").touch()
 
 
@@ -62,7 +64,7 @@ def pages(binary: Path, folder: Path) -> dict[str, tuple[str, str]]:
         "Entity": ("/entities/person", "Cluster sizes"),
         "Batches": ("/batches", "person_billing"),
         "Batch": ("/batches/2", "Match results"),
-        "Rollback preview": ("/batches/4/rollback", "golden.person"),
+        "Rollback preview": ("/batches/4/rollback", "Tables that change"),
         "Lineage of a record": (f"/lineage?table=person&where=_golden_id%3D{golden}", "crm.csv"),
         "Lineage of a batch": ("/lineage?table=links.person&where=_batch_id%3D2", "billing.csv"),
         "Quarantine": ("/quarantine/person", "1 to 50 of"),
@@ -77,6 +79,8 @@ def pages(binary: Path, folder: Path) -> dict[str, tuple[str, str]]:
         "Golden search, a letter": ("/golden/person?q=q", "1 to 50 of"),
         "Golden search, a source's id": (f"/golden/person?q={someone['id'][1:]}", f"Record {golden}<"),
         "Golden record": (f"/golden/person/{golden}", email),
+        "Two records": (f"/golden/person/{golden}/compare?with=1", "Match rules"),
+        "Review": ("/review/person", "likely"),
         "Models": ("/models", "person"),
         "Model editor": ("/models/person", "records of delta.csv"),
         "SQL": ("/sql?" + urlencode({"query": "SELECT * FROM golden.person"}), "The first 500 rows"),

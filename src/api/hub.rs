@@ -32,7 +32,12 @@ impl Sluicebox {
     /// What each match rule makes of `a`, in the place of an incoming entity, and `b`. The values of a sealed entry are
     /// shown only if `unseal`.
     pub fn why(&mut self, entity: &str, a: &Subject, b: &Subject, unseal: bool) -> Result<Explanation> {
-        self.look(entity, |hub| hub.why(a, b, unseal))
+        self.look(entity, |hub| hub.why(a, b, unseal, true))
+    }
+
+    /// The same without the learned weights, for which every link must be read.
+    pub fn why_by_rules(&mut self, entity: &str, a: &Subject, b: &Subject) -> Result<Explanation> {
+        self.look(entity, |hub| hub.why(a, b, false, false))
     }
 
     /// Gives golden records values, as text by attribute. Empty text withdraws an earlier edit.

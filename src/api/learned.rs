@@ -1,5 +1,7 @@
 //! Learned matching: its review queue, and its accuracy.
 
+use std::ops::Range;
+
 use super::Sluicebox;
 use crate::error::Result;
 use crate::steward::{Action, Choice, Evaluation, GoldenReport, Reader, ReviewList, Truth};
@@ -8,7 +10,12 @@ impl Sluicebox {
     /// The likeliest `most` of some pairs in a hub's review queue. A choice has their `_review_id`s, or a condition on
     /// the columns of `review.<entity>`.
     pub fn review_pairs(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<ReviewList> {
-        self.look(entity, |hub| hub.review(choice, most))
+        self.review_page(entity, choice, 0..most)
+    }
+
+    /// The same for any stretch of the queue, counted from 0.
+    pub fn review_page(&mut self, entity: &str, choice: &Choice, page: Range<usize>) -> Result<ReviewList> {
+        self.look(entity, |hub| hub.review(choice, page))
     }
 
     /// Merges each of some pairs into its older golden record, whatever `multiple_links` says.

@@ -8,12 +8,15 @@ use crate::api::Sluicebox;
 use crate::browse::Search;
 use crate::error::{Problem, Result};
 use crate::hub::view::{GoldenRecord, GoldenValue, SourceLink};
-use crate::report::{self, records};
+use crate::lake::{Area, Lake};
+use crate::report::records;
 use crate::steward::{Choice, Subject};
 
+/// Learned weights are worked out from all of a hub's links. With more than this, they wait to be asked for.
+const WEIGHED_AT_ONCE: u64 = 100_000;
+
 pub(super) fn search(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
-    let first_hub = report::entities(sluicebox.current()?).into_iter().find(|entity| entity.is_hub);
-    let Some(entity) = request.given("entity").or(first_hub.as_ref().map(|hub| hub.name.as_str())) else {
+    let Some(entity) = &request.entity_or_fullest(sluicebox.current()?, Area::Golden) else {
         return Ok(Reply::Page("golden.html", json!({})));
     };
     let (search, page) = (Search { words: request.text("q").into(), ..Search::default() }, request.page()?);
@@ -45,23 +48,30 @@ fn subject(text: &str) -> Result<Subject> {
     text.trim().parse().map_err(|_| Problem::new("write a golden id, or SOURCE:ID").invalid())
 }
 
-/// Two records side by side, and what the rules make of them.
-pub(super) fn pair(sluicebox: &mut Sluicebox, entity: &str, ids: [i64; 2]) -> Result<Value> {
-    let records = [find(sluicebox, entity, ids[0])?, find(sluicebox, entity, ids[1])?];
+/// Each field of two records, with what differs marked in both.
+pub(super) fn side_by_side([first, second]: &[GoldenRecord; 2]) -> Vec<Value> {
     let row = |(first, second): (&GoldenValue, &GoldenValue)| {
         let (one, other) = (first.value.as_deref(), second.value.as_deref());
         json!({"field": first.field, "beside": [marked(other, one), marked(one, other)]})
     };
-    let rows = Vec::from_iter(records[0].values.iter().zip(&records[1].values).map(row));
-    let why = sluicebox.why(entity, &Subject::Record(ids[0]), &Subject::Record(ids[1]), false)?;
-    Ok(json!({"records": records, "rows": rows, "why": why}))
+    first.values.iter().zip(&second.values).map(row).collect()
 }
 
+/// Two records side by side, and what the rules and the learned weights make of them.
 pub(super) fn compare(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
-    let entity = request.text("entity");
-    let ids =
-        sluicebox.golden_ids(entity, &[Subject::Record(request.required("id")?), subject(request.text("with"))?])?;
-    Ok(Reply::Page("compare.html", json!({"entity": entity, "pair": pair(sluicebox, entity, [ids[0], ids[1]])?})))
+    let (entity, pair) =
+        (request.text("entity"), [Subject::Record(request.required("id")?), subject(request.text("with"))?]);
+    let ids = sluicebox.golden_ids(entity, &pair)?;
+    let records = [find(sluicebox, entity, ids[0])?, find(sluicebox, entity, ids[1])?];
+    let rows = |area: Area, lake: &Lake| lake.snapshot().table(&area.table(entity)).map(|table| table.rows());
+    let lake = sluicebox.current()?;
+    let is_deferred = rows(Area::Links, lake) > Some(WEIGHED_AT_ONCE) && request.given("weigh").is_none();
+    let can_weigh = is_deferred && rows(Area::Review, lake).is_some();
+    let [a, b] = [0, 1].map(|side| Subject::Record(ids[side]));
+    let why =
+        if is_deferred { sluicebox.why_by_rules(entity, &a, &b)? } else { sluicebox.why(entity, &a, &b, false)? };
+    let pair = json!({"rows": side_by_side(&records), "records": records, "why": why});
+    Ok(Reply::Page("compare.html", json!({"entity": entity, "pair": pair, "can_weigh": can_weigh})))
 }
 
 /// Edits, restores or merges a record, or unlinks one of its entities.

@@ -11,6 +11,7 @@ mod guard;
 mod models;
 mod quarantine;
 mod request;
+mod review;
 mod routes;
 mod site;
 mod sql;

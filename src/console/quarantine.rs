@@ -13,7 +13,7 @@ use crate::exec::Cause;
 use crate::exec::sealed::SEALED;
 use crate::lake::{Area, BATCH_ID, Counts};
 use crate::quarantine::{CAUSE, Ids, QUARANTINE_ID, SOURCE, delivery_of};
-use crate::report::{self, counted, records, select, table};
+use crate::report::{counted, records, select, table};
 use crate::steward::{Candidate, Choice, Decision, EntryField, Verdict};
 
 /// The fields that narrow the queue. Each link and form passes them on, so that a steward keeps their place.
@@ -33,10 +33,7 @@ fn queue_address(request: &Request) -> Address {
 }
 
 pub(super) fn queue(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
-    let entities = report::entities(sluicebox.current()?);
-    let fullest = entities.iter().filter(|entity| entity.rows_in(Area::Quarantine) > 0);
-    let fullest = fullest.max_by_key(|entity| entity.rows_in(Area::Quarantine));
-    let Some(entity) = request.given("entity").or(fullest.map(|entity| entity.name.as_str())) else {
+    let Some(entity) = &request.entity_or_fullest(sluicebox.current()?, Area::Quarantine) else {
         return Ok(Reply::Page("quarantine.html", json!({})));
     };
     let page = request.page()?;

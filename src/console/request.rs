@@ -1,5 +1,6 @@
 //! What a page is asked, and what it replies.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -8,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Problem, Result};
+use crate::lake::{Area, Lake};
 use crate::steward::Action;
 use crate::text::quoted;
 
@@ -51,8 +53,19 @@ impl Request {
 
     /// The rows of a list that its `page` field asks for.
     pub(super) fn page(&self) -> Result<Range<usize>> {
-        let first = (self.number::<u32>("page")?.unwrap_or(1).max(1) as usize - 1) * PAGE_ROWS;
-        Ok(first..first + PAGE_ROWS)
+        self.page_of(PAGE_ROWS)
+    }
+
+    pub(super) fn page_of(&self, rows: usize) -> Result<Range<usize>> {
+        let first = (self.number::<u32>("page")?.unwrap_or(1).max(1) as usize - 1) * rows;
+        Ok(first..first + rows)
+    }
+
+    /// The entity that the path names, or else the one with the most rows in a kind of table.
+    pub(super) fn entity_or_fullest(&self, lake: &Lake, area: Area) -> Option<String> {
+        let tables = lake.snapshot().tables().filter(|(id, _)| id.area == area);
+        let fullest = || Some(tables.min_by_key(|(_, table)| Reverse(table.rows()))?.0.name.clone());
+        self.given("entity").map(String::from).or_else(fullest)
     }
 
     /// Those of some fields that are given, for a link or a form to pass on.
@@ -83,7 +96,7 @@ impl Request {
 
 /// What the `pager` macro draws.
 pub(super) fn pager(page: &Range<usize>, total: usize) -> Value {
-    json!({"number": page.start / PAGE_ROWS + 1, "first": page.start + 1, "last": page.end.min(total), "total": total, "pages": total.div_ceil(PAGE_ROWS)})
+    json!({"number": page.start / page.len() + 1, "first": page.start + 1, "last": page.end.min(total), "total": total, "pages": total.div_ceil(page.len())})
 }
 
 /// A path below the console's root, with a query. Whatever its parts hold, they stay parts.

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::guard::{self, Guard};
 use super::request::{Reply, Request};
 use super::site::{ASSETS, Page, Site};
-use super::{batches, golden, models, quarantine, sql};
+use super::{batches, golden, models, quarantine, review, sql};
 use crate::api::Sluicebox;
 use crate::error::{Problem, Result};
 use crate::report;
@@ -33,6 +33,8 @@ pub(super) fn router(site: Arc<Site>, guard: Arc<Guard>) -> Router {
         .route("/quarantine", get(quarantine::queue))
         .route("/quarantine/{entity}", get(quarantine::queue).merge(post(quarantine::act_on_many)))
         .route("/quarantine/{entity}/{id}", get(quarantine::entry).merge(post(quarantine::act_on_one)))
+        .route("/review", get(review::queue))
+        .route("/review/{entity}", get(review::queue).merge(post(review::decide)))
         .route("/golden", get(golden::search))
         .route("/golden/{entity}", get(golden::search))
         .route("/golden/{entity}/{id}", get(golden::record).merge(post(golden::act)))

@@ -78,6 +78,14 @@ pub(super) fn graph(lake: &Lake, entities: &[Entity]) -> Result<Value> {
         for (_, edge) in graph.edges.iter_mut().filter(|((from, _), edge)| *from == key && edge.kind == "input") {
             edge.rows = Some(rows);
         }
+        if entity.rows_in(Area::Review) > 0 {
+            let (own, page) = (format!("review {}", entity.name), vec!["review".into(), entity.name.clone()]);
+            graph
+                .nodes
+                .insert(own.clone(), Node { kind: "quarantine", title: "Review".into(), page, ..Node::default() });
+            let unsure = Edge { kind: "quarantine", rows: Some(entity.rows_in(Area::Review)), word: "unsure" };
+            graph.edges.insert((key, own), unsure);
+        }
         if let Some(quarantine) = graph.nodes.get_mut(&format!("quarantine {}", entity.name)) {
             quarantine.detail = format!("{} open", number(open as f64));
         }

@@ -215,7 +215,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Tries every rule with `a` in the place of an incoming entity. Sealed text is shown only to `reveal` it.
-    pub(crate) fn why(&self, a: &Subject, b: &Subject, reveal: bool) -> Result<Explanation> {
+    pub(crate) fn why(&self, a: &Subject, b: &Subject, reveal: bool, weigh: bool) -> Result<Explanation> {
         let found = [self.find(a)?, self.find(b)?];
         let judged = |found: &Found| match found {
             Found::Entry(id) => self.judge(&self.entry(*id)?).map(Some),
@@ -255,7 +255,11 @@ impl<'a> Reader<'a> {
             Subject::Entity { source, id } => golden_id.map(|_| Party::Link(source, id)),
             _ => golden_id.map(Party::Record),
         });
-        let learned = if let [Some(a), Some(b)] = parties { resolve::explain(self.desk(), [a, b])? } else { None };
+        let learned = if let ([Some(a), Some(b)], true) = (parties, weigh) {
+            resolve::explain(self.desk(), [a, b])?
+        } else {
+            None
+        };
         Ok(Explanation { subjects, golden_ids, separated, comparison, learned })
     }
 

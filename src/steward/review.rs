@@ -1,5 +1,7 @@
 //! What a steward does about the pairs that a resolve left for review.
 
+use std::ops::Range;
+
 use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
 
@@ -59,10 +61,11 @@ impl Reader<'_> {
         Ok(pairs.filter(|pair| named.is_empty() || named.contains(&pair.review_id)).cloned().collect())
     }
 
-    pub(crate) fn review(&self, choice: &Choice, most: usize) -> Result<ReviewList> {
+    pub(crate) fn review(&self, choice: &Choice, page: Range<usize>) -> Result<ReviewList> {
         let mut pairs = self.choose_pairs(&self.queue()?, choice)?;
         let total = pairs.len() as u64;
-        pairs.truncate(most);
+        pairs.truncate(page.end);
+        pairs.drain(..page.start.min(pairs.len()));
         let mut ids: Vec<i64> = pairs.iter().flat_map(|pair| <[i64; 2]>::from(pair.golden_ids())).collect();
         ids.sort_unstable();
         ids.dedup();

@@ -17,12 +17,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
+from string import ascii_lowercase
 from typing import Any
 
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 WIDE, NARROW = 1360, 380
 MOST_TABS = 120
+MEMBERS, TWINS = 300, 40
 
 
 @dataclass
@@ -41,6 +44,18 @@ class Project:
     def run_sample(self) -> None:
         self.call("init", ".")
         self.call("run", "pipelines/retail.yaml")
+
+    def resolve_twins(self) -> None:
+        """One source has some members twice. It may link a record only once, so each such pair waits for review."""
+        random, names = Random(1), ["id", "first", "last", "street", "town"]
+        rows = [["".join(random.choices(ascii_lowercase, k=9)) for _ in names] for _ in range(MEMBERS)]
+        rows += [[key + "2", first, last + "x", *rest] for key, first, last, *rest in rows[:TWINS]]
+        (self.folder / "members.csv").write_text("".join(",".join(row) + "\n" for row in [names, *rows]))
+        attributes = [{"name": name, "type": "character"} for name in names]
+        hub = {"id": "id", "sources": {"club": {}}, "resolve": {}}
+        (self.folder / "member.json").write_text(json.dumps({"entity": "member", "attributes": attributes, "hub": hub}))
+        self.call("load", "member.json", "members.csv", "--source", "club")
+        self.call("golden", "resolve", "member.json")
 
 
 @contextmanager
@@ -142,6 +157,32 @@ def a_correction_a_bulk_rejection_and_its_undoing(page: Page, project: Project) 
     assert project.sql("SELECT count(*) FROM quarantine.orders") == [(7,)]
 
 
+def a_review_of_doubtful_pairs(page: Page, project: Project) -> None:
+    project.resolve_twins()
+    queue = project.sql("SELECT golden_id_a, golden_id_b FROM review.member ORDER BY _review_id")
+    assert len(queue) == TWINS, queue
+    press(page, "link", "Review")
+    press(page, "link", "Why?")
+    expect(page.get_by_role("row", name="In all")).to_be_visible()
+    page.go_back()
+
+    first = page.get_by_role("region").first
+    ids = re.findall(r"\d+", first.get_attribute("aria-label") or "")
+    expect(first.locator("mark")).to_have_count(2)
+    reach(page, first.get_by_role("button", name="Merge"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text(f"Merged 1 pair. See golden record {ids[0]}")
+    assert project.sql(f"SELECT count(*) FROM links.member WHERE _golden_id = {ids[0]}") == [(2,)]
+
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator(".pager")).to_contain_text(f"11 to 20 of {TWINS - 1}")
+    page.get_by_label("Select this page").check()
+    page.get_by_role("button", name="Keep selected apart").click()
+    expect(page.get_by_role("status")).to_contain_text("Kept apart 10 pairs")
+    assert project.sql("SELECT count(*) FROM review.member") == [(TWINS - 11,)]
+    assert project.sql("SELECT count(*) FROM golden.member") == [(MEMBERS + TWINS - 1,)]
+
+
 def a_model_edit_by_keyboard(page: Page, project: Project) -> None:
     project.run_sample()
     before = project.call("model", "show", "orders")
@@ -162,7 +203,9 @@ def a_model_edit_by_keyboard(page: Page, project: Project) -> None:
     expect(quantity.locator(".remark")).to_have_count(0)
 
     reach(page, page.get_by_role("button", name="Add attribute"))
-    page.keyboard.type("\nis_heavy\tboolean")
+    page.keyboard.type("\nis_heavy")
+    page.keyboard.press("Tab")
+    page.keyboard.type("boolean")
     added = page.locator(".attribute").last
     reach(page, added.get_by_role("button", name="More"))
     page.keyboard.press("Enter")
@@ -182,7 +225,8 @@ def a_model_edit_by_keyboard(page: Page, project: Project) -> None:
     expect(page.get_by_role("status").first).to_contain_text("Pushed orders as version 2")
     before["attributes"][6]["validate"] = {"several": "quantity > 1"}
     before["attributes"].insert(9, {"name": "is_heavy", "type": "boolean", "derive": "weight_kg > 10"})
-    assert project.call("model", "show", "orders") == before
+    pushed = project.call("model", "show", "orders")
+    assert pushed == before, pushed
     assert project.call("model", "diff", "orders", "downloaded.yaml")["changes"] == []
 
 
@@ -226,12 +270,15 @@ def every_page_empty_and_full(page: Page, project: Project) -> None:
         project.call("report", "--output", "report.html")
         page.goto((project.folder / "report.html").as_uri())
         look_at(page, project, state + "-report")
-        project.run_sample()
+        if state == "empty":
+            project.run_sample()
+            project.resolve_twins()
 
 
 CHECKS: list[Callable[[Page, Project], None]] = [
     a_stewards_round_by_keyboard,
     a_correction_a_bulk_rejection_and_its_undoing,
+    a_review_of_doubtful_pairs,
     a_model_edit_by_keyboard,
     a_query_by_keyboard,
     every_page_empty_and_full,
