@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::lake::Lake;
 use crate::maintain::{self, CompactedTable, VacuumReport};
+use crate::pipeline::follow_stewards;
 use crate::quarantine::{self, Open};
 use crate::rollback::{self, Rollback, RollbackReport};
 use crate::steward::{self, Action, ActionReport, Choice, Decision};
@@ -91,7 +92,8 @@ impl Sluicebox {
             if dry_run {
                 return work(&mut lake.rehearsal()?, engine);
             }
-            let done = work(lake, engine);
+            let version = lake.snapshot().version;
+            let done = work(lake, engine).and_then(|done| follow_stewards(lake, engine, version).map(|()| done));
             let published = lake.publish();
             done.and_then(|done| published.map(|()| done))
         })

@@ -97,6 +97,18 @@ impl Tally {
         self.offer_example(cause.name(), place, reason);
     }
 
+    /// Takes back the count of a row that has left quarantine again within its batch.
+    pub(crate) fn uncount_quarantined(&mut self, cause: Cause) {
+        self.counts.rows.quarantined -= 1;
+        let left = self.counts.causes.entry(cause.name().into()).or_insert(1);
+        *left -= 1;
+        if *left == 0 {
+            self.counts.causes.remove(cause.name());
+            self.counts.examples.remove(cause.name());
+            self.example_places.remove(cause.name());
+        }
+    }
+
     fn offer_example(&mut self, cause: &str, place: (i64, i64), reason: &str) {
         if self.example_places.get(cause).is_none_or(|earliest| place < *earliest) {
             self.example_places.insert(cause.into(), place);

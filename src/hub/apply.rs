@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::GROUP;
 use super::NONE;
 use super::approval::{Approvals, Proposal};
+use super::dormant::Entry;
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
@@ -12,7 +13,7 @@ use super::prepare::{Fault, Turn, Turns};
 use super::reasons::{Reasons, Refusal};
 use super::records::{BY_STEWARD, Records};
 use super::ruling::Placement;
-use super::store::Barred;
+use super::store::{Barred, Unresolved};
 use super::waiting::Waiting;
 use crate::error::Result;
 use crate::exec::{Cause, Verdict};
@@ -56,7 +57,16 @@ struct Steps<'a, 'b> {
     is_late: bool,
 }
 
-/// Takes every entity, counts the accepted ones, and returns the others in order.
+/// What taking the entities has left to write, beside the records.
+pub(super) struct Applied<'a> {
+    /// In order of entity.
+    pub refusals: Vec<Refusal<'a>>,
+    /// The dormant entries that were taken again.
+    pub woken: Vec<Entry>,
+    pub unresolved: Unresolved,
+}
+
+/// Takes every entity, and counts the accepted ones.
 pub(super) fn in_order<'a>(
     plan: &'a Plan<'a>,
     incoming: &'a Incoming<'a>,
@@ -65,13 +75,19 @@ pub(super) fn in_order<'a>(
     oversight: Oversight<'a>,
     mut turns: Turns,
     rows: &mut Rows,
-) -> Result<Vec<Refusal<'a>>> {
+) -> Result<Applied<'a>> {
     let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
     let reasons = Reasons { plan, incoming, judged_again: None };
     let (foreseen, faults, is_late) = (Vec::new(), Vec::new(), false);
     let mut steps = Steps { plan, incoming, records, matcher, oversight, reasons, required, foreseen, faults, is_late };
     let (mut refusals, mut waiting, is_uneventful) = (BTreeMap::new(), Waiting::default(), turns.are_uneventful());
-    for latest in 0..incoming.len() as u32 {
+    for (entity, entry) in
+        (0..).zip(&incoming.dormant).filter(|(entity, _)| incoming.operations[*entity as usize].contributes())
+    {
+        waiting.add(&turns, incoming, entity, entry.cause)?;
+    }
+    let mut woken = BTreeMap::new();
+    for latest in incoming.dormant.len() as u32..incoming.len() as u32 {
         if (latest as usize).is_multiple_of(GROUP) {
             steps.look_ahead(latest);
         }
@@ -98,6 +114,9 @@ pub(super) fn in_order<'a>(
                     if !waiting.is_empty() && matches!(effect, Effect::Created | Effect::Linked) {
                         waiting.call(incoming.identities.of_entity[entity as usize]);
                     }
+                    if !is_uneventful {
+                        turns.end(steps.records, entity, &steps.faults);
+                    }
                     effect.count(rows);
                 }
                 Err(refusal) => {
@@ -108,10 +127,15 @@ pub(super) fn in_order<'a>(
             let Some(next) = waiting.next(&turns, steps.records) else { break };
             steps.records.take_again(next, latest);
             refusals.remove(&next);
+            woken.extend(incoming.dormant.get(next as usize).map(|entry| (next, *entry)));
             entity = next;
         }
     }
-    Ok(refusals.into_values().collect())
+    Ok(Applied {
+        refusals: refusals.into_values().collect(),
+        woken: woken.into_values().collect(),
+        unresolved: turns.unresolved,
+    })
 }
 
 impl Effect {

@@ -8,7 +8,9 @@ use arrow::datatypes::Int64Type;
 use hashbrown::{HashMap, HashSet};
 
 use super::NONE;
+use super::apply::Applied;
 use super::column::Column;
+use super::dormant::Entry;
 use super::incoming::{Incoming, Operation};
 use super::plan::Plan;
 use super::reasons::Refusal;
@@ -24,9 +26,14 @@ pub(super) fn update(
     plan: &Plan,
     store: &HubStore,
     incoming: &Incoming,
-    refusals: &[Refusal],
+    Applied { refusals, woken, .. }: &Applied,
     tally: &mut Tally,
 ) -> Result<Changes> {
+    let is_own = |entry: &Entry| entry.batch_id == store.staging.batch_id();
+    for entry in woken {
+        // One that this batch opened is counted as if it had waited within one sub-batch.
+        if is_own(entry) { tally.uncount_quarantined(entry.cause) } else { tally.counts.rows.read += 1 }
+    }
     for Refusal { entity, cause, reason, hot_key, .. } in refusals {
         hot_key.iter().for_each(|key| *tally.counts.hot_keys.entry(key.clone()).or_default() += 1);
         tally.count_quarantined(*cause, incoming.lineage(*entity), reason);
@@ -38,6 +45,7 @@ pub(super) fn update(
         store,
         incoming,
         successors: successors(incoming, refused.chain(stored.identities.values().copied())),
+        woken: woken.iter().map(|entry| (entry.id, !is_own(entry))).collect(),
         resolved: store.staging.writer(store.tables.resolved.schema.clone()),
         changes: Changes::default(),
     };
@@ -88,6 +96,7 @@ fn successors(incoming: &Incoming, identities: impl Iterator<Item = u32>) -> Has
     if !successors.is_empty() {
         for ((entity, identity), operation) in (0..).zip(&incoming.identities.of_entity).zip(&incoming.operations) {
             if let Some(list) = successors.get_mut(identity)
+                && entity as usize >= incoming.dormant.len()
                 && (operation.contributes() || *operation == Operation::Delete)
             {
                 list.push(entity);
@@ -102,6 +111,8 @@ struct Update<'a> {
     store: &'a HubStore<'a>,
     incoming: &'a Incoming<'a>,
     successors: HashMap<u32, Vec<u32>>,
+    /// The entries that were taken again, and whether each was open before this batch.
+    woken: HashMap<i64, bool>,
     resolved: TableWriter,
     changes: Changes,
 }
@@ -115,11 +126,11 @@ impl Update<'_> {
         later.iter().any(|entity| self.incoming.covers(self.plan, *entity, &has))
     }
 
-    fn resolve(&mut self, entries: &[ArrayRef], rows: &[u32]) -> Result<()> {
+    fn resolve(&mut self, entries: &[ArrayRef], rows: &[u32], resolution: Resolution) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let closed = quarantine::resolve(entries, Resolution::Superseded, self.store.staging.batch_id());
+        let closed = quarantine::resolve(entries, resolution, self.store.staging.batch_id());
         self.resolved.write(&closed, Some(rows))
     }
 
@@ -153,11 +164,15 @@ impl Update<'_> {
             let sent: Vec<_> = self.plan.fields.iter().map(|field| batch.column_by_name(field.name())).collect();
             let superseded = (0..).zip(entry_ids(&batch)).filter(|(row, id)| {
                 let has = |field: usize| sent[field].is_some_and(|column| column.is_valid(*row as usize));
-                stored.identities.get(*id).is_some_and(|identity| self.is_superseded(*identity, **id, has))
+                !self.woken.contains_key(*id)
+                    && stored.identities.get(*id).is_some_and(|identity| self.is_superseded(*identity, **id, has))
             });
             let (rows, ids): (Vec<u32>, Vec<i64>) = superseded.unzip();
             closed.extend(ids);
-            self.resolve(batch.columns(), &rows)?;
+            self.resolve(batch.columns(), &rows, Resolution::Superseded)?;
+            closed.extend(entry_ids(&batch).iter().filter(|id| self.woken.contains_key(*id)));
+            let retried = (0..).zip(entry_ids(&batch)).filter(|(_, id)| self.woken.get(*id) == Some(&true));
+            self.resolve(batch.columns(), &retried.map(|(row, _)| row).collect::<Vec<_>>(), Resolution::Retried)?;
         }
         Ok(closed.len() > before)
     }
@@ -192,7 +207,7 @@ impl Update<'_> {
                 let entry = integers(&entries[0])[*row as usize];
                 self.is_superseded(identity(row), entry, |field| incoming.present[field].value(entity as usize))
             });
-            self.resolve(&entries, &closed)?;
+            self.resolve(&entries, &closed, Resolution::Superseded)?;
             open.write(&entries, Some(&kept))?;
             let identified: Vec<u32> = kept.into_iter().filter(|row| identity(row) != NONE).collect();
             let rows = UInt32Array::from_iter_values(rejections.iter().map(|rejection| rejection.row));

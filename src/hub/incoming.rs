@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::NONE;
 use super::column::{self, Column};
+use super::dormant::Entry;
 use super::plan::{Field, Plan};
 use super::values::Values;
 use crate::error::Result;
@@ -38,6 +39,8 @@ pub(super) struct Incoming<'a> {
     pub runs: &'a [Judged],
     /// The same after the data quality steps, if the model may change them.
     enriched: Vec<Judged>,
+    /// The open entries that its first entities are. They are taken only if what they wait for arrives.
+    pub dormant: Vec<Entry>,
     pub operations: Vec<Operation>,
     pub verdicts: Vec<Verdict>,
     pub identities: Identities,
@@ -98,6 +101,7 @@ impl<'a> Incoming<'a> {
         Ok(Self {
             runs,
             enriched: Vec::new(),
+            dormant: Vec::new(),
             operations,
             verdicts,
             identities,

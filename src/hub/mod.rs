@@ -15,6 +15,7 @@ mod approval;
 mod bits;
 mod column;
 mod desk;
+mod dormant;
 mod entries;
 mod explain;
 mod incoming;
@@ -35,6 +36,8 @@ mod values;
 pub(crate) mod view;
 mod waiting;
 
+use std::borrow::Cow;
+
 use crate::error::Result;
 use crate::exec::{Judged, Tally};
 use crate::lake::{Changes, Snapshot, Staging};
@@ -42,6 +45,7 @@ use crate::model::Model;
 use apply::Oversight;
 use approval::Approvals;
 pub(crate) use desk::Desk;
+use dormant::Dormant;
 pub(crate) use explain::Side;
 use incoming::Incoming;
 use intake::Intake;
@@ -126,7 +130,10 @@ fn take_sub_batch(
     runs: &[Judged],
     tally: &mut Tally,
 ) -> Result<Taken> {
+    let Dormant { runs: waiting, entries: dormant } = Dormant::of_sub_batch(store)?;
+    let runs = &if waiting.is_empty() { Cow::Borrowed(runs) } else { [&waiting, runs].concat().into() };
     let mut incoming = Incoming::new(plan, runs)?;
+    incoming.dormant = dormant;
     let known = store.find_links(&incoming)?;
     plan.ruling.check_links(known.iter().flatten().map(|link| link.golden_id))?;
     let linked = || known.iter().flatten().map(|link| link.identity);
@@ -139,13 +146,14 @@ fn take_sub_batch(
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
     let oversight = Oversight { approvals, barred: store.barred(&incoming)? };
-    let turns = Turns::new(preparer, &incoming, prepared);
-    let refusals = apply::in_order(plan, &incoming, &mut records, matcher, oversight, turns, &mut tally.counts.rows)?;
+    let turns = Turns::new(preparer, &incoming, prepared, store.awaiting(&incoming)?);
+    let applied = apply::in_order(plan, &incoming, &mut records, matcher, oversight, turns, &mut tally.counts.rows)?;
 
     let (quarantined, rewritten) = rayon::join(
-        || entries::update(plan, store, &incoming, &refusals, tally),
+        || entries::update(plan, store, &incoming, &applied, tally),
         || store.rewrite(&incoming, &records, segments),
     );
+    store.advance(store.write_unresolved(&incoming, &applied.unresolved)?)?;
     store.advance(quarantined?)?;
     store.advance(rewritten?)?;
     Ok(if selection.spare_bytes > plan.budget.records / 3 * 2 { Taken::WithRoomToSpare } else { Taken::Yes })

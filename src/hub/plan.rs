@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use super::column::Part;
 use super::matching::Rules;
 use super::{Request, Ruling};
-use crate::compile::{Conditions, HubRules, conditions, hub_rules};
+use crate::compile::{Compiled, Conditions, HubRules, compile, conditions, hub_rules};
 use crate::error::{Error, Problem, Result};
 use crate::model::{Attribute, Hub, Model, Source};
 use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
@@ -152,6 +152,11 @@ impl<'a> Plan<'a> {
     pub(super) fn is_plain(&self) -> bool {
         let has_keyed_items = self.fields.iter().any(|field| !field.attribute.key.is_empty());
         self.hub.steps.is_empty() && self.model.referenced().next().is_none() && !has_keyed_items
+    }
+
+    /// The source's row stages, for judging entities again.
+    pub(super) fn row_stages(&self) -> Result<Compiled> {
+        compile(&Model { parents: Vec::new(), calendar: None, ..self.model.for_source(self.source) }, &|_| None)
     }
 
     pub(super) fn refers_to_itself(&self, reference: &Attribute) -> bool {

@@ -28,6 +28,10 @@ impl Ruling {
         &NONE
     }
 
+    pub(super) fn is_none(&self) -> bool {
+        !self.is_approved && self.placement.is_none() && self.skipped_steps.is_empty()
+    }
+
     /// Fails if a step that is to be skipped is none of the hub's.
     pub(super) fn check_steps(&self, steps: &[&str]) -> Result<()> {
         let Some(name) = self.skipped_steps.iter().find(|name| !steps.contains(&name.as_str())) else { return Ok(()) };

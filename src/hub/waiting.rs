@@ -49,8 +49,10 @@ impl Waiting {
     /// Forgets the entities whose entries a later one supersedes.
     pub(super) fn supersede(&mut self, plan: &Plan, incoming: &Incoming, later: u32) {
         let Some(earlier) = self.of_identity.get_mut(&incoming.identities.of_entity[later as usize]) else { return };
-        let is_covered =
-            |entity: &mut u32| incoming.covers(plan, later, |field| incoming.present[field].value(*entity as usize));
+        let is_covered = |entity: &mut u32| {
+            incoming.lineage(*entity) < incoming.lineage(later)
+                && incoming.covers(plan, later, |field| incoming.present[field].value(*entity as usize))
+        };
         earlier.extract_if(.., is_covered).for_each(|entity| _ = self.awaited.remove(&entity));
     }
 

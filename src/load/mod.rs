@@ -20,7 +20,7 @@ mod statistic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use again::{Again, Entries, as_records, record_schema};
+pub(crate) use again::{Again, Entries};
 pub(crate) use arrivals::{Inbox, Seen};
 pub(crate) use evolve::check_compatible;
 pub(crate) use expect::{Expectations, Trailer};

@@ -82,6 +82,16 @@ impl Model {
         self.attributes_in_use().flat_map(Attribute::referenced)
     }
 
+    pub(crate) fn steps_may_set_references(&self) -> bool {
+        let refers = |name: &&String| {
+            self.attribute_at(name).is_some_and(|(outer, item)| item.unwrap_or(outer).referenced().next().is_some())
+        };
+        self.hub
+            .iter()
+            .flat_map(|hub| &hub.steps)
+            .any(|step| !step.command.is_empty() || step.inputs_and_outputs().1.iter().any(refers))
+    }
+
     /// The other entities whose rows a load reads: those that it joins, looks up or refers to.
     pub(crate) fn entities_read(&self) -> impl Iterator<Item = &String> {
         let steps = self.hub.iter().flat_map(|hub| &hub.steps);

@@ -13,9 +13,8 @@ use crate::error::{Problem, Result};
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
 use crate::lake::{BatchRecord, Changes, DELIVERY_ID, Lake, Resolution, Snapshot, Staging};
-use crate::load::{as_records, record_schema};
 use crate::model::{Fill, Model, Step};
-use crate::quarantine::{Open, SOURCE};
+use crate::quarantine::{Open, SOURCE, as_records, record_schema};
 use crate::timeline::Tables;
 
 /// The row stages of a hub, for text that is in the columns of entries.

@@ -51,7 +51,7 @@ struct Group {
 impl Resubmission<'_> {
     /// Runs the batch that `record` describes.
     pub(crate) fn run(&self, lake: &mut Lake, record: BatchRecord, resolution: Resolution) -> Result<Ended> {
-        let inputs = self.model.joined_entities().cloned().collect();
+        let inputs = self.model.entities_read().cloned().collect();
         lake.transact(BatchRecord { inputs, ..record }, |lake, record, staging| {
             add_ancestors(self.model, lake.snapshot(), &mut record.models)?;
             if self.model.hub.is_some() {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::archive::archive;
 use super::order::{Planned, Work, plan};
 use super::report::silent;
-use super::{BatchReport, Progress, RunReport, Status, TableReport};
+use super::{BatchReport, Following, Progress, RunReport, Status, TableReport};
 use crate::engine::Engine;
 use crate::error::{Error, Problem, Result};
 use crate::input::{Found, find};
@@ -60,9 +60,13 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
     let archived = || if options.dry_run { Ok(()) } else { archive_loaded(pipeline, &steps, &taken) };
     let failures = [lake.publish(), archived()].into_iter().filter_map(Result::err);
     let error: Vec<_> = failures.flat_map(|error| error.problems()).collect();
-    let has_failed = !error.is_empty() || taken.iter().any(|(_, done)| done.has_stopped());
+    let has_failed = !error.is_empty()
+        || taken
+            .iter()
+            .any(|(_, done)| done.has_stopped() || done.followed.iter().any(|report| report.status == Status::Failed));
 
-    let batches: Vec<_> = taken.into_iter().flat_map(|(_, done)| done.reports).collect();
+    let batches: Vec<_> =
+        taken.into_iter().flat_map(|(_, done)| done.reports.into_iter().chain(done.followed)).collect();
     let entities: indexmap::IndexSet<_> = batches.iter().map(|batch| &batch.entity).collect();
     let ids = entities.into_iter().flat_map(|entity| Area::PUBLISHED.map(|area| area.table(entity)));
     let tables = ids.filter_map(|id| {
@@ -135,6 +139,8 @@ pub(super) struct StepDone {
     pub reports: Vec<BatchReport>,
     /// The files whose rows are in its table.
     pub loaded: Vec<Found>,
+    /// What followed from it in the hubs that refer to its own. A failure there holds no other step.
+    followed: Vec<BatchReport>,
     since: Instant,
 }
 
@@ -153,7 +159,8 @@ impl StepRun<'_> {
     /// `blocker` is a step of this run that it needs, and that did not succeed. A wrong call is an error only if the
     /// step `is_first` to do anything. Later it is the step's failure, so that the others' work is still reported.
     fn run(&self, lake: &mut Lake, blocker: Option<&str>, is_first: bool) -> Result<StepDone> {
-        let mut done = StepDone { reports: Vec::new(), loaded: Vec::new(), since: Instant::now() };
+        let mut done =
+            StepDone { reports: Vec::new(), loaded: Vec::new(), followed: Vec::new(), since: Instant::now() };
         let stored = lake.memo(&self.pipeline.name, &self.planned.name);
         let mut memo = stored.clone();
         let outcome = lake.retrying(|lake| {
@@ -187,8 +194,15 @@ impl StepRun<'_> {
         {
             let _ = lake.save_memo(&memo);
         }
+        if !done.reports.iter().all(|report| report.status == Status::Held) && !interrupt::is_requested() {
+            let (record, variables) = (self.record(BatchKind::Retry), self.planned.step.origin.variables.clone());
+            let followed = Following { engine: self.engine, record, variables }.run(lake, &self.planned.entity);
+            let failed =
+                |error: Error| BatchReport { status: Status::Failed, error: error.problems(), ..self.planned.report() };
+            done.followed = followed.unwrap_or_else(|error| vec![failed(error)]);
+        }
         if self.options.dry_run {
-            done.reports.iter_mut().for_each(|report| report.batch_id = None);
+            done.reports.iter_mut().chain(&mut done.followed).for_each(|report| report.batch_id = None);
         }
         Ok(done)
     }

@@ -1,6 +1,7 @@
 //! Quarantine entries: opening them, and closing them.
 
 mod open;
+mod records;
 mod supersede;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use open::{Open, delivery_of, ids_of};
+pub(crate) use records::{as_records, record_schema};
 pub(crate) use supersede::{Contest, Superseding};
 
 use crate::error::Result;

@@ -26,9 +26,9 @@ hub:
     - {name: born, all: [{exact: born}, {fuzzy: name, at_least: 0.88}]}
 ";
 
-pub(crate) struct Hub {
+pub(crate) pub(crate) struct Hub {
     pub project: Project,
-    deliveries: usize,
+    pub deliveries: usize,
 }
 
 impl Hub {
@@ -78,7 +78,7 @@ impl Hub {
 
     /// Sends one entity that must be accepted, and must close the only open entry.
     #[track_caller]
-    fn is_cured_by(&mut self, source: &str, csv: &str) {
+    pub(crate) fn is_cured_by(&mut self, source: &str, csv: &str) {
         assert_eq!(self.send(source, csv)["accepted"], 1);
         assert_eq!(self.open("_reason"), [""; 0]);
         assert_eq!(self.project.sql("SELECT DISTINCT _resolution FROM resolved.person"), ["SUPERSEDED"]);

@@ -68,7 +68,10 @@ impl<'a> Gate<'a> {
     /// `foresee` guesses the record of a later entity.
     pub(super) fn ask(&mut self, records: &Records, case: Case, foresee: &dyn Fn(u32) -> Option<u32>) -> Answer {
         let (Some(rule), (entity, _)) = (self.rule, case) else { return Answer::Yes };
-        if !self.window.contains(&entity) {
+        if entity < self.window.start {
+            // It has waited for a later entity.
+            return self.evaluate(rule, records, &Vec::from_iter(self.cells_of(records, case)), 1).swap_remove(0);
+        } else if !self.window.contains(&entity) {
             self.window = entity..(entity as usize + WINDOW).min(self.incoming.len()) as u32;
             let cases = self.window.clone().map(|other| if other == entity { case } else { (other, foresee(other)) });
             self.cells = cases.flat_map(|case| self.cells_of(records, case)).collect();
@@ -76,7 +79,8 @@ impl<'a> Gate<'a> {
         }
         let row = (entity - self.window.start) as usize;
         let foreseen = &self.cells[row * self.inputs.len()..][..self.inputs.len()];
-        if self.cells_of(records, case).eq(foreseen.iter().copied()) {
+        let is_revised = |input: &Input| matches!(input, Input::Incoming(field) if records.pool.incoming.columns[*field].is_revised(entity as usize));
+        if !self.inputs.iter().any(is_revised) && self.cells_of(records, case).eq(foreseen.iter().copied()) {
             return self.answers[row].clone();
         }
         self.evaluate(rule, records, &Vec::from_iter(self.cells_of(records, case)), 1).swap_remove(0)

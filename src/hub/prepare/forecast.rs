@@ -16,6 +16,7 @@ use crate::hub::column::Part;
 use crate::hub::incoming::Incoming;
 use crate::hub::items;
 use crate::hub::records::Records;
+use crate::hub::store::Unresolved;
 use crate::hub::values::{Cell, Values};
 
 /// How far ahead a forecast looks: further while that finds entities to forecast.
@@ -45,6 +46,9 @@ pub(crate) struct Turns<'a> {
     own_fields: Vec<usize>,
     /// Every golden id of a run, by its first, so that resolving a reference allocates nothing.
     id_runs: HashMap<i64, Part>,
+    /// By identity and field: the references that are not enforced, and were waiting when the sub-batch began.
+    awaiting: HashSet<(u32, usize)>,
+    pub(in crate::hub) unresolved: Unresolved,
 }
 
 /// What an entity's turn has shown.
@@ -57,7 +61,12 @@ pub(crate) struct Turn {
 }
 
 impl<'a> Turns<'a> {
-    pub(in crate::hub) fn new(preparer: &'a Preparer<'a>, incoming: &'a Incoming<'a>, prepared: Prepared) -> Self {
+    pub(in crate::hub) fn new(
+        preparer: &'a Preparer<'a>,
+        incoming: &'a Incoming<'a>,
+        prepared: Prepared,
+        awaiting: HashSet<(u32, usize)>,
+    ) -> Self {
         let (plan, ids) = (preparer.plan, OwnIds::new(preparer, incoming));
         let is_own =
             |field: &usize| plan.fields[*field].attribute.referenced().any(|entity| *entity == plan.model.entity);
@@ -70,13 +79,18 @@ impl<'a> Turns<'a> {
             window: *WINDOWS.end(),
             ids,
             own_fields,
+            awaiting,
+            unresolved: Unresolved::new(),
             id_runs: HashMap::new(),
         }
     }
 
     /// Whether no entity has a fault, or values that its turn could change.
     pub(crate) fn are_uneventful(&self) -> bool {
-        self.prepared.faults.is_empty() && self.prepared.dependent.is_none() && self.own_fields.is_empty()
+        self.prepared.faults.is_empty()
+            && self.prepared.dependent.is_none()
+            && self.own_fields.is_empty()
+            && self.awaiting.is_empty()
     }
 
     /// Gives an entity, in `records`, the values that it has now that its turn has come.
@@ -102,6 +116,27 @@ impl<'a> Turns<'a> {
             self.resolve_own(records, entity, (&self.incoming.values, entity as usize), &mut turn)?;
         }
         Ok(turn)
+    }
+
+    /// Notes what an entity that was accepted, in spite of its `faults`, changes about the references that wait.
+    pub(in crate::hub) fn end(&mut self, records: &Records, entity: u32, faults: &[Fault]) {
+        if faults.is_empty() && self.awaiting.is_empty() && self.unresolved.is_empty() {
+            return;
+        }
+        let (identity, is_unlinked) =
+            (self.incoming.identities.of_entity[entity as usize], records.link_of(entity).is_none());
+        let contributes = self.incoming.operations[entity as usize].contributes();
+        for (field, _) in
+            self.preparer.plan.fields.iter().enumerate().filter(|(_, field)| field.attribute.entity.is_some())
+        {
+            let key = (identity, field);
+            let awaited =
+                faults.iter().find(|fault| fault.place == Some((field, None))).and_then(|fault| fault.awaited.clone());
+            let matters = awaited.is_some() || self.awaiting.contains(&key) || self.unresolved.contains_key(&key);
+            if matters && (is_unlinked || contributes && records.speaks_for(entity, field)) {
+                self.unresolved.insert(key, awaited.map(|id| (id, records.clock_of(entity))));
+            }
+        }
     }
 
     fn link_depended_on(&self, records: &Records, entity: u32) -> Option<u32> {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
+use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
@@ -35,9 +36,14 @@ use own::OwnIds;
 pub(super) struct Fault {
     pub cause: Cause,
     pub reason: String,
-    /// The field, and its items' attribute. A step's fault has none.
-    pub place: Option<(usize, Option<usize>)>,
+    /// A step's fault has none.
+    pub place: Option<Place>,
+    /// For a reference, the source's id.
+    pub awaited: Option<String>,
 }
+
+/// A field, and the attribute of its items.
+type Place = (usize, Option<usize>);
 
 /// Faults, each after its row.
 type Faults = Vec<(usize, Fault)>;
@@ -76,14 +82,31 @@ struct Context<'a> {
     own: &'a dyn Fn(&[u8]) -> Option<i64>,
 }
 
-/// A column for each field: the values of entities that have no links and take no step, as they would be stored.
-pub(super) fn stored_form(store: &HubStore, run: &Judged) -> Result<Vec<ArrayRef>> {
+/// Runs of entities that have no links and take no step, against the hubs as they are.
+fn without_steps(store: &HubStore, runs: &[Judged]) -> Result<Vec<Ready>> {
     let plan = store.plan();
     let directories =
         directories(plan.model, plan.model.referenced(), plan.source_name, &store.snapshot, &store.staging)?;
     let preparer = Preparer { plan, steps: Steps::none(plan), directories };
     let own = |id: &[u8]| preparer.directories.get(plan.model.entity.as_str())?.find(id);
-    Ok(preparer.ready(run, BooleanBuffer::new_unset(run.len()), Context { golden: &[], held: &[], own: &own })?.columns)
+    let context = Context { golden: &[], held: &[], own: &own };
+    runs.iter().map(|run| preparer.ready(run, BooleanBuffer::new_unset(run.len()), context)).collect()
+}
+
+/// A column for each field: the values of such entities, as they would be stored.
+pub(super) fn stored_form(store: &HubStore, run: &Judged) -> Result<Vec<ArrayRef>> {
+    Ok(without_steps(store, std::slice::from_ref(run))?.swap_remove(0).columns)
+}
+
+/// The references of such entities that do not resolve, each after its entity's number.
+pub(super) fn unknown_references(store: &HubStore, runs: &[Judged]) -> Result<Vec<(usize, Place)>> {
+    let (mut unknown, mut first) = (Vec::new(), 0);
+    for Ready { run, faults, .. } in without_steps(store, runs)? {
+        let faults = faults.into_iter().filter(|(_, fault)| fault.cause == Cause::ReferenceUnknown);
+        unknown.extend(faults.filter_map(|(row, fault)| Some((first + row, fault.place?))));
+        first += run.len();
+    }
+    Ok(unknown)
 }
 
 impl<'a> Preparer<'a> {
@@ -153,7 +176,7 @@ impl<'a> Preparer<'a> {
         let stored = |field, run: &Judged| self.stored(field, run, context, &mut Vec::new());
         let Enriched { run, rejections } =
             self.steps.take(run, due, &View { golden: context.golden, stored: &stored })?;
-        let rejection = |(row, reason)| (row, Fault { cause: Cause::EnrichError, reason, place: None });
+        let rejection = |(row, reason)| (row, Fault { cause: Cause::EnrichError, reason, place: None, awaited: None });
         let mut faults: Faults = rejections.into_iter().map(rejection).collect();
         let columns = (0..self.plan.fields.len()).map(|field| self.stored(field, &run, context, &mut faults));
         Ok(Ready { columns: columns.collect::<Result<_>>()?, run, faults })
@@ -189,7 +212,9 @@ impl<'a> Preparer<'a> {
         let held = context.held.get(number).and_then(Option::as_ref).map(|held| held.as_list());
         let (merged, wrong) = items::merge(field.attribute, values.as_list(), edits, held)?;
         faults.extend(
-            wrong.into_iter().map(|(row, cause, reason)| (row, Fault { cause, reason, place: Some((number, None)) })),
+            wrong
+                .into_iter()
+                .map(|(row, cause, reason)| (row, Fault { cause, reason, place: Some((number, None)), awaited: None })),
         );
         Ok(merged)
     }
@@ -215,6 +240,7 @@ impl<'a> Preparer<'a> {
             cause: Cause::ReferenceUnknown,
             reason: format!("{} {id} {lack}", reference.path),
             place: Some((number, item)),
+            awaited: array_value_to_string(texts, row).ok(),
         }
     }
 }

@@ -60,8 +60,12 @@ impl Service {
             .default_headers(headers)
             .timeout(patience.timeout)
             .redirect(reqwest::redirect::Policy::none());
+        let url = url.ok_or_else(not_a_url)?;
+        // A proxy cannot reach this machine's own loopback.
+        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let client = if is_local { client.no_proxy() } else { client };
         Ok(Self {
-            url: url.ok_or_else(not_a_url)?,
+            url,
             client: client.build().map_err(|error| Error::io("start an HTTP client", error))?,
             shown: http.url.clone(),
             batch_size: http.batch_size.unwrap_or(DEFAULT_BATCH_SIZE) as usize,

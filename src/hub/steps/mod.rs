@@ -19,11 +19,11 @@ use super::column::Column;
 use super::items;
 use super::plan::{Field, Plan};
 use super::store::HubStore;
-use crate::compile::{StepRules, compile};
+use crate::compile::StepRules;
 use crate::error::Result;
 use crate::exec::Judged;
 use crate::exec::judge::{Amendment, DELETES_ITEM, Judge};
-use crate::model::{Attribute, Model, QualityStep};
+use crate::model::{Attribute, QualityStep};
 use crate::rules::Rule;
 use crate::text;
 use command::Command;
@@ -99,11 +99,12 @@ impl<'a> Steps<'a> {
         let all = taken
             .map(|(index, (step, rules))| Step::new(plan, store, index, step, rules))
             .collect::<Result<Vec<_>>>()?;
-        let judge = || {
-            let model = Model { parents: Vec::new(), calendar: None, ..plan.model.for_source(plan.source) };
-            compile(&model, &|_| None).map(|compiled| compiled.judge)
-        };
-        let judge = all.iter().any(|step| !step.outputs.is_empty()).then(judge).transpose()?;
+        let judge = all
+            .iter()
+            .any(|step| !step.outputs.is_empty())
+            .then(|| plan.row_stages())
+            .transpose()?
+            .map(|compiled| compiled.judge);
         let is_watched = |field: &Field| {
             all.iter().any(|step| step.reads(field) || step.written.on_change.contains(&field.attribute.name))
         };

@@ -25,6 +25,7 @@ use crate::quarantine::SOURCE;
 
 /// The part of a private table's name that follows its entity's.
 pub(crate) const MERGED: &str = "merged";
+pub(super) const SURVIVOR_ID: &str = "_survivor_id";
 /// A file of merges with fewer rows is joined to the next batch's.
 const FEW_ROWS: u64 = 1 << 15;
 
@@ -37,7 +38,7 @@ pub(super) fn int64(values: impl IntoIterator<Item = i64>) -> ArrayRef {
 
 impl HubStore<'_> {
     fn merged_table(&self) -> Table {
-        let columns = [GOLDEN_ID, "_survivor_id", BATCH_ID];
+        let columns = [GOLDEN_ID, SURVIVOR_ID, BATCH_ID];
         self.private_table(MERGED, columns.map(|name| Field::new(name, DataType::Int64, true)))
     }
 

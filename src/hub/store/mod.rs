@@ -26,6 +26,7 @@ mod rewrite;
 mod segment;
 mod select;
 mod show;
+mod unresolved;
 
 use arrow::datatypes::Field;
 use rayon::prelude::*;
@@ -46,6 +47,7 @@ pub use outbox::Sent;
 pub(super) use pending::BaseVersions;
 pub(super) use segment::integers;
 pub(crate) use show::printed;
+pub(super) use unresolved::Unresolved;
 
 /// The hub's files as one batch has left them so far.
 pub(crate) struct HubStore<'a> {

@@ -53,8 +53,19 @@ impl Hub {
         Self { lake: Lake::open(Store::over(Arc::new(InMemory::new()))).unwrap() }
     }
 
-    /// Commits one batch, which is also one delivery.
     pub(super) fn load(&mut self, model: &Model, source: &str, entities: &[Entity], settings: &Settings) -> Counts {
+        self.load_judged(model, source, entities, settings, |delivery, first, run| judged(model, run, delivery, first))
+    }
+
+    /// Commits one batch, which is also one delivery. `judge` is given that, a run's first record number, and the run.
+    pub(super) fn load_judged<T: Sync>(
+        &mut self,
+        model: &Model,
+        source: &str,
+        entities: &[T],
+        settings: &Settings,
+        judge: impl Fn(i64, i64, &[T]) -> Judged + Sync,
+    ) -> Counts {
         let ended = self.lake.transact(BatchRecord::new(BatchKind::Load, &model.entity), |lake, batch, staging| {
             let request = Request {
                 model,
@@ -66,10 +77,11 @@ impl Hub {
             };
             let plan = Plan { tuning: settings.tuning, limits: settings.limits, ..Plan::new(&request).unwrap() };
             let runs = (1..).step_by(settings.run_rows).zip(entities.chunks(settings.run_rows));
-            let runs = runs.map(|(first_row, entities)| Ok(judged(model, entities, batch.id as i64, first_row)));
+            let runs = runs.map(|(first_row, entities)| Ok(judge(batch.id as i64, first_row, entities)));
             let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads).build().unwrap();
-            let outcome = pool.install(|| execute(&plan, &request, runs)).unwrap();
+            let mut outcome = pool.install(|| execute(&plan, &request, runs)).unwrap();
             batch.counts = outcome.tally.counts;
+            outcome.changes.push_model(model)?;
             Ok(outcome.changes)
         });
         ended.unwrap().committed().unwrap().unwrap().counts
@@ -96,7 +108,7 @@ impl Hub {
         contents.sorted()
     }
 
-    fn rows(&self, area: Area, columns: &[&str]) -> Vec<String> {
+    pub(super) fn rows(&self, area: Area, columns: &[&str]) -> Vec<String> {
         let table = self.lake.snapshot().table(&area.table("thing")).unwrap();
         let mut rows = Vec::new();
         for file in &table.files {

@@ -2,6 +2,7 @@
 
 mod harness;
 mod history;
+mod one_at_a_time;
 mod plain;
 
 use std::collections::BTreeSet;
