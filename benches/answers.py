@@ -95,6 +95,18 @@ class People:
             raise Failure(f"{who} matched with a pairwise F1 of {f1:.4f}, below {LEAST_F1}")
         return f1
 
+    def check_staff(self, lake: Path) -> None:
+        """Every link has the contacts that it was sent, and the golden id of its employer."""
+        sent = f"read_csv('{self.data}/*-staff.csv', all_varchar = true)"
+        links, companies = files(lake / "links" / "person"), files(lake / "links" / "company")
+        wrong = query(f"""
+            SELECT count(*) FROM {links} link JOIN {sent} sent USING (id)
+            LEFT JOIN {companies} company ON company._golden_id = link.employer
+            WHERE company.id IS DISTINCT FROM sent.employer
+                OR to_json(link.contacts)::VARCHAR IS DISTINCT FROM sent.contacts""")[0][0]
+        if wrong:
+            raise Failure(f"{wrong} links have other contacts, or another employer, than they were sent")
+
     def check_hub(self, who: str, lake: Path) -> float:
         """Every record is linked with its latest values or quarantined, and golden records are those with links."""
         links, golden, quarantine = (files(lake / area / "person") for area in ("links", "golden", "quarantine"))

@@ -11,6 +11,7 @@ from answers import Fingerprint, People, files, fingerprint, orders_fingerprint,
 from generate import changes, formats, oversize, sales, tables
 from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
+from generate.staff import staff as generate_staff
 from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
 from race import HERE, Contender, Figures, peer, race
 from report import Measure, Result
@@ -157,6 +158,15 @@ def people(bench: Bench) -> Result:
     return Result(figures, measures)
 
 
+def staff(bench: Bench) -> Result:
+    data = bench.input(generate_staff, PEOPLE_ROWS)
+    figures = race({name: bench.sluicebox(name, data, lake=name) for name in ("people", "staff")}, bench.runs)
+    People(data.folder).check_hub("staff", bench.out / "staff")
+    People(data.folder).check_staff(bench.out / "staff")
+    ratio = figures["staff"].seconds / figures["people"].seconds
+    return Result(figures, [Measure("time against the people", ratio, at_most=2)])
+
+
 def delta(bench: Bench) -> Result:
     data = bench.input(generate_people, PEOPLE_ROWS)
     build, update = bench.sluicebox("people", data), replace(bench.sluicebox("delta", data), continues=True)
@@ -268,6 +278,7 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "merge-small": partial(merge, changes.half, 1000),
     "rollback": rollback,
     "people": people,
+    "staff": staff,
     "delta": delta,
     "load-scaling": load_scaling,
     "hub-scaling": hub_scaling,

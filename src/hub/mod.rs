@@ -96,12 +96,18 @@ pub(crate) fn incorporate(
 
 fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result<Judged>>) -> Result<Outcome> {
     let mut store = HubStore::open(plan, request)?;
-    let mut preparer = Preparer::new(plan, &mut store)?;
+    steps::remember_folder(&mut store)?;
+    // A batch of no entities, such as a push of the model, needs no table or service that a step names.
+    let mut preparer = None;
     let mut tally = Tally::default();
     let mut counted = Tally::default();
     let mut intake = Intake::new(entities.inspect(|run| run.iter().for_each(|run| counted.count_stages(run))));
     while let Some(runs) = intake.next_sub_batch(plan)? {
-        match take_sub_batch(plan, &mut store, &mut preparer, &runs, &mut tally)? {
+        let preparer = match &mut preparer {
+            Some(preparer) => preparer,
+            none => none.insert(Preparer::new(plan, &store)?),
+        };
+        match take_sub_batch(plan, &mut store, preparer, &runs, &mut tally)? {
             Taken::Yes => {}
             Taken::WithRoomToSpare => intake.allow_more(),
             Taken::TooManyRecords => intake.put_back(runs),

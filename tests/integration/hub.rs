@@ -26,7 +26,7 @@ hub:
     - {name: born, all: [{exact: born}, {fuzzy: name, at_least: 0.88}]}
 ";
 
-pub(crate) pub(crate) struct Hub {
+pub(crate) struct Hub {
     pub project: Project,
     pub deliveries: usize,
 }

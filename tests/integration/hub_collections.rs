@@ -49,8 +49,14 @@ fn collections_come_from_every_format_and_are_stored_nested() {
     );
     hub.send("crm", &xml);
     let home = json!([{"Kind": "home", "town": "Leeds", "postcode": "LS1", "since": "1/2/2020", "floor": 2}]);
-    hub.project.write("web.json", json!([{"id": "j1", "addresses": home, "phones": [1, "2"]}, {"id": "j2", "addresses": []}]).to_string());
-    assert_eq!(hub.project.load(&["person.yaml", "web.json", "--source", "web"])["extra_columns"], json!(["addresses.floor"]));
+    hub.project.write(
+        "web.json",
+        json!([{"id": "j1", "addresses": home, "phones": [1, "2"]}, {"id": "j2", "addresses": []}]).to_string(),
+    );
+    assert_eq!(
+        hub.project.load(&["person.yaml", "web.json", "--source", "web"])["extra_columns"],
+        json!(["addresses.floor"])
+    );
     hub.send("crm", "id,phones\nc1,\"[{\"\"number\"\": \"\"3\"\"}]\"\n");
     let expected = [
         "c1|null|[{number: 3}]".to_owned(),
@@ -74,7 +80,9 @@ fn collections_come_from_every_format_and_are_stored_nested() {
 fn operations_change_items_by_key_and_a_list_without_them_replaces_all() {
     let mut hub = hub_matching("[]");
     let entity = |items: &str| format!("{{\"id\": \"c1\", \"addresses\": [{items}]}}\n");
-    let cities = |hub: &Hub| hub.project.sql("SELECT array_join(transform(addresses, a -> a.kind || ':' || a.city), ' ') FROM golden.person");
+    let cities = |hub: &Hub| {
+        hub.project.sql("SELECT array_join(transform(addresses, a -> a.kind || ':' || a.city), ' ') FROM golden.person")
+    };
     let first = r#"{"_op":"upsert","kind":"home","city":"Leeds","postcode":"LS1"}, {"_op":"DELETE","kind":"old"}"#;
     let second = r#"{"_op":"UPSERT","kind":"work","city":"York"}, {"_op":"UPSERT","kind":"home","since":"1/2/2020"}"#;
     assert_eq!(hub.send("crm", &[entity(first), entity(second), entity(second)].concat())["unchanged"], 1);
@@ -84,7 +92,12 @@ fn operations_change_items_by_key_and_a_list_without_them_replaces_all() {
     assert_eq!(hub.golden("addresses"), [format!("[{HOME}]")]);
 
     let add = |kind: &str| format!(r#"{{"_op":"UPSERT","kind":"{kind}","city":"Hull"}}"#);
-    hub.refuses("crm", &entity(&["work", "sea", "old"].map(add).join(",")), "INCORPORATE_ERROR", &["4 items", "`max_items` is 3"]);
+    hub.refuses(
+        "crm",
+        &entity(&["work", "sea", "old"].map(add).join(",")),
+        "INCORPORATE_ERROR",
+        &["4 items", "`max_items` is 3"],
+    );
     assert_eq!(hub.open("_category"), ["Other Incorporation Error"]);
     hub.is_cured_by("crm", &entity(&add("work")));
     hub.refuses("crm", &entity(r#"{"_op":"UPSERT","kind":"sea"}"#), "REQUIRED_FIELD", &["without city"]);
@@ -106,12 +119,22 @@ fn each_fault_of_a_collection_has_its_cause_and_a_cure() {
         ("addresses", json!(["home", "work", "sea", "old"].map(item)), "FIELD_FORMAT_ERROR", "has 4 items"),
         ("addresses", json!("Leeds"), "FIELD_FORMAT_ERROR", "not a list of items"),
         ("addresses", json!([item("home"), 7]), "FIELD_FORMAT_ERROR", "not a list of items"),
-        ("addresses", json!([item("home"), item("moon")]), "FIELD_FORMAT_ERROR", "addresses item 2: kind 'moon' is not one of"),
+        (
+            "addresses",
+            json!([item("home"), item("moon")]),
+            "FIELD_FORMAT_ERROR",
+            "addresses item 2: kind 'moon' is not one of",
+        ),
         ("addresses", json!([{"kind": "home", "city": "x", "since": "soon"}]), "FIELD_FORMAT_ERROR", "since 'soon'"),
         ("phones", json!(["9".repeat(256)]), "FIELD_FORMAT_ERROR", "longer than 255"),
         ("addresses", json!([{"city": "Leeds"}]), "REQUIRED_FIELD", "kind is its key"),
         ("addresses", json!([{"kind": "home"}]), "REQUIRED_FIELD", "city is required"),
-        ("addresses", json!([item("home"), item("work"), item("home")]), "DUPLICATE_KEY", "more than one item with kind 'home'"),
+        (
+            "addresses",
+            json!([item("home"), item("work"), item("home")]),
+            "DUPLICATE_KEY",
+            "more than one item with kind 'home'",
+        ),
     ]
     .into_iter()
     .enumerate()
@@ -119,7 +142,10 @@ fn each_fault_of_a_collection_has_its_cause_and_a_cure() {
         let id = format!("c{number}");
         hub.refuses("crm", &json!({"id": id, "name": "Ada", field: value}).to_string(), cause, &[words]);
         let cure = format!("{field}={}", if field == "phones" { json!(["1"]) } else { json!([item("home")]) });
-        assert_eq!(hub.project.json(0, &["quarantine", "resubmit", "person", "--where", "true", "--set", &cure])["rows"]["created"], 1);
+        assert_eq!(
+            hub.project.json(0, &["quarantine", "resubmit", "person", "--where", "true", "--set", &cure])["rows"]["created"],
+            1
+        );
     }
 }
 
@@ -127,7 +153,12 @@ fn each_fault_of_a_collection_has_its_cause_and_a_cure() {
 fn a_long_text_past_its_limit_is_refused_before_anything_else() {
     let mut hub = hub_matching("[{exact: name}]");
     hub.send("crm", &format!("id,name,notes\nc1,Ada,{}\n", "x".repeat(5000)));
-    hub.refuses("crm", &format!("id,name,notes\nc2,Ada,{}\n", "x".repeat(5001)), "FIELD_FORMAT_ERROR", &["longer than 5000"]);
+    hub.refuses(
+        "crm",
+        &format!("id,name,notes\nc2,Ada,{}\n", "x".repeat(5001)),
+        "FIELD_FORMAT_ERROR",
+        &["longer than 5000"],
+    );
 }
 
 #[test]
@@ -157,7 +188,10 @@ fn either_side_of_a_comparison_may_be_an_expression() {
     hub.send("crm", "id,name\nc1,Zoe\n");
     hub.send("web", "id,born\nw1,1986-01-01\n");
     hub.send("shop", "id,notes\ns1,Ad1985\ns2,zo1986\n");
-    assert_eq!(hub.links("id _golden_id _rule"), ["c1|1|null", "c2|2|null", "s1|4|null", "s2|1|tag", "w1|1|year", "w2|3|null"]);
+    assert_eq!(
+        hub.links("id _golden_id _rule"),
+        ["c1|1|null", "c2|2|null", "s1|4|null", "s2|1|tag", "w1|1|year", "w2|3|null"]
+    );
 }
 
 #[test]
@@ -190,7 +224,10 @@ fn the_summary_names_hot_keys_and_an_entry_lists_its_candidates() {
     hub.project.write("web.csv", "id,name\nw1,Smith\nw2,Smith\n");
     let output = hub.project.call(&["load", "person.yaml", "web.csv", "--source", "web"]);
     let summary = output.stdout + &output.stderr;
-    assert!(summary.lines().any(|line| line.contains("2  hot key") && line.contains("name 'Smith' in rule `same`")), "{summary}");
+    assert!(
+        summary.lines().any(|line| line.contains("2  hot key") && line.contains("name 'Smith' in rule `same`")),
+        "{summary}"
+    );
     assert_eq!(hub.open("_cause _candidates")[0], "AMBIGUOUS_MATCH|[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]");
     hub.project.json(0, &["quarantine", "match", "person", "--where", "id = 'w1'", "--to", "7"]);
     assert_eq!(hub.links("id _golden_id").last().unwrap(), "w1|7");
@@ -203,20 +240,27 @@ fn sixty_five_thousand_records_in_one_postcode_neither_stall_nor_fill_memory() {
         let rows: String = (0..count).map(|n| format!("{operation},{n},name {n},LS1\n")).collect();
         hub.project.write("people.csv", format!("_op,id,name,notes\n{rows}"));
         let batch = hub.project.load(&["person.yaml", "people.csv", "--source", source, "--memory", "64M"]);
-        assert_eq!(batch["hot_keys"]["notes 'LS1' in rule `near`"], if source == "web" { json!(5000) } else { json!(null) });
+        assert_eq!(
+            batch["hot_keys"]["notes 'LS1' in rule `near`"],
+            if source == "web" { json!(5000) } else { json!(null) }
+        );
     }
 }
 
 #[test]
 fn awkward_values_match_as_they_should() {
     let hub = |method: &str| {
-        let mut hub = hub_matching(&format!("[{{exact: notes}}, {{all: [{{exact: born}}, {{fuzzy: name, {method}}}]}}]"));
+        let mut hub =
+            hub_matching(&format!("[{{exact: notes}}, {{all: [{{exact: born}}, {{fuzzy: name, {method}}}]}}]"));
         hub.send("crm", "id,name,born,notes\nc1,BOBBY,2000-01-01,\nc2,¿,2000-01-02, \nc3,ab,2000-01-03,\nc4,,,\n");
         hub.send("web", "id,name,born,notes\nw1,Bob,2000-01-01,\nw2,¡,2000-01-02, \nw3,céd,2000-01-03,\nw4,,,\n")["linked"].take()
     };
     // Jaro-Winkler gives BOBBY and BOB 0.9067. Blank keys, and a column of nothing but nulls, match nothing.
     assert_eq!([hub("at_least: 0.9066"), hub("at_least: 0.9067")], [1, 0]);
-    assert_eq!(["soundex", "levenshtein", "bigram", "trigram"].map(|method| hub(&format!("method: {method}"))), [1, 0, 0, 0]);
+    assert_eq!(
+        ["soundex", "levenshtein", "bigram", "trigram"].map(|method| hub(&format!("method: {method}"))),
+        [1, 0, 0, 0]
+    );
 }
 
 #[test]
@@ -231,6 +275,12 @@ fn mistakes_about_collections_and_expressions_are_explained() {
     ] {
         hub_matching(rules).project.refused(2, &["model", "check", "person.yaml"], &[words, "person.yaml:"]);
     }
-    let plain = Hub::of("entity: person\nattributes: [{name: a, type: collection, key: k, mask: hash, attributes: [{name: b, type: date}]}]");
-    plain.project.refused(2, &["model", "check", "person.yaml"], &["only a hub", "no attribute `k`", "cannot have `mask`"]);
+    let plain = Hub::of(
+        "entity: person\nattributes: [{name: a, type: collection, key: k, mask: hash, attributes: [{name: b, type: date}]}]",
+    );
+    plain.project.refused(
+        2,
+        &["model", "check", "person.yaml"],
+        &["only a hub", "no attribute `k`", "cannot have `mask`"],
+    );
 }

@@ -49,7 +49,11 @@ fn a_reference_is_the_own_sources_id_or_else_the_default_sources() {
     hub.send("crm", "id,name,employer,jobs\nc1,Ada,001,\"[2,1]\"\n");
     hub.send("web", "id,name,employer\nw1,Bob,1\n");
     assert_eq!(hub.golden("name employer jobs"), ["Ada|2|[{at: 1}, {at: 2}]", "Bob|1|null"]);
-    assert_eq!(hub.project.sql("SELECT c.name FROM golden.person p JOIN golden.company c ON employer = c._golden_id ORDER BY p.name"), ["Bolt", "Acme"]);
+    assert_eq!(
+        hub.project
+            .sql("SELECT c.name FROM golden.person p JOIN golden.company c ON employer = c._golden_id ORDER BY p.name"),
+        ["Bolt", "Acme"]
+    );
 
     hub.project.write("company.yaml", COMPANY.replace("default_source: erp, ", ""));
     hub.send_companies("erp", "id,name\n3,Cog\n");
@@ -59,7 +63,12 @@ fn a_reference_is_the_own_sources_id_or_else_the_default_sources() {
 #[test]
 fn an_entity_that_waits_for_a_record_is_resubmitted_when_it_arrives() {
     let mut hub = Hub::with_companies("[]");
-    hub.refuses("crm", "id,name,employer,jobs\nc1,Ada,7,[8]\n", "REFERENCE_UNKNOWN", &["employer '7' is not crm's id", "jobs.at '8'"]);
+    hub.refuses(
+        "crm",
+        "id,name,employer,jobs\nc1,Ada,7,[8]\n",
+        "REFERENCE_UNKNOWN",
+        &["employer '7' is not crm's id", "jobs.at '8'"],
+    );
     assert_eq!(hub.open("_category"), ["Unknown Reference Value"]);
     assert_eq!(hub.send_companies("crm", "id,name\n7,Cog\n"), ["company_crm"]);
     assert_eq!(hub.send_companies("crm", "id,name\n8,Dyn\n"), ["company_crm", "person_references"]);
@@ -67,8 +76,8 @@ fn an_entity_that_waits_for_a_record_is_resubmitted_when_it_arrives() {
     assert_eq!(hub.project.sql("SELECT _resolution FROM resolved.person"), ["RETRIED"]);
 
     // The retry read the companies, so it goes with them.
-    hub.project.refused(1, &["rollback", "--batch", "5"], &["--cascade"]);
-    hub.project.json(0, &["rollback", "--batch", "5", "--cascade"]);
+    hub.project.refused(1, &["batch", "rollback", "5"], &["--cascade"]);
+    hub.project.json(0, &["batch", "rollback", "5", "--cascade"]);
     assert_eq!((hub.golden("name").len(), hub.open("id")), (0, vec!["c1".to_owned()]));
 }
 
@@ -86,7 +95,12 @@ fn a_rule_compares_references_by_golden_id_and_needs_them_to_resolve() {
     let mut hub = Hub::with_companies("[{name: staff, all: [{exact: client}, {fuzzy: name}]}]");
     hub.send("crm", "id,name,client\nc1,Ada King,2\n");
     assert_eq!(hub.send("web", "id,name,client\nw1,Ada Kings,1\nw2,Ada King,2\n")["linked"], 1);
-    hub.refuses("web", "id,name,client\nw3,Cy,9\n", "MATCH_REFERENCE_UNKNOWN", &["rule `staff`", "client '9' is not erp's id"]);
+    hub.refuses(
+        "web",
+        "id,name,client\nw3,Cy,9\n",
+        "MATCH_REFERENCE_UNKNOWN",
+        &["rule `staff`", "client '9' is not erp's id"],
+    );
     assert_eq!(hub.open("_category"), ["Matching Error"]);
     hub.send_companies("erp", "id,name\n9,Cog\n");
     assert_eq!(hub.links("id _golden_id client"), ["c1|1|1", "w1|1|1", "w2|2|2", "w3|3|3"]);
@@ -112,7 +126,10 @@ fn a_reference_follows_a_merged_record_to_its_survivor() {
     hub.send("crm", people);
     hub.project.json(0, &["golden", "merge", "company", "1", "2"]);
     hub.project.json(0, &["golden", "merge", "person", "1", "2"]);
-    assert_eq!(hub.links("id employer jobs manager"), ["c1|1|[{at: 1}, {at: 1}]|null", "c2|1|null|null", "c3|null|null|1"]);
+    assert_eq!(
+        hub.links("id employer jobs manager"),
+        ["c1|1|[{at: 1}, {at: 1}]|null", "c2|1|null|null", "c3|null|null|1"]
+    );
     assert_eq!(hub.golden("employer manager"), ["1|null", "null|1"]);
     assert_eq!(hub.send("crm", &format!("{people}\n"))["unchanged"], 3);
 }
@@ -130,7 +147,10 @@ fn a_hierarchy_loads_in_any_order_and_however_it_is_cut() {
 
 #[test]
 fn a_pipeline_loads_what_is_referred_to_first_unless_both_refer_to_each_other() {
-    for (owner, steps) in [("", "company_crm person_crm"), (", {name: owner, type: reference, entity: person}", "person_crm company_crm person_references")] {
+    for (owner, steps) in [
+        ("", "company_crm person_crm"),
+        (", {name: owner, type: reference, entity: person}", "person_crm company_crm person_references"),
+    ] {
         let hub = Hub::of(PERSON);
         hub.project.write("company.yaml", COMPANY.replace("type: character}", &format!("type: character}}{owner}")));
         hub.project.write("people.csv", "id,name,employer\nc1,Ada,\nc2,Bob,1\n");
@@ -138,7 +158,8 @@ fn a_pipeline_loads_what_is_referred_to_first_unless_both_refer_to_each_other() 
         let loads = "{load: person.yaml, source: crm, from: people.csv}, {load: company.yaml, source: crm, from: companies.csv}";
         hub.project.write("all.yaml", format!("pipeline: all\nsteps: [{loads}]"));
         let report = hub.project.json(0, &["run", "all.yaml"]);
-        let taken: Vec<_> = report["batches"].as_array().unwrap().iter().map(|batch| batch["step"].as_str().unwrap()).collect();
+        let taken: Vec<_> =
+            report["batches"].as_array().unwrap().iter().map(|batch| batch["step"].as_str().unwrap()).collect();
         assert_eq!(taken.join(" "), steps);
         assert_eq!(hub.golden("name employer"), ["Ada|null", "Bob|1"]);
     }

@@ -45,11 +45,13 @@ impl Service {
     /// `answer` is given the number of the request and its objects. It returns a status and a body.
     fn new(answer: impl Fn(usize, &[Value]) -> (u16, Value) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let service = Self { url: format!("http://{}/check", listener.local_addr().unwrap()), requests: Arc::default() };
+        let service =
+            Self { url: format!("http://{}/check", listener.local_addr().unwrap()), requests: Arc::default() };
         let requests = service.requests.clone();
         let serve = Arc::new(move |mut stream: TcpStream| {
             let mut reader = BufReader::new(&stream);
-            let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> =
+                reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
             let objects: Vec<Value> = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
             let number = {
@@ -59,7 +61,11 @@ impl Service {
             };
             let (status, body) = answer(number, &objects);
             let body = body.to_string();
-            let _ = write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
         });
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -83,7 +89,9 @@ impl Service {
 fn verify(object: &Value) -> Value {
     match object["street"].as_str() {
         Some("nowhere") => json!({"_error": "no such street"}),
-        street => json!({"street": street.map(str::to_uppercase), "city": object["postcode"].as_str().map(|code| format!("c{code}"))}),
+        street => {
+            json!({"street": street.map(str::to_uppercase), "city": object["postcode"].as_str().map(|code| format!("c{code}"))})
+        }
     }
 }
 
@@ -112,8 +120,13 @@ fn a_rule_reads_empty_text_as_empty_and_an_omitted_value_from_the_golden_record(
     assert_eq!(hub.send("crm", "id,street\nc1,High St\n")["updated"], 1);
     assert_eq!(hub.send("crm", "id,name\nc2,Nomad\n")["created"], 1);
     // Each entity meets the record as those before it have left it.
-    let feed = [json!({"id": "c3", "name": "Cy", "city": "York"}), json!({"id": "c3", "street": "a"}), json!({"id": "c3", "name": "Nomad", "city": null}),
-        json!({"id": "c3", "street": "b"}), json!({"id": "c3", "name": "Cy"})];
+    let feed = [
+        json!({"id": "c3", "name": "Cy", "city": "York"}),
+        json!({"id": "c3", "street": "a"}),
+        json!({"id": "c3", "name": "Nomad", "city": null}),
+        json!({"id": "c3", "street": "b"}),
+        json!({"id": "c3", "name": "Cy"}),
+    ];
     let rows = hub.send("crm", &feed.map(|entity| format!("{entity}\n")).concat());
     assert_eq!((&rows["updated"], hub.open("_row _cause")), (&json!(3), vec!["5|ENRICH_ERROR".to_owned()]));
 }
@@ -126,8 +139,15 @@ fn a_lookup_sets_values_that_later_steps_and_derivations_see() {
          {name: banned, rule: \"loud <> 'HULL'\"}",
     );
     hub.project.write("people.csv", "id,name,postcode\nc1,Ada,1\nc2,Bob,\nc3,Cy,2\n");
-    hub.project.refused(2, &["load", "person.yaml", "people.csv", "--source", "crm"], &["no table `places`", "person.yaml:"]);
-    hub.project.write("places.yaml", "entity: places\nkey: code\nattributes: [{name: code, type: integer}, {name: town, type: character}]");
+    hub.project.refused(
+        1,
+        &["load", "person.yaml", "people.csv", "--source", "crm"],
+        &["no table `places`", "person.yaml:"],
+    );
+    hub.project.write(
+        "places.yaml",
+        "entity: places\nkey: code\nattributes: [{name: code, type: integer}, {name: town, type: character}]",
+    );
     hub.project.write("places.csv", "code,town\n1,Leeds\n2,Hull\n");
     let steps = "steps: [{load: person.yaml, source: crm, from: people.csv}, {load: places.yaml, from: places.csv}]";
     hub.project.write("all.yaml", format!("pipeline: all\n{steps}"));
@@ -141,8 +161,16 @@ fn a_lookup_sets_values_that_later_steps_and_derivations_see() {
     // Each item is looked up, but for one that is being deleted.
     hub.send("crm", r#"{"id":"c1","homes":[{"kind":"main","postcode":"1"},{"kind":"old"}]}"#);
     hub.send("crm", r#"{"id":"c1","homes":[{"_op":"DELETE","kind":"old","postcode":"9"},{"_op":"UPSERT","kind":"sea","postcode":"2"}]}"#);
-    assert_eq!(hub.golden("name homes")[0], "Ada|[{kind: main, postcode: 1, city: Leeds}, {kind: sea, postcode: 2, city: Hull}]");
-    hub.refuses("crm", r#"{"id":"c1","homes":[{"kind":"a"},{"kind":"b","postcode":"9"}]}"#, "ENRICH_ERROR", &["item 2 of homes"]);
+    assert_eq!(
+        hub.golden("name homes")[0],
+        "Ada|[{kind: main, postcode: 1, city: Leeds}, {kind: sea, postcode: 2, city: Hull}]"
+    );
+    hub.refuses(
+        "crm",
+        r#"{"id":"c1","homes":[{"kind":"a"},{"kind":"b","postcode":"9"}]}"#,
+        "ENRICH_ERROR",
+        &["item 2 of homes"],
+    );
 }
 
 #[test]
@@ -177,11 +205,13 @@ fn requests_are_batched_and_concurrent_within_their_limits() {
         now.fetch_sub(1, SeqCst);
         (200, objects.iter().map(verify).collect())
     });
-    let hub = hub_with("{name: verify, http: {url: '${URL}', inputs: street, outputs: street, batch_size: 10, concurrency: 3}}");
+    let hub = hub_with(
+        "{name: verify, http: {url: '${URL}', inputs: street, outputs: street, batch_size: 10, concurrency: 3}}",
+    );
     let rows: String = (0..55).map(|n| format!("c{n},p{n},s{n}\n")).collect();
     hub.project.write("people.csv", format!("id,name,street\n{rows}"));
     hub.project.write("all.yaml", "pipeline: all\nsteps: [{load: person.yaml, source: crm, from: people.csv}]");
-    hub.project.refused(2, &["run", "all.yaml"], &["`URL` has no value"]);
+    hub.project.refused(1, &["run", "all.yaml"], &["`URL` has no value"]);
     hub.project.json(0, &["run", "all.yaml", "--var", &format!("URL={}", service.url)]);
     assert_eq!((service.requests.lock().unwrap().len(), most.load(SeqCst)), (6, 3));
     assert_eq!(hub.project.sql("SELECT count(*) FROM golden.person WHERE street = 'S' || substr(name, 2)"), ["55"]);
@@ -191,7 +221,10 @@ fn requests_are_batched_and_concurrent_within_their_limits() {
 #[test]
 fn a_service_that_is_down_fails_the_batch_after_its_retries() {
     let load = |service: &Service, status: i32, words: &[&str]| {
-        let hub = hub_with(&format!("{{name: verify, timeout: 1, retries: 1, http: {{url: '{}', inputs: street}}}}", service.url));
+        let hub = hub_with(&format!(
+            "{{name: verify, timeout: 1, retries: 1, http: {{url: '{}', inputs: street}}}}",
+            service.url
+        ));
         hub.project.write("people.csv", "id,name,street\nc1,Ada,high st\n");
         hub.project.refused(status, &["load", "person.yaml", "people.csv", "--source", "crm"], words);
         assert_eq!(hub.project.path("lake/quarantine/person").exists(), status == 0);
@@ -217,13 +250,29 @@ fn a_command_is_sent_whole_entities_and_can_put_them_right() {
     hub.send("crm", r#"{"id":"c1","name":"Ada","postcode":"LS1","street":null,"homes":[{"_op":"UPSERT","kind":"a","city":"leeds"}]}"#);
     let seen: Value = serde_json::from_slice(&std::fs::read(hub.project.path("seen.jsonl")).unwrap()).unwrap();
     let homes = json!([{"kind": "a", "city": "leeds", "_op": "UPSERT"}]);
-    assert_eq!(seen, json!({"id": "c1", "name": "Ada", "street": null, "postcode": "LS1", "homes": homes, "_source": "crm"}));
+    assert_eq!(
+        seen,
+        json!({"id": "c1", "name": "Ada", "street": null, "postcode": "LS1", "homes": homes, "_source": "crm"})
+    );
     hub.send("crm", "id,name\nc2,Old\n");
-    assert_eq!(hub.golden("name postcode born homes"), ["Ada|1|null|[{kind: a, postcode: , city: Leeds}]", "Old|null|1900-01-01|null"]);
+    assert_eq!(
+        hub.golden("name postcode born homes"),
+        ["Ada|1|null|[{kind: a, postcode: , city: Leeds}]", "Old|null|1900-01-01|null"]
+    );
     hub.refuses("crm", "id,name\nc3,Bad\n", "ENRICH_ERROR", &["step `clean` rejects it: bad"]);
 
     // A steward's batch reads the model from the lake, and runs the command where its file was.
-    let mut elsewhere = hub.project.command(&["quarantine", "resubmit", "person", "--where", "true", "--set", "name=Cy", "--lake", "."]);
+    let mut elsewhere = hub.project.command(&[
+        "quarantine",
+        "resubmit",
+        "person",
+        "--where",
+        "true",
+        "--set",
+        "name=Cy",
+        "--lake",
+        ".",
+    ]);
     assert!(elsewhere.current_dir(hub.project.path("lake")).output().unwrap().status.success());
     hub.refuses("crm", "id,born\nc1,never\n", "FIELD_FORMAT_ERROR", &["'never'"]);
 }

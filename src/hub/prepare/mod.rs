@@ -110,7 +110,7 @@ pub(super) fn unknown_references(store: &HubStore, runs: &[Judged]) -> Result<Ve
 }
 
 impl<'a> Preparer<'a> {
-    pub(super) fn new(plan: &'a Plan<'a>, store: &mut HubStore) -> Result<Self> {
+    pub(super) fn new(plan: &'a Plan<'a>, store: &HubStore) -> Result<Self> {
         let others = plan.model.referenced().filter(|entity| **entity != plan.model.entity);
         let directories = directories(plan.model, others, plan.source_name, &store.snapshot, &store.staging)?;
         Ok(Self { plan, steps: Steps::new(plan, store)?, directories })

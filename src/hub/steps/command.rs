@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use super::exchange::{MAX_ANSWER_BYTES, Outage, Patience, check_replies};
 use crate::error::Result;
 use crate::hub::references::table;
-use crate::hub::store::HubStore;
+use crate::hub::store::{HubStore, Table};
 use crate::lake::Area;
 use crate::model::{Origin, QualityStep};
 use crate::storage::wait_remote;
@@ -30,10 +30,11 @@ pub(super) struct Command {
 }
 
 impl Command {
-    pub(super) fn new(step: &QualityStep, origin: &Origin, store: &mut HubStore) -> Result<Self> {
+    pub(super) fn new(step: &QualityStep, origin: &Origin, store: &HubStore) -> Result<Self> {
         let expand = |word: &String| origin.expand(word).map_err(|problem| origin.invalid("command", problem));
         let mut arguments = step.command.iter().map(expand).collect::<Result<Vec<_>>>()?;
-        let (program, folder) = (arguments.remove(0), folder(origin, store)?);
+        let folder = remembered_folder(store)?.filter(|folder| folder.is_dir()).unwrap_or_else(|| ".".into());
+        let program = arguments.remove(0);
         let program = if program.contains('/') { folder.join(program) } else { program.into() };
         Ok(Self { program, arguments, folder, hides_values: store.plan().hides_values, patience: Patience::of(step) })
     }
@@ -102,19 +103,25 @@ async fn last_words(mut errors: impl AsyncRead + Unpin) -> String {
     String::from_utf8_lossy(&bytes).trim().lines().last().unwrap_or_default().into()
 }
 
-/// The folder of the model's file. The lake remembers it for the batches that read the model from there.
-fn folder(origin: &Origin, store: &mut HubStore) -> Result<PathBuf> {
-    let table =
-        table(Area::Private.table(format!("{}/folder", store.plan().model.entity)), [("path", DataType::Utf8View)]);
-    let files = store.snapshot.files(&table.id).to_vec();
-    let remembered =
-        table.read(&store.staging, &files)?.column(0).as_string_view().iter().flatten().next().map(PathBuf::from);
-    match origin.folder() {
-        Some(folder) if Some(&folder) != remembered.as_ref() => {
-            let path: ArrayRef = Arc::new(StringViewArray::from_iter_values([folder.to_string_lossy()]));
-            store.advance(table.replace(&store.staging, &files, (&[path], None), &[])?)?;
-            Ok(folder)
-        }
-        _ => Ok(remembered.filter(|folder| folder.is_dir()).unwrap_or_else(|| ".".into())),
+/// A table of one row: the folder of the model's file, for the batches that read the model from the lake.
+fn folder_table(store: &HubStore) -> Table {
+    table(Area::Private.table(format!("{}/folder", store.plan().model.entity)), [("path", DataType::Utf8View)])
+}
+
+fn remembered_folder(store: &HubStore) -> Result<Option<PathBuf>> {
+    let table = folder_table(store);
+    let rows = table.read(&store.staging, store.snapshot.files(&table.id))?;
+    Ok(rows.column(0).as_string_view().iter().flatten().next().map(PathBuf::from))
+}
+
+/// Notes where the model's commands run, if it has any and was read from a file.
+pub(in crate::hub) fn remember_folder(store: &mut HubStore) -> Result<()> {
+    let (plan, table) = (store.plan(), folder_table(store));
+    let has_commands = plan.hub.steps.iter().any(|step| !step.command.is_empty());
+    let Some(folder) = has_commands.then(|| plan.model.origin.folder()).flatten() else { return Ok(()) };
+    if remembered_folder(store)?.as_ref() == Some(&folder) {
+        return Ok(());
     }
+    let path: ArrayRef = Arc::new(StringViewArray::from_iter_values([folder.to_string_lossy()]));
+    store.advance(table.replace(&store.staging, store.snapshot.files(&table.id), (&[path], None), &[])?)
 }

@@ -27,6 +27,7 @@ use crate::model::{Attribute, QualityStep};
 use crate::rules::Rule;
 use crate::text;
 use command::Command;
+pub(super) use command::remember_folder;
 use http::Service;
 use lookup::Lookup;
 
@@ -89,7 +90,7 @@ pub(super) struct Enriched {
 }
 
 impl<'a> Steps<'a> {
-    pub(super) fn new(plan: &'a Plan<'a>, store: &mut HubStore) -> Result<Self> {
+    pub(super) fn new(plan: &'a Plan<'a>, store: &HubStore) -> Result<Self> {
         let (written, skipped) = (&plan.hub.steps, &plan.ruling.skipped_steps);
         let taken = written
             .iter()
@@ -301,7 +302,7 @@ impl<'a> Steps<'a> {
 impl<'a> Step<'a> {
     fn new(
         plan: &'a Plan<'a>,
-        store: &mut HubStore,
+        store: &HubStore,
         index: usize,
         written: &'a QualityStep,
         rules: &'a StepRules,
