@@ -99,6 +99,11 @@ impl StoredTable {
         identifier(&self.name)
     }
 
+    /// What a query selects to name the place of one of its rows.
+    pub(super) fn place(&self, alias: &str) -> String {
+        if self.leaves.len() == 1 { format!("{alias}.ctid") } else { format!("{alias}.ctid, {alias}.tableoid") }
+    }
+
     fn describe(&self) -> Table {
         let place = |name: &String| self.columns.iter().position(|column| column.name == *name);
         Table {

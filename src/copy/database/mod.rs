@@ -2,6 +2,7 @@
 
 mod catalog;
 mod definitions;
+mod joins;
 mod reader;
 mod sequences;
 mod statements;

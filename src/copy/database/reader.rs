@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::catalog::{Catalog, StoredTable, identity};
+use super::catalog::{Catalog, identity};
+use super::joins::{AT_PLACES, Join};
 use super::{Definitions, WORKING_MEMORY};
 use crate::copy::environment::{Columns, Source};
 use crate::copy::rows::RowSet;
@@ -17,8 +18,6 @@ use crate::error::{Problem, Result};
 use crate::postgres::{Connection, Decoder, RowIds, Run, Settings, enclosed, identifier, literal, selected};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-/// The planner is not shown the places. It would weigh each one, and then scan a whole table to find them.
-const AT_PLACES: &str = "ctid = ANY ((SELECT $1)::tid[])";
 /// A place has its partition's number above its `ctid`.
 const CTID_BITS: u32 = 48;
 /// From this many rows on, several connections share the work.
@@ -78,33 +77,39 @@ impl Reader {
         Ok(found)
     }
 
-    /// What a query selects to name a row of `table`.
-    fn place_of(&self, table: usize, alias: &str) -> String {
-        let has_one_leaf = self.catalog.tables[table].leaves.len() == 1;
-        if has_one_leaf { format!("{alias}.ctid") } else { format!("{alias}.ctid, {alias}.tableoid") }
+    /// The connections that work on this many rows, and the most rows that one query is given.
+    fn share(&self, count: u64) -> (Vec<&Connection>, u64) {
+        let helpers = if count < SHARED_ROWS { &[] } else { self.helpers() };
+        let connections: Vec<_> = [&self.connection].into_iter().chain(helpers).collect();
+        let each = count.div_ceil(connections.len() as u64).min(SELECTED_AT_ONCE);
+        (connections, each)
     }
 
     /// Runs a query for each piece of some rows of `from`, side by side, and gathers the places in `to` that they
-    /// return. `query` is given the relation that holds the piece.
+    /// return. `query` is given the relation that holds the piece, and `discouraged` is a setting to turn off for it.
     fn gather(
         &self,
         (from, to): (usize, usize),
         rows: &RowSet,
+        discouraged: Option<&str>,
         query: impl Fn(&str) -> String + Sync,
     ) -> Result<RowSet> {
         let (table, count) = (&self.catalog.tables[from], rows.len());
         if count == 0 {
             return self.places(&self.connection, to, &format!("{} LIMIT 0", query(&table.rows())), &[]);
         }
-        let helpers = if count < SHARED_ROWS { &[] } else { self.helpers() };
-        let connections: Vec<_> = [&self.connection].into_iter().chain(helpers).collect();
-        let pieces = pieces(rows, count.div_ceil(connections.len() as u64).min(SELECTED_AT_ONCE));
+        let (connections, each) = self.share(count);
+        let pieces = pieces(rows, each);
         let share = |(number, connection): (usize, &&Connection)| -> Result<RowSet> {
             let one = |(leaf, first, count): &Piece| {
                 let given: Vec<_> = rows.from(*first).take(*count).collect();
                 self.places(connection, to, &query(&format!("ONLY {}", table.leaves[*leaf].1)), &given)
             };
-            pieces.iter().skip(number).step_by(connections.len()).map(one).collect()
+            let set =
+                |value| discouraged.map_or(Ok(()), |name| connection.execute(&format!("SET LOCAL {name} TO {value}")));
+            set("off")?;
+            let found = pieces.iter().skip(number).step_by(connections.len()).map(one).collect::<Result<_>>()?;
+            set("DEFAULT").map(|()| found)
         };
         Ok(connections.par_iter().enumerate().map(share).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
@@ -155,7 +160,7 @@ impl Source for Reader {
 
     fn filter(&self, table: usize, condition: Option<&str>, among: Option<&RowSet>) -> Result<RowSet> {
         let (stored, condition) = (&self.catalog.tables[table], condition.map_or("true".into(), enclosed));
-        let (alias, place) = (stored.alias(), self.place_of(table, &stored.alias()));
+        let (alias, place) = (stored.alias(), stored.place(&stored.alias()));
         match among {
             None => self.places(
                 &self.connection,
@@ -163,7 +168,7 @@ impl Source for Reader {
                 &format!("SELECT {place} FROM {} {alias} WHERE {condition}", stored.rows()),
                 &[],
             ),
-            Some(rows) => self.gather((table, table), rows, |relation| {
+            Some(rows) => self.gather((table, table), rows, None, |relation| {
                 format!("SELECT {place} FROM {relation} {alias} WHERE {AT_PLACES} AND {condition}")
             }),
         }
@@ -178,39 +183,8 @@ impl Source for Reader {
     }
 
     fn join(&self, link: &Link, direction: Direction, rows: &RowSet) -> Result<RowSet> {
-        let [base, referenced] = [link.base, link.referenced].map(|table| &self.catalog.tables[table]);
-        let (ours, theirs) = link.aliases(&self.catalog.schema);
-        let (ours, theirs) = (identifier(ours), identifier(theirs));
-        let equal = link.pairs.iter().map(|(from, to)| {
-            let from =
-                link.lookup(*from).map_or_else(|| base.columns[*from].quoted(), |_| format!("\"lookup {from}\""));
-            format!("{ours}.{from} = {theirs}.{}", referenced.columns[*to].quoted())
-        });
-        let condition = equal.chain(link.on.as_deref().map(enclosed)).collect::<Vec<_>>().join(" AND ");
-        let lookups = link.lookups.iter().map(|(at, sql)| format!(", {} AS \"lookup {at}\"", enclosed(sql)));
-        let (near, far) =
-            direction.orient(((base, &ours, String::from_iter(lookups)), (referenced, &theirs, String::new())));
-        let side = |(table, _, lookups): &(&StoredTable, &String, String), relation: &str| {
-            format!("SELECT ctid, tableoid, *{lookups} FROM {relation} {}", table.alias())
-        };
-        let (place, all) = (self.place_of(link.ends(direction).1, far.1), side(&far, &far.0.rows()));
-        // Believing that it is given a few rows, the planner takes an index or hashes, and either is right. But it would
-        // also scan a small partition, or the given rows, once for each row. There it must know how many they are.
-        let needs_count = far.0.leaves.len() > 1 || link.on.is_some();
-        self.gather(link.ends(direction), rows, |relation| {
-            let (given, all) = (side(&near, relation), format!("({all}) {}", far.1));
-            let given = match needs_count {
-                true => {
-                    format!("unnest($1) given_place, LATERAL ({given} WHERE ctid = given_place OFFSET 0) {}", near.1)
-                }
-                false => format!("({given} WHERE {AT_PLACES}) {}", near.1),
-            };
-            match rows.is_empty() {
-                // A plain join shows a name that either row could have, which a subquery would take as its own.
-                true => format!("SELECT {place} FROM {all}, {given} WHERE {condition}"),
-                false => format!("SELECT {place} FROM {all} WHERE EXISTS (SELECT FROM {given} WHERE {condition})"),
-            }
-        })
+        let join = Join::plan(&self.connection, &self.catalog, (link, direction), self.share(rows.len()).1)?;
+        self.gather(link.ends(direction), rows, join.discouraged(), |relation| join.query(relation))
     }
 
     fn read(

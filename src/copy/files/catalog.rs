@@ -127,6 +127,9 @@ impl Catalog {
             manifest.tables.iter().flat_map(|(name, entry)| entry.parents.iter().map(move |parent| (name, parent)))
         {
             if let Some(ends) = schema.position(table).zip(schema.position(child)) {
+                if keys.is_empty() {
+                    return Err(wrong(Problem::new(format!("`{child}` names no `keys` for its parent `{table}`"))));
+                }
                 for (column, key) in keys {
                     schema.tables[ends.0].column(key).and(schema.tables[ends.1].column(column)).map_err(wrong)?;
                 }

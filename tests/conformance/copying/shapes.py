@@ -128,3 +128,19 @@ def check_partitions_within_partitions(case: Case) -> None:
     rows = """INSERT INTO sale SELECT i, r FROM generate_series(1, 9) i, unnest('{n,s}'::text[]) r;
         INSERT INTO refund VALUES (1, 1, 'n'), (2, 3, 'n'), (3, 1, 's'), (4, 9, 's')"""
     arrives(case, tables, rows, start("sale", "id < 4"), {"sale": "id < 4", "refund": "id < 4"})
+
+
+def check_many_rows_are_joined_with_an_index_without_one_and_by_a_scan(case: Case) -> None:
+    source = case.database("""
+        CREATE TABLE kind (code text PRIMARY KEY);
+        CREATE TABLE owner (id int PRIMARY KEY, kind text REFERENCES kind);
+        CREATE TABLE indexed (id int, owner bigint); CREATE TABLE plain (id int, owner int);
+        INSERT INTO kind SELECT 'k' || generate_series(0, 99);
+        INSERT INTO owner SELECT i, 'k' || i % 100 FROM generate_series(1, 24000) i;
+        INSERT INTO indexed SELECT i, nullif(i % 24001, 0) FROM generate_series(1, 120000) i;
+        INSERT INTO plain TABLE indexed; CREATE INDEX ON indexed (owner);
+        ALTER TABLE indexed ADD FOREIGN KEY (owner) REFERENCES owner;
+        ALTER TABLE plain ADD FOREIGN KEY (owner) REFERENCES owner""")
+    case.copy(source, target := case.database(), start("owner", "id % 2 = 0"))
+    children = source.values("SELECT id FROM plain WHERE owner % 2 = 0 ORDER BY id")
+    same((target.ids("indexed"), target.ids("plain"), len(target.rows("TABLE kind"))), (children, children, 50))
