@@ -22,16 +22,16 @@ pub(crate) fn batch(sluicebox: &mut Sluicebox, id: u64) -> Result<Value> {
     let mut view = json!(sluicebox.batch(id)?);
     let lake = sluicebox.current()?;
     let Some(record) = lake.ledger().batch(id)? else { return Ok(view) };
-    let is_in_place = record.status == BatchStatus::Succeeded;
+    let (is_in_place, entities) = (record.status == BatchStatus::Succeeded, entities(lake));
     view["counts"] = json!(record.counts);
     view["entries"] = json!(record.details.get("entries"));
     view["golden_ids"] = json!(record.details.get("golden_ids"));
     view["copy"] = super::copy::copy(record);
-    view["graph"] = pipeline::graph_of_batch(record);
+    view["graph"] = pipeline::graph_of_batch(record, &entities);
     // What a copy wrote outside the lake stays there.
     let did_work = record.kind.changes_rows() && !(record.kind == BatchKind::Copy && record.changed.is_empty());
     view["can_roll_back"] = (is_in_place && did_work && record.kind != BatchKind::Rollback).into();
-    if let Some(entity) = entities(lake).into_iter().find(|entity| is_in_place && entity.name == record.entity) {
+    if let Some(entity) = entities.into_iter().find(|entity| is_in_place && entity.name == record.entity) {
         if record.counts.rows.quarantined > 0 && entity.rows_in(Area::Quarantine) > 0 {
             view["causes"] = json!(sluicebox.quarantine_causes(&entity.name, Some(id))?);
         }

@@ -18,12 +18,9 @@ pub(crate) fn entity(sluicebox: &mut Sluicebox, name: &str) -> Result<Value> {
     let unknown =
         || Problem::new(format!("the lake has no entity `{name}`")).suggest(name, all.iter().map(|e| &e.name));
     let entity = all.iter().find(|entity| entity.name == name).ok_or_else(|| unknown().invalid())?;
-    let mut loads = Standing::default();
-    for batch in
-        lake.ledger().batches()?.into_iter().filter(|batch| batch.entity == name && batch.kind == BatchKind::Load)
-    {
-        loads.add(batch);
-    }
+    let mut loads = lake.ledger().batches()?;
+    loads.retain(|batch| batch.entity == name && batch.kind == BatchKind::Load);
+    let loads = Standing::of(&loads);
     let mut view = json!(entity);
     view["loads"] = loads.batches.into();
     view["counts"] = loads.counts;

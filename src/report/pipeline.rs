@@ -1,5 +1,7 @@
 //! The pipeline as the ledger knows it: a graph of sources, entities and checks, with rows on its edges.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -7,10 +9,10 @@ use super::graph::{Edge, Graph, Node};
 use super::overview::Entity;
 use super::templates::{counted, number};
 use crate::error::Result;
-use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, Counts, Lake};
+use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, Counts, DeliveryRecord, Lake};
 use crate::model::Fill;
 
-/// The sum of those batches whose work still stands: none that failed, was rolled back or was replaced.
+/// The sum of some batches.
 pub(super) struct Standing {
     pub batches: usize,
     deliveries: usize,
@@ -18,26 +20,27 @@ pub(super) struct Standing {
     pub counts: Value,
 }
 
-impl Default for Standing {
-    fn default() -> Self {
-        Self { batches: 0, deliveries: 0, counts: json!(Counts::default()) }
-    }
-}
-
 impl Standing {
-    /// Takes in the next batch.
-    pub(super) fn add(&mut self, batch: &BatchRecord) {
-        if batch.status == BatchStatus::Succeeded {
-            if batch.fill == Some(Fill::Replace) {
-                *self = Self::default();
-            }
-            self.count(batch);
+    fn sum<'a>(batches: impl IntoIterator<Item = &'a BatchRecord>) -> Self {
+        let mut sum = Self { batches: 0, deliveries: 0, counts: json!(Counts::default()) };
+        for batch in batches {
+            (sum.batches, sum.deliveries) = (sum.batches + 1, sum.deliveries + batch.deliveries.len());
+            add_up(&mut sum.counts, json!(batch.counts));
         }
+        sum
     }
 
-    fn count(&mut self, batch: &BatchRecord) {
-        (self.batches, self.deliveries) = (self.batches + 1, self.deliveries + batch.deliveries.len());
-        add_up(&mut self.counts, json!(batch.counts));
+    /// Of those whose work still stands: none that failed, was rolled back, was replaced or was loaded again.
+    pub(super) fn of(oldest_first: &[&BatchRecord]) -> Self {
+        let mut batches: Vec<_> =
+            oldest_first.iter().copied().filter(|batch| batch.status == BatchStatus::Succeeded).collect();
+        batches.drain(..batches.iter().rposition(|batch| batch.fill == Some(Fill::Replace)).unwrap_or(0));
+        let deliveries = batches.iter().flat_map(|batch| &batch.deliveries);
+        let reloaded: HashSet<_> = deliveries.flat_map(|delivery| &delivery.replaces).collect();
+        let stands = |delivery: &DeliveryRecord| delivery.rolled_back.is_none() && !reloaded.contains(&delivery.id);
+        Self::sum(
+            batches.iter().copied().filter(|batch| batch.deliveries.is_empty() || batch.deliveries.iter().any(stands)),
+        )
     }
 
     fn rows(&self, name: &str) -> u64 {
@@ -56,16 +59,14 @@ fn add_up(sum: &mut Value, more: Value) {
 
 /// Every step that has run, with the rows of its batches that still stand.
 pub(super) fn graph(lake: &Lake, entities: &[Entity]) -> Result<Value> {
-    let mut steps = IndexMap::<_, (Standing, &BatchRecord)>::new();
+    let mut steps = IndexMap::<_, Vec<&BatchRecord>>::new();
     for batch in lake.ledger().batches()?.into_iter().filter(|batch| batch.status != BatchStatus::Overtaken) {
         if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check | BatchKind::Copy) {
-            let (standing, last) = steps.entry((&batch.step, &batch.entity)).or_insert((Standing::default(), batch));
-            standing.add(batch);
-            *last = batch;
+            steps.entry((&batch.step, &batch.entity)).or_default().push(batch);
         }
     }
     let mut graph = Graph::default();
-    steps.values().for_each(|(standing, last)| add_step(&mut graph, standing, last));
+    steps.values().for_each(|batches| add_step(&mut graph, &Standing::of(batches), batches[batches.len() - 1]));
     for entity in entities {
         let (rows, open) =
             (entity.rows_in(Area::Data) + entity.rows_in(Area::Golden), entity.rows_in(Area::Quarantine));
@@ -90,19 +91,29 @@ pub(super) fn graph(lake: &Lake, entities: &[Entity]) -> Result<Value> {
             quarantine.detail = format!("{} open", number(open as f64));
         }
     }
-    Ok(graph.laid_out())
+    Ok(linked_within(graph, entities))
 }
 
 /// One batch, from what it read to where its rows went. Null for a batch that read nothing.
-pub(super) fn graph_of_batch(batch: &BatchRecord) -> Value {
-    let (mut graph, mut standing) = (Graph::default(), Standing::default());
+pub(super) fn graph_of_batch(batch: &BatchRecord, entities: &[Entity]) -> Value {
+    let (mut graph, standing) = (Graph::default(), Standing::sum([batch]));
     if matches!(batch.kind, BatchKind::Load | BatchKind::Aggregate | BatchKind::Check) {
-        standing.count(batch);
         add_step(&mut graph, &standing, batch);
     }
     if let Some(node) = graph.nodes.get_mut(&format!("entity {}", batch.entity)) {
         node.kind = if batch.source.is_some() { "hub" } else { "table" };
         node.detail = format!("{} accepted", number(standing.rows("accepted") as f64));
+    }
+    linked_within(graph, entities)
+}
+
+/// An entity whose first load failed is in the ledger alone, and has no page.
+fn linked_within(mut graph: Graph, entities: &[Entity]) -> Value {
+    for node in graph.nodes.values_mut() {
+        if matches!(&node.page[..], [area, name] if area != "batches" && entities.iter().all(|entity| entity.name != *name))
+        {
+            node.page.clear();
+        }
     }
     graph.laid_out()
 }

@@ -6,6 +6,8 @@ use std::net::TcpStream;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use regex::Regex;
 use serde_json::Value;
 use sluicebox::{Resources, Sluicebox};
@@ -543,4 +545,47 @@ fn a_report_is_one_page_that_loads_and_runs_nothing() {
         .says("No rule leads to customer");
     report(&["--batch", &batch]).says("5 read").says("is not an integer 2").says("+50%");
     project.refused(2, &["report", "--output", "none.html", "--batch", "99"], &["there is no batch 99"]);
+}
+
+#[test]
+fn the_pipeline_counts_only_the_work_that_stands() {
+    let project = items();
+    project.write("more.csv", "id,name,stock\n8,Pin,1\n");
+    project.write("none.yaml", "{entity: none, attributes: [{name: absent, type: integer}]}");
+    project.load(&["items.yaml", "items.csv", "--reload"]);
+    let rolled_back = project.load(&["items.yaml", "more.csv"])["batch_id"].to_string();
+    project.json(0, &["batch", "rollback", &rolled_back]);
+    project.json(1, &["load", "none.yaml", "more.csv"]);
+    let console = Console::of(&project);
+    console.get("/").says("6 read").says("1 step needs attention");
+    console.get("/entities/items").says("6 read in 1 load");
+    console.crawl(&["/", "/batches/5"]);
+}
+
+#[test]
+fn no_two_nodes_of_a_graph_overlap_even_with_cycles() {
+    const TABLES: usize = 7;
+    let (project, mut random) = (Project::with(&[("t.csv", "id\n1\n")]), StdRng::seed_from_u64(1));
+    for table in 0..TABLES {
+        project.write("t.yaml", format!("{{entity: t{table}, key: [id], attributes: [{{name: id, type: integer}}]}}"));
+        project.load(&["t.yaml", "t.csv"]);
+    }
+    let (console, node) = (Console::of(&project), Regex::new(r"translate\(([\d.]+) ([\d.]+)\)").unwrap());
+    for round in 0..5 {
+        // A tree reaches every table, and the other relations make cycles and loops.
+        let mut pairs = BTreeSet::from_iter((1..TABLES).map(|table| (random.random_range(0..table), table)));
+        pairs.extend((0..3 * round).map(|_| (random.random_range(0..TABLES), random.random_range(0..TABLES))));
+        let relation =
+            |(from, to): &(usize, usize)| format!("{{base: t{from}, referenced: t{to}, columns: {{id: id}}}}");
+        let relations = Vec::from_iter(pairs.iter().map(relation)).join(", ");
+        let step = format!("{{copy: c, from: lake, to: out{round}, start: {{table: t0}}, relations: [{relations}]}}");
+        project.write("p.yaml", format!("{{pipeline: p, steps: [{step}]}}"));
+        let page = console.get(&format!("/batches/{}", project.json(0, &["run", "p.yaml"])["batches"][0]["batch_id"]));
+        let corners: Vec<[f64; 2]> =
+            node.captures_iter(&page.body).map(|at| [1, 2].map(|n| at[n].parse().unwrap())).collect();
+        assert_eq!(corners.len(), TABLES + 1);
+        for (at, [x, y]) in corners.iter().enumerate() {
+            assert!(corners[..at].iter().all(|[left, top]| left != x || (top - y).abs() > 48.0), "{corners:?}");
+        }
+    }
 }
