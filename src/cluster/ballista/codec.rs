@@ -1,4 +1,4 @@
-//! Our operator and our functions in a serialised plan.
+//! Our operators and our functions in a serialised plan.
 
 use std::sync::Arc;
 
@@ -6,16 +6,22 @@ use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ScalarUDF;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
+use super::joins::SettledJoinExec;
 use super::operator::WorkExec;
 use super::slots::Slots;
 use crate::rules::{describe_function, rebuild_function};
 use crate::task::wire;
 
-/// Starts a [`WorkExec`]. No protocol buffer starts with 0, so none of Ballista's operators does.
+/// These start our operators. No protocol buffer starts with a byte below 8, so none of Ballista's does.
 const WORK: u8 = 0;
+const JOIN: u8 = 1;
 
 #[derive(Debug, Default)]
 pub(super) struct Codec {
@@ -38,11 +44,17 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let ([WORK, packed @ ..], [input]) = (bytes, inputs) else {
-            return self.ballista.try_decode(bytes, inputs, context, converter);
-        };
-        let (order, step) = wire::unpack(packed)?;
-        Ok(WorkExec::over(input.clone(), order, step, self.slots.clone()))
+        match (bytes, inputs) {
+            ([WORK, packed @ ..], [input]) => {
+                let (order, step) = wire::unpack(packed)?;
+                Ok(WorkExec::over(input.clone(), order, step, self.slots.clone()))
+            }
+            ([JOIN, join @ ..], sides) => {
+                let join = physical_plan_from_bytes_with_extension_codec(join, context, self)?;
+                Ok(Arc::new(SettledJoinExec(replace_children_if_necessary(join, sides.to_vec())?)))
+            }
+            _ => self.ballista.try_decode(bytes, inputs, context, converter),
+        }
     }
 
     fn try_encode(
@@ -51,11 +63,20 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let Some(work) = plan.downcast_ref::<WorkExec>() else {
-            return self.ballista.try_encode(plan, bytes, converter);
-        };
-        bytes.push(WORK);
-        bytes.extend(wire::pack(&(&work.order, work.step))?);
+        if let Some(work) = plan.downcast_ref::<WorkExec>() {
+            bytes.push(WORK);
+            bytes.extend(wire::pack(&(&work.order, work.step))?);
+        } else if let Some(SettledJoinExec(join)) = plan.downcast_ref() {
+            // Its sides are serialised beside it.
+            let empty = join.children().into_iter().map(|side| Arc::new(EmptyExec::new(side.schema())) as _).collect();
+            bytes.push(JOIN);
+            bytes.extend(physical_plan_to_bytes_with_extension_codec(
+                replace_children_if_necessary(join.clone(), empty)?,
+                self,
+            )?);
+        } else {
+            self.ballista.try_encode(plan, bytes, converter)?;
+        }
         Ok(())
     }
 

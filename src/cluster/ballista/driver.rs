@@ -19,9 +19,9 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;
 
 use super::codec::Codec;
-use super::failure;
 use super::operator::{self, Order};
 use super::protocol::{self, Client, MESSAGE_BYTES, capacity_in, root_cause};
+use super::{failure, joins};
 use crate::cluster::Address;
 use crate::cluster::catalogue::parcels;
 use crate::error::{Error, Problem, Result};
@@ -154,7 +154,7 @@ fn fetch(partition: PartitionLocation) -> impl Stream<Item = Result<RecordBatch>
 }
 
 fn serialised(plan: Arc<dyn ExecutionPlan>) -> Result<Vec<u8>> {
-    Ok(physical_plan_to_bytes_with_extension_codec(plan, &Codec::default())?.into())
+    Ok(physical_plan_to_bytes_with_extension_codec(joins::settled(plan)?, &Codec::default())?.into())
 }
 
 impl Link for Driver {

@@ -4,6 +4,7 @@ mod codec;
 mod driver;
 mod executor;
 mod failure;
+mod joins;
 mod operator;
 mod protocol;
 mod scheduler;

@@ -134,24 +134,45 @@ macro_rules! serve {
         impl SchedulerGrpc for Gate {
             type ExecuteQueryPushStream = BoxStream<'static, Result<GetJobStatusResult, Status>>;
 
-            async fn execute_query_push(&self, request: Request<ExecuteQueryParams>) -> Result<Response<Self::ExecuteQueryPushStream>, Status> {
-                let waiting = Waiting { scheduler: self.scheduler.clone(), session: request.get_ref().session_id.clone() };
+            async fn execute_query_push(
+                &self,
+                request: Request<ExecuteQueryParams>,
+            ) -> Result<Response<Self::ExecuteQueryPushStream>, Status> {
+                let session = request.get_ref().session_id.clone();
+                let waiting = Waiting { scheduler: self.scheduler.clone(), session };
                 let answer = self.scheduler.execute_query_push(request).await?;
                 Ok(self.with_capacity(answer.map(|news| news.inspect(move |_| _ = &waiting).boxed())).await)
             }
 
             /// A greeting. Sessions hold nothing between jobs.
-            async fn create_update_session(&self, _: Request<message::CreateUpdateSessionParams>) -> Result<Response<message::CreateUpdateSessionResult>, Status> {
+            async fn create_update_session(
+                &self,
+                _: Request<message::CreateUpdateSessionParams>,
+            ) -> Result<Response<message::CreateUpdateSessionResult>, Status> {
                 Ok(self.with_capacity(Response::new(Default::default())).await)
             }
 
-            async fn register_executor(&self, request: Request<message::RegisterExecutorParams>) -> Result<Response<message::RegisterExecutorResult>, Status> {
+            async fn register_executor(
+                &self,
+                request: Request<message::RegisterExecutorParams>,
+            ) -> Result<Response<message::RegisterExecutorResult>, Status> {
                 let id = request.get_ref().metadata.as_ref().map(|executor| executor.id.clone()).unwrap_or_default();
                 let answer = self.scheduler.register_executor(request).await?;
-                if let (Ok(identity), Ok(executor)) = (id.parse::<Identity>(), self.scheduler.state.executor_manager.get_executor_metadata(&id).await) {
+                let executor = self.scheduler.state.executor_manager.get_executor_metadata(&id).await;
+                if let (Ok(identity), Ok(executor)) = (id.parse::<Identity>(), executor) {
                     (self.on_event)(identity.joined(executor.host, executor.specification.vcores as usize));
                 }
                 Ok(answer)
+            }
+
+            /// Ballista drops a finished task's output if its metrics are not as many as those of the stage's other
+            /// tasks, as happens under a union. Nothing here reads them.
+            async fn update_task_status(
+                &self,
+                mut request: Request<message::UpdateTaskStatusParams>,
+            ) -> Result<Response<message::UpdateTaskStatusResult>, Status> {
+                request.get_mut().task_status.iter_mut().for_each(|task| task.metrics.clear());
+                SchedulerGrpc::update_task_status(&self.scheduler, request).await
             }
 
             $(async fn $call(&self, request: Request<message::$given>) -> Result<Response<message::$answer>, Status> {
@@ -164,7 +185,6 @@ macro_rules! serve {
 serve!(passing on
     poll_work(PollWorkParams) -> PollWorkResult,
     heart_beat_from_executor(HeartBeatParams) -> HeartBeatResult,
-    update_task_status(UpdateTaskStatusParams) -> UpdateTaskStatusResult,
     remove_session(RemoveSessionParams) -> RemoveSessionResult,
     execute_query(ExecuteQueryParams) -> ExecuteQueryResult,
     get_job_status(GetJobStatusParams) -> GetJobStatusResult,
