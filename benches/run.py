@@ -17,7 +17,7 @@ from race import Failure
 from report import Result, markdown
 from workloads import LOAD_PEERS, WORKLOADS, Bench
 
-PEERS = (*LOAD_PEERS, "deltalake", "splink")
+PEERS = (*LOAD_PEERS, "deltalake", "splink", "spark")
 
 
 def names_from(known: Iterable[str]) -> Callable[[str], list[str]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import ballista
 import merges
 import stages
 from answers import Fingerprint, People, files, fingerprint, orders_fingerprint, repeated, require_same
@@ -13,7 +14,7 @@ from generate.orders import orders as generate_orders
 from generate.people import people as generate_people
 from generate.staff import staff as generate_staff
 from inputs import Generator, Input, generated, nycflights, peer_orders_fingerprint
-from race import HERE, Contender, Figures, peer, race
+from race import HERE, Contender, Failure, Figures, peer, race
 from report import Measure, Result
 
 OURS = "sluicebox"
@@ -86,6 +87,37 @@ def orders(bench: Bench) -> Result:
         require_same(name, read(bench.out / name), data.expected)
     memory = Measure("peak memory", figures[OURS].peak_mb, " MB", at_most=512)
     return Result(figures, [*speedup(figures, 2), memory, *file_size(figures, 1.25)])
+
+
+def cluster(bench: Bench) -> Result:
+    """The processes are started beforehand, as a cluster's are. Only the driver's processor time and memory show."""
+    data = bench.input(generate_orders, ORDER_ROWS)
+    try:
+        with ballista.scheduler(bench.binary) as one, ballista.scheduler(bench.binary) as two:
+            for each in (one, two, two):
+                each.executor()
+            masters = {"local": "local[2]", "one-executor": one.address, "two-executors": two.address}
+            runs = {name: bench.sluicebox("orders", data, "--master", at, lake=name) for name, at in masters.items()}
+            figures = race(runs, bench.runs)
+    except Failure as failure:
+        if "no cluster support" in str(failure):
+            return Result(skipped="the binary was built without `--features cluster`")
+        raise
+    for name in figures:
+        require_same(name, lake_orders_fingerprint(bench.out / name), data.expected)
+    seconds = figures["two-executors"].seconds
+    measures = [
+        Measure("time against local[2]", seconds / figures["local"].seconds, at_most=1.5),
+        Measure("time against one executor", seconds / figures["one-executor"].seconds, at_most=0.65),
+    ]
+    if "spark" in bench.peers:
+        # Once, because it takes a minute.
+        figures |= race({"spark": peer("spark", "orders", data.folder, bench.out / "spark")}, 1)
+        require_same(
+            "spark", orders_fingerprint(bench.out / "spark/orders", bench.out / "spark/quarantine"), data.expected
+        )
+        measures.append(Measure("speed against spark", figures["spark"].seconds / seconds, at_least=10))
+    return Result(figures, measures)
 
 
 def table(
@@ -285,6 +317,7 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "memory-parent": partial(load_under_limit, oversize.large_parent, 6_000_000, "visits"),
     "memory-keys": partial(load_under_limit, oversize.large_key_set, 20_000_000, "tickets"),
     "memory-hub": hub_under_limit,
+    "cluster": cluster,
     "one-row": one_row,
     "flights": flights,
 }

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from .with_duckdb import DIALECT, execute, trimmed
+from .sql import trimmed
+from .with_duckdb import DIALECT, execute
 
 COLUMNS = {
     "id": "BIGINT",
