@@ -131,7 +131,7 @@ class Trial:
         return self.finish(self.start(lake, *arguments), status, saying)
 
     def finish(self, process: subprocess.Popen[str], status: int = 0, saying: str = "") -> Any:
-        output, errors = process.communicate(timeout=300)
+        output, errors = process.communicate(timeout=180)
         assert process.returncode == status and saying in errors, f"{process.args!r}: {output}{errors}"
         return json.loads(output)
 

@@ -65,3 +65,10 @@ SELECT sku FROM orders WHERE quantity = 1 INTERSECT SELECT sku FROM orders WHERE
 EXCEPT SELECT sku FROM orders WHERE quantity = 3;
 
 SELECT count(*), max(sku), (SELECT max(name) FROM customers) FROM orders WHERE quantity > 1000;
+
+SELECT customer_id FROM customers c WHERE customer_id < 40 AND EXISTS (SELECT 1 FROM orders o WHERE o.quantity > c.customer_id + 20);
+
+SELECT customer_id FROM customers c WHERE customer_id < 40
+AND NOT EXISTS (SELECT 1 FROM orders o WHERE o.quantity > c.customer_id + 20);
+
+SELECT count(*) FROM customers UNION ALL SELECT count(*) FROM customers WHERE customer_id < 3;
