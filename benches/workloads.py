@@ -176,13 +176,13 @@ def rollback(bench: Bench) -> Result:
     return Result(figures, [Measure("time against the small append", ratio, at_most=1.5)])
 
 
-def people(bench: Bench) -> Result:
+def people(job: str, faster: float, most_mb: int | None, least_f1: float | None, bench: Bench) -> Result:
     data = bench.input(generate_people, PEOPLE_ROWS)
-    figures, loaded = bench.against_peers("people", data, ("splink",)), People(data.folder)
+    figures, loaded = bench.against_peers(job, data, ("splink",)), People(data.folder)
     measures = [
-        *speedup(figures, 5),
-        Measure("peak memory", figures[OURS].peak_mb, " MB", at_most=1536),
-        Measure("pairwise F1 of linked records", loaded.check_hub(OURS, bench.out / OURS), ""),
+        *speedup(figures, faster),
+        Measure("peak memory", figures[OURS].peak_mb, " MB", at_most=most_mb),
+        Measure("pairwise F1 of linked records", loaded.check_hub(OURS, bench.out / OURS), "", at_least=least_f1),
     ]
     if "splink" in figures:
         clusters = f"SELECT id, cluster_id FROM {files(bench.out / 'splink')}"
@@ -309,8 +309,9 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "merge-50": partial(merge, changes.half, ORDER_ROWS),
     "merge-small": partial(merge, changes.half, 1000),
     "rollback": rollback,
-    "people": people,
     "staff": staff,
+    "people": partial(people, "people", 5, 1536, None),
+    "people-learned": partial(people, "people-learned", 2, None, 0.9988),
     "delta": delta,
     "load-scaling": load_scaling,
     "hub-scaling": hub_scaling,

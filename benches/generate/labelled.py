@@ -199,7 +199,7 @@ RECIPES = {
 def labelled(recipe: Recipe, seed: int) -> pl.DataFrame:
     """Shuffled records, with the columns `truth` and `source` before their fields."""
     world, rows = World(seed), []
-    thing = None
+    thing: Record | None = None
     for number in range(recipe.things):
         thing = recipe.kind(world, thing if world.chance(recipe.related) else None)
         copies = 1 + world.chance(recipe.duplicated)
@@ -207,8 +207,8 @@ def labelled(recipe: Recipe, seed: int) -> pl.DataFrame:
             copies += 1
         several = world.random.sample(range(recipe.sources), min(copies, recipe.sources))
         for source in several if recipe.sources > 1 else [0] * copies:
-            record = entered(world, thing, recipe.noise)
-            record = {field: record[field] or None for field in recipe.fields or record}  # type: ignore[misc]
+            typed = entered(world, thing, recipe.noise)
+            record = {field: typed[field] or None for field in recipe.fields or typed}
             if recipe.stamped:
                 record |= {"entered": world.day(2015, 8), "balance": f"{world.random.uniform(0, 5000):.2f}"}
             rows.append({"truth": str(number), "source": f"s{source}"} | record)

@@ -6,4 +6,4 @@ from pathlib import Path
 
 engine, job, data, out = sys.argv[1:]
 Path(out).mkdir(parents=True, exist_ok=True)
-getattr(import_module(f"peers.with_{engine}"), job)(Path(data), Path(out))
+getattr(import_module(f"peers.with_{engine}"), job.replace("-", "_"))(Path(data), Path(out))
