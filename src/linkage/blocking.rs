@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::Records;
-use super::keys::{BLOCK_CAP, Blocks, Hashes, Key, Part, split};
+use super::keys::{Blocks, Hashes, Key, Part, SMALL_BLOCK, split};
 use super::sample::{Sample, uniform};
 
 const MOST_KEYS: usize = 24;
@@ -21,6 +21,8 @@ const IMAGINED: usize = 2000;
 const IMAGINED_DRAWS: f64 = 10.0;
 /// In a block over the cap, each record is compared with this many that follow it in order of their values.
 const WINDOW: usize = 6;
+/// The least that the large blocks of a key from the model may cost.
+const GIVEN_BUDGET: f64 = 2e7;
 const CHUNK: usize = 1 << 16;
 
 /// How many comparisons all the keys together may cost.
@@ -153,8 +155,27 @@ pub(super) fn pair(a: u32, b: u32) -> u64 {
     u64::from(a.min(b)) << 32 | u64::from(a.max(b))
 }
 
-/// In order, the pairs that share a key and are `wanted`.
-pub(super) fn pairs(records: &Records, keys: &[Key], wanted: impl Fn(u32, u32) -> bool + Sync) -> Vec<u64> {
+/// The size of the largest blocks that can be compared in full with at most `most_pairs`.
+fn cap(blocks: &Blocks, most_pairs: f64) -> usize {
+    let mut sizes: Vec<usize> = blocks.iter().map(<[u64]>::len).filter(|size| *size > SMALL_BLOCK).collect();
+    sizes.sort_unstable();
+    let mut pairs = 0;
+    let fits = |same: &&[usize]| {
+        pairs += same.len() * same[0] * (same[0] - 1) / 2;
+        pairs as f64 <= most_pairs
+    };
+    sizes.chunk_by(|a, b| a == b).take_while(fits).last().map_or(SMALL_BLOCK, |same| same[0])
+}
+
+/// In order, the pairs that share a key and are `wanted`, and how many blocks were too large to compare in full.
+/// Keys that `were_given` may cost more.
+pub(super) fn pairs(
+    records: &Records,
+    keys: &[Key],
+    were_given: bool,
+    wanted: impl Fn(u32, u32) -> bool + Sync,
+) -> (Vec<u64>, usize) {
+    let most_pairs = if were_given { GIVEN_BUDGET.max(10.0 * budget(records.len())) } else { budget(records.len()) };
     let numbers: Vec<u32> = (0..records.len() as u32).collect();
     let of_key = |key: &Key| {
         let members = |chunk: &[u32]| {
@@ -162,22 +183,23 @@ pub(super) fn pairs(records: &Records, keys: &[Key], wanted: impl Fn(u32, u32) -
             Blocks::members(&hashes.iter().collect::<Vec<_>>(), chunk.len(), chunk[0] as usize)
         };
         let blocks = Blocks::new(numbers.par_chunks(CHUNK).map(members).collect::<Vec<_>>().concat());
-        let (mut pairs, mut block) = (Vec::new(), Vec::new());
+        let (cap, mut capped, mut pairs, mut block) = (cap(&blocks, most_pairs), 0, Vec::new(), Vec::new());
         for members in blocks.iter() {
             block.clear();
             block.extend(members.iter().map(|member| split(*member).1));
-            let reach = if block.len() > BLOCK_CAP { WINDOW } else { BLOCK_CAP };
-            if block.len() > BLOCK_CAP {
+            let reach = if block.len() > cap { WINDOW } else { cap };
+            if block.len() > cap {
                 records.sort_by_values(&mut block);
+                capped += 1;
             }
             for (place, a) in block.iter().enumerate() {
                 pairs.extend(block[place + 1..].iter().take(reach).filter(|b| wanted(*a, **b)).map(|b| pair(*a, *b)));
             }
         }
         pairs.par_sort_unstable();
-        pairs
+        (pairs, capped)
     };
-    keys.par_iter().map(of_key).reduce(Vec::new, |a, b| union(&a, &b))
+    keys.par_iter().map(of_key).reduce(Default::default, |a, b| (union(&a.0, &b.0), a.1 + b.1))
 }
 
 /// Merges two ordered lists, without repeats.

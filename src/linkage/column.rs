@@ -74,6 +74,11 @@ pub(super) struct Profile {
 }
 
 impl Profile {
+    /// How much the field says of a record, on average.
+    pub(super) fn says(&self) -> f64 {
+        self.bits * self.filled
+    }
+
     /// Whether a value is typically held by fewer than three records.
     pub(super) fn is_nearly_unique(&self) -> bool {
         self.bits > self.holders.log2() - 1.5

@@ -12,6 +12,8 @@ use super::level::{Level, Likeness};
 use crate::model::Method;
 use crate::similarity::{Threshold, score};
 
+/// Learning takes time with the square of the fields, so of very many only those that say most are compared.
+const MOST_FIELDS: usize = 48;
 /// Edit distance is tried on texts up to this long.
 const LONGEST_EDITED: usize = 64;
 /// The most words of a value that are matched one by one.
@@ -31,8 +33,12 @@ pub(super) struct Field {
 /// The columns that tell records apart at all, and their profiles.
 pub(super) fn choose_fields(columns: &[Column]) -> (Vec<Field>, Vec<Profile>) {
     let varies = |column: &usize| columns[*column].values.iter().filter(|value| value.count > 0).nth(1).is_some();
-    let useful: Vec<usize> = (0..columns.len()).filter(varies).collect();
-    let profiles: Vec<Profile> = useful.par_iter().map(|column| columns[*column].profile()).collect();
+    let mut useful: Vec<_> =
+        (0..columns.len()).into_par_iter().filter(varies).map(|column| (column, columns[column].profile())).collect();
+    useful.sort_by(|a, b| b.1.says().total_cmp(&a.1.says()));
+    useful.truncate(MOST_FIELDS);
+    useful.sort_by_key(|(column, _)| *column);
+    let (useful, profiles): (Vec<usize>, Vec<Profile>) = useful.into_iter().unzip();
     let hashes = |column: &usize| -> HashSet<u64> {
         columns[*column].spread(20_000).map(|number| columns[*column].values[number as usize].hash).collect()
     };

@@ -8,8 +8,8 @@ use super::column::{Column, EMPTY, Profile, Shape};
 use super::compare::Field;
 use crate::similarity::hash;
 
-/// The most records of a block that are all compared with one another.
-pub(super) const BLOCK_CAP: usize = 64;
+/// A block of up to this many records is always compared in full.
+pub(super) const SMALL_BLOCK: usize = 64;
 
 /// Something that is taken from a record's values. A record has any number of hashes for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,13 +102,13 @@ impl Part {
             Self::Whole(_) => hashes.push(number),
             Self::Rare(_) => {
                 let count = column.values[number as usize].count as usize;
-                hashes.extend((2..=BLOCK_CAP).contains(&count).then_some(number));
+                hashes.extend((2..=SMALL_BLOCK).contains(&count).then_some(number));
             }
             Self::Start(_, length) => hashes.push(hash(&bytes()[..length.min(bytes().len())]) as u32),
             Self::End(_, length) => hashes.push(hash(&bytes()[bytes().len().saturating_sub(length)..]) as u32),
             Self::Word(_) => hashes.extend(words.iter().map(|(_, word)| word)),
             Self::RareWord(_) => {
-                let most = column.vocabulary().count_for(BLOCK_CAP);
+                let most = column.vocabulary().count_for(SMALL_BLOCK);
                 hashes.extend(words.iter().filter(|(count, _)| *count <= most).map(|(_, word)| word));
             }
             Self::TwoWords(_) => {

@@ -6,7 +6,7 @@
 
 use super::column::{Profile, Shape};
 use super::learn::{Bound, Kin, Learner};
-use super::level::{Level, Likeness};
+use super::level::Level;
 use super::shares::{Count, Shares};
 
 /// Two fields differ together if one's differing multiplies the odds of the other's by this much.
@@ -106,8 +106,7 @@ struct Character<'a> {
 
 impl<'a> Character<'a> {
     fn of(kin: &Kin, learner: &Learner<'a>) -> Self {
-        let is_equal = |level: Level| level.likeness() == Some(Likeness::Equal);
-        let score = |shares: &Shares| 0.4 * shares.of(is_equal) + 0.6 * shares.of(Level::is_firm);
+        let score = |shares: &Shares| 0.4 * shares.of(Level::is_equal) + 0.6 * shares.of(Level::is_firm);
         let firmness = kin.shares.iter().zip(&learner.by_chance);
         let firmness = firmness
             .map(|(shares, chance)| ((score(shares) - score(chance)) / (1.0 - score(chance)).max(0.01)).max(0.0));
@@ -115,7 +114,7 @@ impl<'a> Character<'a> {
         let within = (kin.pairs[1..].iter().sum::<f64>() + 1.0) / groups[1..].iter().sum::<f64>();
         Self {
             profiles: learner.population.profiles,
-            equal: kin.shares.iter().map(|shares| shares.of(is_equal)).collect(),
+            equal: kin.equal.clone(),
             firmness: firmness.collect(),
             pairs: kin.pairs.iter().sum(),
             across_sources: kin.pairs[0] / (within * groups[0]).max(1.0),
@@ -124,7 +123,7 @@ impl<'a> Character<'a> {
 
     /// Of all that a record says.
     fn overall_firmness(&self) -> f64 {
-        let says = self.profiles.iter().map(|profile| profile.bits * profile.filled);
+        let says = self.profiles.iter().map(Profile::says);
         says.clone().zip(&self.firmness).map(|(bits, firmness)| bits * firmness).sum::<f64>() / says.sum::<f64>()
     }
 
@@ -140,6 +139,26 @@ impl<'a> Character<'a> {
             .any(|(profile, firmness)| *firmness > 0.3 && is_telling(profile) && holds(profile))
     }
 
+    /// Whether they agree on an address, and on no date or near-unique text, such as an email address.
+    fn shares_only_an_address(&self) -> bool {
+        let vouches = |profile: &Profile| {
+            is_date(profile)
+                || profile.shape == Shape::Text
+                    && profile.is_nearly_unique()
+                    && !is_address(profile)
+                    && !is_name(profile)
+        };
+        self.agrees_on(is_address) && !self.agrees_on(vouches)
+    }
+
+    /// The text that says most, if the other fields that agree could not single a thing out without it.
+    fn title_alone(&self) -> Option<usize> {
+        let (title, profile) = self.profiles.iter().enumerate().max_by(|a, b| a.1.says().total_cmp(&b.1.says()))?;
+        let others = (0..self.profiles.len()).filter(|field| *field != title && self.firmness[*field] > 0.3);
+        let is_needed = others.map(|field| self.profiles[field].bits).sum::<f64>() < 1.5 * profile.holders.log2();
+        (profile.shape == Shape::Text && !is_address(profile) && is_needed && !self.agrees_on(is_date)).then_some(title)
+    }
+
     /// Whether the field that says most is never equal, and the fields that do agree could not single a thing out.
     fn lacks_identity(&self) -> bool {
         let fields = || self.profiles.iter().enumerate();
@@ -147,7 +166,10 @@ impl<'a> Character<'a> {
         let singles_out = |(field, profile): (usize, &Profile)| {
             self.equal[field] > 0.15 && profile.bits > 0.6 * (profile.holders / profile.filled).log2()
         };
+        // A long text may be worded a little differently every time.
+        let is_reworded = |(field, profile): (usize, &Profile)| profile.length > 25.0 && self.firmness[field] > 0.5;
         fields().any(|(field, profile)| profile.is_nearly_unique() && profile.filled > 0.5 && self.equal[field] < 0.15)
+            && !fields().filter(|(_, profile)| profile.is_nearly_unique()).any(is_reworded)
             && (firm().count() < 2 || !firm().any(singles_out))
     }
 }
@@ -173,6 +195,20 @@ fn is_address(profile: &Profile) -> bool {
     is_words(profile) && profile.numbered > 0.6 && profile.bits > 0.6 * profile.holders.log2()
 }
 
+/// Where little but a title tells things apart, two fields cannot be seen to differ together. Pairs whose titles are
+/// only somewhat alike, such as two papers by the same authors, are then set apart if they are many.
+pub(super) fn find_other_titles(learner: &mut Learner) -> Option<Hidden> {
+    let title = Character::of(&learner.kin[0], learner).title_alone()?;
+    let share = learner.kin[0].shares[title].of(|level| !level.is_firm());
+    let bounds =
+        (0..learner.kin[0].bounds.len()).map(|field| if field == title { Bound::Differs } else { Bound::Agrees });
+    let hidden = Hidden { within: 0, bounds: bounds.collect(), share: (share - NAME_UNLIKE) as f32 };
+    (share > 2.0 * NAME_UNLIKE).then(|| {
+        learner.kin[0].bounds[title] = Bound::FirmAtLeast(1.0 - NAME_UNLIKE / 2.0);
+        hidden
+    })
+}
+
 /// Decides of each kinship whether it is one thing or two.
 pub(super) fn judge(learner: &mut Learner) {
     let duplicates = Character::of(&learner.kin[0], learner);
@@ -183,7 +219,8 @@ pub(super) fn judge(learner: &mut Learner) {
         let is_common = kin.pairs > duplicates.pairs * if has(is_address) { 2.0 } else { COMMON };
         let is_another = kin.overall_firmness()
             < duplicates.overall_firmness() * if has(is_address) { 0.28 } else { 0.42 }
-            || has(is_name) && (has(is_date) || kin.agrees_on(is_address) && !kin.agrees_on(is_date))
+            || has(is_name) && (has(is_date) || kin.shares_only_an_address())
+            || kin.title_alone().is_some_and(|title| kin.firmness[title] < 0.3)
             || kin.lacks_identity()
             || is_common;
         // Where sources have few duplicates of their own, what is as common within them is not duplicates either.
@@ -197,7 +234,7 @@ pub(super) fn judge(learner: &mut Learner) {
 /// A few fields that differ in any two records, such as when each was entered, do not.
 pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
     let kin = Character::of(&learner.kin[0], learner);
-    let says = |field: usize| kin.profiles[field].bits * kin.profiles[field].filled;
+    let says = |field: usize| kin.profiles[field].says();
     let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
     let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
     let is_mistaken = kin.across_sources < ACROSS_SOURCES
@@ -207,7 +244,7 @@ pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
 
 /// Kin that differ in just one field look no different from duplicates. So it is assumed that a field on which
 /// duplicates agree at all is seldom quite unlike, and a name least of all. If more pairs than that share an address
-/// and no name, with no date to vouch for them, they are returned as neighbours.
+/// and no name, with nothing else to vouch for them, they are returned as neighbours.
 pub(super) fn bound_duplicates(learner: &mut Learner) -> Option<Hidden> {
     let (profiles, duplicates) = (learner.population.profiles, Character::of(&learner.kin[0], learner));
     let kin = &mut learner.kin[0];
@@ -224,9 +261,7 @@ pub(super) fn bound_duplicates(learner: &mut Learner) -> Option<Hidden> {
         .map(|field| (kin.shares[field].of(|level| !level.is_firm()), field));
     let (share, name) = unlike.max_by(|a, b| a.0.total_cmp(&b.0))?;
     let bounds = (0..profiles.len()).map(|field| if field == name { Bound::Chance } else { Bound::Agrees }).collect();
-    let are_neighbours =
-        share > 2.0 * NAME_UNLIKE && duplicates.agrees_on(is_address) && !duplicates.agrees_on(is_date);
-    are_neighbours.then(|| {
+    (share > 2.0 * NAME_UNLIKE && duplicates.shares_only_an_address()).then(|| {
         kin.bounds[name] = Bound::UnlikeAtMost(NAME_UNLIKE / 3.0);
         Hidden { within: 0, bounds, share: share as f32 / 2.0 }
     })

@@ -38,6 +38,8 @@ pub(super) enum Bound {
     Assumed,
     /// The values are unlike in at most this share of the pairs.
     UnlikeAtMost(f64),
+    /// They agree firmly in at least this share.
+    FirmAtLeast(f64),
     /// They are as alike as those of duplicates.
     Agrees,
     /// They agree firmly only by chance.
@@ -54,6 +56,8 @@ pub(super) struct Kin {
     pub shares: Vec<Shares>,
     /// For each field.
     pub bounds: Vec<Bound>,
+    /// For each field, how often it is seen to be equal, whatever its bound.
+    pub equal: Vec<f64>,
     /// How many pairs of each group it has.
     pub pairs: Vec<f64>,
 }
@@ -76,8 +80,11 @@ pub(super) struct Learner<'a> {
 pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(usize, f64)>) {
     let mut learner = Learner::new(sample, population);
     learner.converge();
-    while learner.kin.len() < MOST_KINSHIPS - 2 {
+    while learner.kin.len() < MOST_KINSHIPS - 3 {
         let Some(hidden) = kinship::find(&learner) else { break };
+        learner.split_off(hidden);
+    }
+    if let Some(hidden) = kinship::find_other_titles(&mut learner) {
         learner.split_off(hidden);
     }
     kinship::judge(&mut learner);
@@ -119,6 +126,7 @@ impl<'a> Learner<'a> {
         let kin = vec![Kin {
             shares: assumed.clone(),
             assumed,
+            equal: Vec::new(),
             bounds: vec![Bound::Free; profiles.len()],
             pairs: vec![0.0; population.groups.len()],
         }];
@@ -189,6 +197,7 @@ impl<'a> Learner<'a> {
             Bound::Free => shares.clone(),
             Bound::Assumed => self.kin[0].assumed[field].clone(),
             Bound::UnlikeAtMost(most) => shares.bounded(|level| level.grade().is_none(), 0.0, most),
+            Bound::FirmAtLeast(least) => shares.bounded(Level::is_firm, least, 1.0),
             Bound::Agrees => shares.with_likenesses_of(&self.kin[0].shares[field]),
             Bound::Chance => self.by_chance[field].clone(),
             Bound::Differs => shares.bounded(Level::is_firm, 0.0, self.by_chance[field].of(Level::is_firm) + 0.05),
@@ -267,9 +276,10 @@ impl<'a> Learner<'a> {
         for number in 0..self.kin.len() {
             let kin = &self.kin[number];
             let update = |(field, assumed): (usize, &Shares)| {
-                self.held(&assumed.updated(&self.count(field, |beliefs| beliefs[number])), field, kin.bounds[field])
+                let seen = assumed.updated(&self.count(field, |beliefs| beliefs[number]));
+                (self.held(&seen, field, kin.bounds[field]), seen.of(Level::is_equal))
             };
-            self.kin[number].shares = kin.assumed.par_iter().enumerate().map(update).collect();
+            (self.kin[number].shares, self.kin[number].equal) = kin.assumed.par_iter().enumerate().map(update).unzip();
         }
     }
 

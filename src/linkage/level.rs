@@ -92,9 +92,13 @@ impl Level {
         }
     }
 
+    pub(super) fn is_equal(self) -> bool {
+        self.likeness() == Some(Likeness::Equal)
+    }
+
     /// Whether the values are one value, written carelessly at worst.
     pub(super) fn is_firm(self) -> bool {
-        let is_close = |likeness| likeness <= Likeness::Highest || likeness == Likeness::Swapped;
+        let is_close = |likeness| likeness <= Likeness::Higher || likeness == Likeness::Swapped;
         self.likeness().is_some_and(is_close) && (!self.numbers_conflict() || self.likeness() == Some(Likeness::Slip))
     }
 

@@ -27,6 +27,7 @@ pub(crate) struct Matcher {
     fields: Vec<Field>,
     weights: Weights,
     pub keys: Vec<Key>,
+    pub were_keys_given: bool,
 }
 
 impl Matcher {
@@ -36,8 +37,9 @@ impl Matcher {
         let sample = Sample::draw(records, &fields, &profiles);
         let population = Population { profiles: &profiles, records: records.len(), groups: records.group_sizes() };
         let (weights, matches) = learn(&sample, &population);
+        let were_keys_given = keys.is_some();
         let keys = keys.unwrap_or_else(|| blocking::choose(&sample, &matches, records.len()));
-        Self { fields, weights, keys }
+        Self { fields, weights, keys, were_keys_given }
     }
 
     /// The columns that tell records apart at all, and what each is like.
@@ -45,26 +47,25 @@ impl Matcher {
         self.fields.iter().map(|field| (field.column, field.shape))
     }
 
-    /// Scores the pairs that share a key and have a record that `is_changed`, and joins their clusters. Also returns
-    /// how many pairs it scored.
+    /// Scores the pairs that share a key and have a record that `is_changed`, and joins their clusters.
     pub(crate) fn link(
         &self,
         records: &Records,
         known: &Constraints,
         is_changed: &[bool],
         [review_above, merge_above]: [f64; 2],
-    ) -> (Clustering, usize) {
+    ) -> (Clustering, Effort) {
         let bars = Bars { merge: odds_of(merge_above), review: odds_of(review_above) };
         let wanted = |a: u32, b: u32| {
             let (a, b) = (a as usize, b as usize);
             (is_changed[a] || is_changed[b]) && known.clusters[a] != known.clusters[b]
         };
-        let pairs = blocking::pairs(records, &self.keys, wanted);
+        let (pairs, capped_blocks) = blocking::pairs(records, &self.keys, self.were_keys_given, wanted);
         let score = |pairs: &[u64]| {
             self.score(records, pairs).filter(|pair| pair.odds >= FAINTEST.min(bars.review)).collect::<Vec<_>>()
         };
         let edges: Vec<Scored> = pairs.par_chunks(GROUP).flat_map_iter(score).collect();
-        (cluster::cluster(self, records, known, &edges, bars), pairs.len())
+        (cluster::cluster(self, records, known, &edges, bars), Effort { pairs: pairs.len(), capped_blocks })
     }
 
     fn score(&self, records: &Records, pairs: &[u64]) -> impl Iterator<Item = Scored> {
@@ -106,6 +107,13 @@ impl Matcher {
         });
         Explanation { prior: likeliest.priors[between.group], fields: fields.collect(), odds: self.weights.odds(odds) }
     }
+}
+
+/// What linking took.
+pub(crate) struct Effort {
+    pub pairs: usize,
+    /// The blocks that were too large to compare in full.
+    pub capped_blocks: usize,
 }
 
 /// How the odds between two clusters come about, in bits.

@@ -21,6 +21,8 @@ mod level;
 mod matcher;
 mod sample;
 mod shares;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 mod weights;
 

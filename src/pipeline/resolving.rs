@@ -80,19 +80,28 @@ impl StepRun<'_> {
         })?;
         Ok(self.report(ended).map(|report| {
             let resolve = done.filter(|_| report.status == Status::Succeeded);
-            BatchReport { notes: resolve.iter().flat_map(advice).collect(), resolve, ..report }
+            BatchReport { notes: resolve.iter().flat_map(|report| advice(report, model)).collect(), resolve, ..report }
         }))
     }
 }
 
-/// A source is taken to have one record for each thing, so by default its own duplicates are found and not merged.
-fn advice(report: &ResolveReport) -> impl Iterator<Item = String> {
-    report.multiple_links.iter().map(|(source, pairs)| {
+/// What the user should change, if this is not what they wanted.
+fn advice(report: &ResolveReport, model: &Model) -> Vec<String> {
+    // A source is taken to have one record for each thing, so by default its own duplicates are found and not merged.
+    let unmerged = report.multiple_links.iter().flat_map(|(source, pairs)| {
         let pairs =
             if *pairs == 1 { "1 pair of duplicates was".into() } else { format!("{pairs} pairs of duplicates were") };
+        [
+            format!("{pairs} not merged, because a golden record may hold only one record from `{source}`"),
+            format!("to merge them, set `multiple_links: true` under `hub.sources.{source}`, and run again"),
+        ]
+    });
+    let has_own_keys = model.hub.iter().flat_map(|hub| &hub.resolve).any(|resolve| !resolve.blocking.is_empty());
+    let capped = (has_own_keys && report.capped_blocks > 0).then(|| {
         format!(
-            "{pairs} not merged, because a golden record may hold only one record from `{source}`. \
-             To merge them, set `multiple_links: true` under `hub.sources.{source}` and run again"
+            "`blocking` makes blocks too large to compare in full ({}): add attributes to its keys, or leave it out",
+            report.capped_blocks
         )
-    })
+    });
+    unmerged.chain(capped).collect()
 }

@@ -47,14 +47,13 @@ pub(crate) enum Party<'a> {
     Link(&'a str, &'a str),
 }
 
-/// `None` if no resolve has learned the hub as it now is, or one of the two is not live.
+/// `None` if one of the two is not live, or no resolve has learned from their sources.
 pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<LearnedOdds>> {
     let Desk { model, snapshot, staging, .. } = desk;
     let Some((hub, learned)) = model.hub.as_ref().zip(Learned::read(staging.store(), snapshot, &model.entity)?) else {
         return Ok(None);
     };
-    let linked =
-        Linked::read(staging.store(), snapshot, &model.entity)?.filter(|linked| linked.source_names == learned.sources);
+    let linked = Linked::read(staging.store(), snapshot, &model.entity)?;
     let attributes: Option<Vec<_>> = learned.attributes.iter().map(|name| model.attribute(name)).collect();
     let Some((linked, attributes)) = linked.zip(attributes) else { return Ok(None) };
     let members = |party: &Party| -> Result<Vec<u32>> {
@@ -68,11 +67,16 @@ pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<Lear
         }
     };
     let [a, b] = [members(&parties[0])?, members(&parties[1])?];
-    if a.is_empty() || b.is_empty() {
+    let number = |name: &String| learned.sources.iter().position(|own| own == name);
+    let numbers: Vec<_> = linked.source_names.iter().map(number).collect();
+    let is_known = |record: &u32| numbers[usize::from(linked.sources[*record as usize])].is_some();
+    if a.is_empty() || b.is_empty() || !a.iter().chain(&b).all(is_known) {
         return Ok(None);
     }
     // A weight depends on how many records hold the value, so they are all read.
-    let explained = learned.matcher.explain(&linked.records(hub, &attributes)?, &a, &b);
+    let mut records = linked.records(hub, &attributes)?;
+    records.sources.iter_mut().for_each(|source| *source = numbers[usize::from(*source)].unwrap_or_default() as u16);
+    let explained = learned.matcher.explain(&records, &a, &b);
     let field = |(column, level, weight): (usize, String, f32)| {
         let field = learned.attributes[column].clone();
         let texts = linked.texts(&field, a.iter().chain(&b).copied())?;

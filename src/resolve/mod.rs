@@ -41,11 +41,13 @@ pub struct ResolveReport {
     pub scored: u64,
     /// The pairs of records that it compared.
     pub pairs: u64,
+    /// The blocks that were too large to compare in full.
+    pub capped_blocks: u64,
     /// The golden records that were merged into others.
     pub merged: u64,
     /// The pairs that now wait for review.
     pub review: u64,
-    /// By source, those of them that only its lack of `multiple_links` kept apart.
+    /// By source, the pairs that it found and that only the source's lack of `multiple_links` kept apart.
     pub multiple_links: BTreeMap<String, u64>,
     /// The batch that learned the weights.
     pub learned_by: u64,
@@ -124,7 +126,7 @@ pub(crate) fn resolve(desk: Desk<'_>, anew: bool) -> Result<(Changes, ResolveRep
         is_exclusive: &Vec::from_iter(linked.source_names.iter().map(is_exclusive)),
         apart: &linked.records_of(&separated),
     };
-    let (Clustering { joins, doubts }, pairs) =
+    let (Clustering { joins, doubts }, effort) =
         learned.matcher.link(&records, &known, &is_changed, settings.thresholds);
     drop(records);
     interrupt::check()?;
@@ -157,7 +159,8 @@ pub(crate) fn resolve(desk: Desk<'_>, anew: bool) -> Result<(Changes, ResolveRep
     let report = ResolveReport {
         records: linked.len() as u64,
         scored: is_changed.iter().filter(|is_changed| **is_changed).count() as u64,
-        pairs: pairs as u64,
+        pairs: effort.pairs as u64,
+        capped_blocks: effort.capped_blocks as u64,
         merged: merges.len() as u64,
         review: queue.pairs.len() as u64,
         multiple_links,

@@ -1,0 +1,122 @@
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::column::Shape;
+use super::compare::{Field, choose_fields};
+use super::level::Likeness::{self, *};
+use super::sample::Sample;
+use super::{Column, ColumnBuilder, Constraints, Matcher, Part, Records, blocking, joined};
+
+fn column<S: AsRef<str>>(texts: &[S]) -> Column {
+    let mut builder = ColumnBuilder::new(texts.len(), [].into_iter());
+    builder.extend(texts.iter().map(|text| Some(text.as_ref())));
+    builder.finish()
+}
+
+fn records(rows: &[Vec<String>]) -> Records {
+    let of_field = |field: usize| column(&Vec::from_iter(rows.iter().map(|row| &row[field])));
+    Records { columns: (0..rows[0].len()).map(of_field).collect(), sources: vec![0; rows.len()] }
+}
+
+fn clusters(rows: &[Vec<String>]) -> Vec<u32> {
+    let (records, alone) = (records(rows), Vec::from_iter(0..rows.len() as u32));
+    let known = Constraints { clusters: &alone, is_exclusive: &[false], apart: &[] };
+    let matcher = Matcher::learn(&records, records.columns.len(), None);
+    joined(&alone, &matcher.link(&records, &known, &vec![true; rows.len()], [0.2, 0.7]).0.joins)
+}
+
+fn word(random: &mut StdRng) -> String {
+    (0..7).map(|_| random.random_range('a'..='z')).collect()
+}
+
+#[test]
+fn values_are_compared_by_their_shape() {
+    let cases: [(Shape, &str, &str, Option<Likeness>); 19] = [
+        (Shape::Name, "O'Brien", " obrien", Some(Equal)),
+        (Shape::Name, "Müller", "MULLER", Some(Equal)),
+        (Shape::Name, "Straße", "STRASSE", Some(Equal)),
+        (Shape::Name, "Иванов", "иваноф", Some(Slip)),
+        (Shape::Name, "Robert", "Robret", Some(Slip)),
+        (Shape::Name, "Robert", "R.", Some(Shortened)),
+        (Shape::Name, "Robert", "Alice", Some(Unlike)),
+        (Shape::Name, "Robert", "--", None),
+        (Shape::Code, "(555) 010-0199", "555.010.0199", Some(Equal)),
+        (Shape::Code, "+1 555 010 0199", "5550100199", Some(Shortened)),
+        (Shape::Code, "5550100199", "7281936450", Some(Unlike)),
+        (Shape::Date, "1978-12-11", "11/12/78", Some(Slip)),
+        (Shape::Amount, "12.50", "12.5", Some(Equal)),
+        (Shape::Amount, "12.5", "1.25", Some(Unlike)),
+        (Shape::Amount, "-3.5", "3.5", Some(Unlike)),
+        (Shape::Amount, "$100.00", "96", Some(Low)),
+        (Shape::Text, "Smith, John", "John Smith", Some(Slip)),
+        (Shape::Text, "12 Acacia Avenue", "12 Acacia Av", Some(Shortened)),
+        (Shape::Text, "Acme Tools", "Quill Books", Some(Unlike)),
+    ];
+    for (shape, a, b, expected) in cases {
+        let (field, columns) = (Field { column: 0, shape, swaps: Vec::new() }, [column(&[a, b])]);
+        assert_eq!(
+            [(0, 1), (1, 0)].map(|(a, b)| field.compare(&columns, a, b).likeness()),
+            [expected; 2],
+            "{a} and {b}"
+        );
+    }
+}
+
+#[test]
+fn a_value_in_another_field_counts_once() {
+    let columns = [column(&["ann", "lee", "lee"]), column(&["lee", "ann", "day"])];
+    let fields = [0, 1].map(|column| Field { column, shape: Shape::Name, swaps: vec![1 - column] });
+    let compare = |a, b| fields.each_ref().map(|field| field.compare(&columns, a, b).likeness().unwrap());
+    assert_eq!(
+        [compare(0, 1), compare(0, 2), compare(2, 0)],
+        [[Swapped, Swapped], [Swapped, Unlike], [Swapped, Unlike]]
+    );
+}
+
+#[test]
+fn the_sample_stands_for_all_pairs_and_for_rare_agreements() {
+    let mut random = StdRng::seed_from_u64(1);
+    let row = |_| [20, 3000, 400_000].map(|values| random.random_range(0..values).to_string()).to_vec();
+    let records = records(&Vec::from_iter((0..6000).map(row)));
+    let (fields, profiles) = choose_fields(&records.columns);
+    let sample = Sample::draw(&records, &fields, &profiles);
+    let is_near = |estimate: f64, exact: f64| (estimate / exact - 1.0).abs() < 0.05;
+    assert!(is_near(sample.pairs.iter().map(|pair| pair.weight).sum(), records.group_sizes()[1]));
+    for (field, column) in records.columns.iter().enumerate() {
+        let equal = sample.pairs.iter().enumerate().filter(|(pair, _)| sample.levels(*pair)[field].is_equal());
+        let exact: u32 = column.values.iter().map(|value| value.count * (value.count - 1) / 2).sum();
+        assert!(is_near(equal.map(|(_, pair)| pair.weight).sum(), exact.into()), "field {field}");
+    }
+}
+
+#[test]
+fn a_huge_block_costs_a_few_comparisons_for_each_record() {
+    let records = records(&vec![vec!["same".to_owned()]; 20_000]);
+    let (pairs, capped) = blocking::pairs(&records, &[vec![Part::Whole(0)]], false, |_, _| true);
+    assert!(capped == 1 && (19_999..200_000).contains(&pairs.len()));
+}
+
+#[test]
+fn households_stay_apart_with_or_without_duplicates_among_them() {
+    for twice in [0, 150] {
+        let (mut random, mut rows) = (StdRng::seed_from_u64(2), Vec::new());
+        for _ in 0..400 {
+            let shared = [word(&mut random), format!("{} {} road", random.random_range(1..99), word(&mut random))];
+            for _ in 0..random.random_range(1..5) {
+                let [year, month, day] = [1940..2010, 1..13, 1..29].map(|range| random.random_range(range));
+                rows.push([&shared[..], &[word(&mut random), format!("{year}-{month:02}-{day:02}")]].concat());
+            }
+        }
+        let people = rows.len() as u32;
+        rows.extend_from_within(..twice);
+        assert_eq!(clusters(&rows), Vec::from_iter((0..people).chain(0..twice as u32)), "{twice} duplicates");
+    }
+}
+
+#[test]
+fn fields_that_repeat_one_fact_are_no_sign_of_duplicates() {
+    let mut random = StdRng::seed_from_u64(3);
+    let towns: Vec<Vec<String>> = (0..300).map(|_| (0..4).map(|_| word(&mut random)).collect()).collect();
+    let row = |_| [towns[random.random_range(0..300)].clone(), vec![word(&mut random), word(&mut random)]].concat();
+    assert_eq!(clusters(&Vec::from_iter((0..1000).map(row))), Vec::from_iter(0..1000));
+}
