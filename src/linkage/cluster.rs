@@ -201,6 +201,10 @@ impl<'a> Component<'a> {
         let mut edges: Vec<(Scored, u64)> =
             edges.iter().map(|edge| (*edge, pair(place(edge.records[0]), place(edge.records[1])))).collect();
         edges.sort_by(|a, b| b.0.odds.total_cmp(&a.0.odds));
+        let Context { matcher, records, .. } = self.context;
+        for tied in edges.chunk_by_mut(|a, b| a.0.odds == b.0.odds) {
+            tied.sort_by_cached_key(|(edge, _)| (-1e6 * matcher.closeness(records, edge.records)) as i32);
+        }
         // A cluster that has grown may accept what it refused.
         loop {
             let joins = found.joins.len();

@@ -209,6 +209,11 @@ pub(super) fn find_other_titles(learner: &mut Learner) -> Option<Hidden> {
     })
 }
 
+/// Whether the duplicates are nearly all across sources.
+pub(super) fn is_overlap(learner: &Learner) -> bool {
+    Character::of(&learner.kin[0], learner).across_sources > ONLY_ACROSS_SOURCES
+}
+
 /// Decides of each kinship whether it is one thing or two.
 pub(super) fn judge(learner: &mut Learner) {
     let duplicates = Character::of(&learner.kin[0], learner);

@@ -17,10 +17,15 @@ const ROUNDS_PER_COUPLING: usize = 4;
 const SETTLED: f64 = 0.002;
 const MOST_KINSHIPS: usize = 8;
 /// Pairs that would have lower odds than this even if nothing spoke against them are unrelated from the start.
-const HOPELESS: f32 = -7.0;
+const HOPELESS: f32 = -8.0;
 /// Later, so are those under these odds, if they are less likely than [`RULED_OUT`] to be related.
 const UNCONVINCING: f32 = 12.0;
 const RULED_OUT: f32 = 1e-4;
+
+/// How much commoner look-alikes may be across overlapping sources than within them.
+const LOOK_ALIKES_ACROSS: f64 = 1.2;
+/// The least share of a source that is taken to have no duplicate in another.
+const LEAST_UNMATCHED: f64 = 0.2;
 
 /// What the records are like, as far as learning needs to know.
 pub(super) struct Population<'a> {
@@ -28,6 +33,8 @@ pub(super) struct Population<'a> {
     pub records: usize,
     /// How many pairs each group has.
     pub groups: Vec<f64>,
+    /// How many records each source has.
+    pub sources: Vec<f64>,
 }
 
 /// What a kinship's shares in one field are held to. Left free, a kinship drifts towards whatever else is common.
@@ -72,6 +79,9 @@ pub(super) struct Learner<'a> {
     /// For each field, the pairs at each level, and their shares.
     all: Vec<Vec<Count>>,
     pub by_chance: Vec<Shares>,
+    /// Whether the duplicates come from the overlap of sources that have few of their own. Look-alikes are about as
+    /// common within such a source as across two, so whatever is commoner across is duplicates.
+    is_overlap: bool,
     /// Among the pairs that are not open.
     dependence: Dependence,
 }
@@ -92,6 +102,15 @@ pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(
         let Some(weak) = kinship::mistaken_for_duplicates(&learner) else { break };
         learner.start_again(weak);
     }
+    if kinship::is_overlap(&learner) {
+        learner.is_overlap = true;
+        learner.kin[0]
+            .bounds
+            .iter_mut()
+            .filter(|bound| matches!(bound, Bound::FirmAtLeast(_)))
+            .for_each(|bound| *bound = Bound::Free);
+        learner.converge();
+    }
     let neighbours = kinship::bound_duplicates(&mut learner);
     match neighbours.filter(|_| learner.kin.len() < MOST_KINSHIPS) {
         Some(hidden) => learner.split_off(hidden),
@@ -102,8 +121,29 @@ pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(
         let beliefs = kinships.iter().zip(beliefs).filter(|(kinship, _)| kinship.is_same);
         (*pair, beliefs.map(|(_, belief)| f64::from(*belief)).sum::<f64>())
     };
-    let matches = learner.open.iter().map(is_same).filter(|(_, probability)| *probability > 0.05).collect();
+    let matches: Vec<_> = learner.open.iter().map(is_same).filter(|(_, probability)| *probability > 0.05).collect();
+    if learner.is_overlap {
+        let plain = matches.iter().filter(|(_, probability)| *probability > 0.9).map(|(pair, _)| &sample.pairs[*pair]);
+        let gain = population.gain_from_matching(plain.filter(|pair| pair.group == 0).map(|pair| pair.weight).sum());
+        learner
+            .weights
+            .kinships
+            .iter_mut()
+            .filter(|kinship| kinship.is_same)
+            .for_each(|kinship| kinship.priors[0] += gain);
+    }
     (learner.weights, matches)
+}
+
+impl Population<'_> {
+    /// A record that has its one duplicate in another source takes no second. So once the `plain` pairs across sources
+    /// are joined, a look-alike among the records that are left is likelier, by this many bits, to be a duplicate.
+    fn gain_from_matching(&self, plain: f64) -> f32 {
+        let unmatched = |other: f64| (1.0 - plain / self.groups[0] * other).max(LEAST_UNMATCHED);
+        let pairs = self.sources.iter().enumerate().flat_map(|(at, a)| self.sources[..at].iter().map(move |b| (a, b)));
+        let left: f64 = pairs.map(|(a, b)| a * unmatched(*b) * b * unmatched(*a)).sum();
+        (self.groups[0] / left).log2() as f32
+    }
 }
 
 /// Learning starts from one pair of duplicates for every five records.
@@ -134,7 +174,8 @@ impl<'a> Learner<'a> {
         let kinships = vec![Kinship { is_same: true, priors, fields: Vec::new() }];
         let weights = Weights { kinships, couplings: vec![Default::default(); profiles.len()] };
         let dependence = Dependence::new(profiles);
-        let mut learner = Self { sample, population, weights, kin, open: Vec::new(), all, by_chance, dependence };
+        let mut learner =
+            Self { sample, population, weights, kin, open: Vec::new(), all, by_chance, is_overlap: false, dependence };
         learner.update_weights();
         learner.open = (0..sample.pairs.len()).map(|pair| (pair, [0.0; MOST_KINSHIPS])).collect();
         learner.close(HOPELESS);
@@ -151,7 +192,12 @@ impl<'a> Learner<'a> {
         let is_hopeless = |(pair, beliefs): &mut (usize, [f32; MOST_KINSHIPS])| {
             duplicates.weigh(self.sample.levels(*pair), &mut evidence);
             let at_best: f32 = self.weights.counted(duplicates, &evidence).map(|weight| weight.max(0.0)).sum();
-            prior + at_best < bar && beliefs.iter().sum::<f32>() < RULED_OUT
+            // Closing more pairs of one group than of another would make a kinship seem to belong to the other.
+            let in_likeliest_group = |(kinship, belief): (&Kinship, &f32)| {
+                belief * (kinship.likeliest_prior() - kinship.priors[self.sample.pairs[*pair].group]).exp2()
+            };
+            prior + at_best < bar
+                && self.weights.kinships.iter().zip(&*beliefs).map(in_likeliest_group).sum::<f32>() < RULED_OUT
         };
         for (pair, _) in self.open.extract_if(.., is_hopeless) {
             self.dependence.add(self.sample.levels(pair), 1.0, self.sample.pairs[pair].weight);
@@ -168,10 +214,12 @@ impl<'a> Learner<'a> {
                 Bound::Agrees => kin.shares[field] = self.kin[0].shares[field].clone(),
                 _ => {}
             }
-            kin.shares[field] = self.held(&kin.shares[field], field, *bound);
+            kin.shares[field] = self.held(&kin.shares[field], field, *bound, 0.0);
         }
         kinship.is_same = false;
-        kinship.priors.iter_mut().for_each(|prior| *prior += share.log2());
+        // It starts as common in every group, so that it is rare within sources only if the pairs say so.
+        let prior = kinship.likeliest_prior() + share.log2();
+        kinship.priors.fill(prior);
         self.weights.kinships[within].priors.iter_mut().for_each(|prior| *prior += (1.0 - share).max(0.01).log2());
         self.kin.push(Kin { assumed: kin.shares.clone(), bounds, ..kin });
         self.weights.kinships.push(kinship);
@@ -181,18 +229,26 @@ impl<'a> Learner<'a> {
 
     /// Makes what was taken for duplicates a kinship of different things, and looks for any that do agree on `weak`.
     fn start_again(&mut self, weak: Vec<usize>) {
-        let (kin, kinship) = (self.kin[0].clone(), self.weights.kinships[0].clone());
-        self.kin.push(Kin { assumed: kin.shares.clone(), bounds: vec![Bound::Free; kin.bounds.len()], ..kin });
-        self.weights.kinships.push(kinship);
-        self.weights.kinships.iter_mut().skip(1).for_each(|kinship| kinship.is_same = false);
+        self.kin.push(self.kin[0].clone());
+        self.weights.kinships.push(self.weights.kinships[0].clone());
+        for (kin, kinship) in self.kin.iter_mut().zip(&mut self.weights.kinships).skip(1) {
+            kin.assumed.clone_from(&kin.shares);
+            kin.bounds.fill(Bound::Free);
+            kinship.is_same = false;
+        }
         self.weights.kinships[0].priors.iter_mut().for_each(|prior| *prior -= 5.0);
-        self.kin[0].shares = self.kin[0].assumed.clone();
-        weak.into_iter().for_each(|field| self.kin[0].bounds[field] = Bound::Assumed);
+        let duplicates = &mut self.kin[0];
+        for field in weak {
+            duplicates.assumed[field] = duplicates.assumed[field].bounded(Level::is_firm, 0.97, 1.0);
+        }
+        duplicates.shares.clone_from(&duplicates.assumed);
+        duplicates.bounds.fill(Bound::Assumed);
         self.update_weights();
         self.converge();
     }
 
-    fn held(&self, shares: &Shares, field: usize, bound: Bound) -> Shares {
+    /// `pairs` is how many the kinship has.
+    fn held(&self, shares: &Shares, field: usize, bound: Bound, pairs: f64) -> Shares {
         match bound {
             Bound::Free => shares.clone(),
             Bound::Assumed => self.kin[0].assumed[field].clone(),
@@ -200,7 +256,11 @@ impl<'a> Learner<'a> {
             Bound::FirmAtLeast(least) => shares.bounded(Level::is_firm, least, 1.0),
             Bound::Agrees => shares.with_likenesses_of(&self.kin[0].shares[field]),
             Bound::Chance => self.by_chance[field].clone(),
-            Bound::Differs => shares.bounded(Level::is_firm, 0.0, self.by_chance[field].of(Level::is_firm) + 0.05),
+            Bound::Differs => {
+                // However many its pairs, it has room for only a few of the duplicates.
+                let slack = (0.05 * self.kin[0].pairs.iter().sum::<f64>() / pairs.max(1.0)).min(0.05);
+                shares.bounded(Level::is_firm, 0.0, self.by_chance[field].of(Level::is_firm) + slack)
+            }
         }
     }
 
@@ -211,7 +271,7 @@ impl<'a> Learner<'a> {
             self.update_shares();
             self.update_weights();
             if round % ROUNDS_PER_COUPLING == 0 || round == 1 {
-                if moved < SETTLED {
+                if moved < SETTLED && round > 1 {
                     break;
                 }
                 self.update_couplings();
@@ -259,6 +319,10 @@ impl<'a> Learner<'a> {
                 let unrelated = (pairs - related).max(0.5 * pairs) + unseen / overall;
                 kinship.priors[group] = ((kin.pairs[group] + unseen) / unrelated).log2() as f32;
             }
+            if self.is_overlap && !kinship.is_same {
+                let within = (kin.pairs[1..].iter().sum::<f64>() + unseen) / groups[1..].iter().sum::<f64>().max(1.0);
+                kinship.priors[0] = kinship.priors[0].min((LOOK_ALIKES_ACROSS * within).log2() as f32);
+            }
         }
     }
 
@@ -277,7 +341,7 @@ impl<'a> Learner<'a> {
             let kin = &self.kin[number];
             let update = |(field, assumed): (usize, &Shares)| {
                 let seen = assumed.updated(&self.count(field, |beliefs| beliefs[number]));
-                (self.held(&seen, field, kin.bounds[field]), seen.of(Level::is_equal))
+                (self.held(&seen, field, kin.bounds[field], kin.pairs.iter().sum()), seen.of(Level::is_equal))
             };
             (self.kin[number].shares, self.kin[number].equal) = kin.assumed.par_iter().enumerate().map(update).unzip();
         }

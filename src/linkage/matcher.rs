@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{self, Bars, Clustering, Constraints, Scored};
-use super::column::{EMPTY, Shape};
+use super::column::{Column, EMPTY, Shape};
 use super::compare::{Field, choose_fields};
 use super::keys::{Key, split};
 use super::learn::{Population, learn};
@@ -35,7 +35,12 @@ impl Matcher {
     pub(crate) fn learn(records: &Records, compared: usize, keys: Option<Vec<Key>>) -> Self {
         let (fields, profiles) = choose_fields(&records.columns[..compared]);
         let sample = Sample::draw(records, &fields, &profiles);
-        let population = Population { profiles: &profiles, records: records.len(), groups: records.group_sizes() };
+        let population = Population {
+            profiles: &profiles,
+            records: records.len(),
+            groups: records.group_sizes(),
+            sources: records.source_sizes(),
+        };
         let (weights, matches) = learn(&sample, &population);
         let were_keys_given = keys.is_some();
         let keys = keys.unwrap_or_else(|| blocking::choose(&sample, &matches, records.len()));
@@ -81,6 +86,18 @@ impl Matcher {
             });
             Scored { records: [a, b], odds }
         })
+    }
+
+    /// How alike two records' texts are, more finely than their levels say.
+    pub(super) fn closeness(&self, records: &Records, [a, b]: [u32; 2]) -> f32 {
+        let texts =
+            self.fields.iter().filter(|field| field.shape == Shape::Text).map(|field| &records.columns[field.column]);
+        let cosine = |column: &Column| match [a, b].map(|record| column.cells[record as usize]) {
+            [EMPTY, _] | [_, EMPTY] => 0.0,
+            [a, b] if a == b => 1.0,
+            [a, b] => column.vocabulary().cosine(column.text(a), column.text(b)),
+        };
+        texts.map(cosine).sum()
     }
 
     /// The odds that two clusters are one thing.

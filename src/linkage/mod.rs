@@ -55,12 +55,17 @@ impl Records {
         if a == b { a + 1 } else { 0 }
     }
 
-    /// How many pairs each group has.
-    fn group_sizes(&self) -> Vec<f64> {
+    /// How many records each source has.
+    fn source_sizes(&self) -> Vec<f64> {
         let mut records = vec![0.0; self.sources.iter().max().map_or(0, |last| usize::from(*last) + 1)];
         self.sources.iter().for_each(|source| records[usize::from(*source)] += 1.0);
+        records
+    }
+
+    /// How many pairs each group has.
+    fn group_sizes(&self) -> Vec<f64> {
         let pairs = |records: f64| records * (records - 1.0) / 2.0;
-        let within = records.iter().copied().map(pairs);
+        let within = self.source_sizes().into_iter().map(pairs);
         [pairs(self.len() as f64) - within.clone().sum::<f64>()].into_iter().chain(within).collect()
     }
 

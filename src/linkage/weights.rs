@@ -55,6 +55,10 @@ impl FieldWeights {
 }
 
 impl Kinship {
+    pub(super) fn likeliest_prior(&self) -> f32 {
+        self.priors.iter().copied().fold(f32::MIN, f32::max)
+    }
+
     /// Makes `evidence` that of each field.
     pub(super) fn weigh(&self, levels: &[Level], evidence: &mut Vec<Evidence>) {
         evidence.clear();
