@@ -7,7 +7,11 @@ use crate::input::{ItemReader, Wanted};
 use crate::model::{Attribute, Input, Model};
 
 pub(super) fn compile(model: &Model, collection: &Attribute, problems: &mut Vec<Problem>) -> Collection {
-    let sent = model.of_items(collection);
+    let mut sent = model.of_items(collection);
+    if let [only] = &mut sent.attributes[..] {
+        // The text of an element that also has an `op`.
+        only.column.0.extend([only.name.clone(), "#text".into()]);
+    }
     let plain = |item: &Attribute| Attribute {
         column: Default::default(),
         format: Default::default(),

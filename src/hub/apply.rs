@@ -163,6 +163,7 @@ impl<'a> Steps<'a, '_> {
         self.foreseen.clear();
         self.foreseen.extend((first..self.incoming.len() as u32).take(GROUP).filter_map(likely));
         records.prefetch(&self.foreseen);
+        matcher.prefetch(first as usize..self.incoming.len().min(first as usize + GROUP));
     }
 
     fn approve(&mut self, entity: u32, proposal: Proposal) -> Result<(), Refusal<'a>> {

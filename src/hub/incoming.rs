@@ -116,6 +116,11 @@ impl<'a> Incoming<'a> {
         self.operations.len()
     }
 
+    /// Whether it is worth taking in two. The dormant entries would be in both halves.
+    pub(super) fn can_be_halved(&self, plan: &Plan) -> bool {
+        self.len() - self.dormant.len() > plan.tuning.fewest_entities
+    }
+
     /// Takes in the runs as the steps have left them, and their values.
     pub(super) fn revise(&mut self, enriched: Vec<Judged>, values: Values) {
         let verdicts = enriched.iter().flat_map(|run| (0..run.len()).map(|row| run.verdict(row)));

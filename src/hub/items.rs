@@ -64,6 +64,9 @@ struct Merged {
     sent: Option<(usize, u64)>,
 }
 
+/// A row, and why its collection cannot be stored.
+type Wrong = (usize, Cause, String);
+
 /// Carries out the operations of the `sent` collections on those that their links hold, row by row. A changed item keeps
 /// its place, and a new one goes last. Also returns what is wrong with the results.
 pub(super) fn merge(
@@ -71,7 +74,7 @@ pub(super) fn merge(
     sent: &ListArray,
     edits: &ListArray,
     held: Option<&ListArray>,
-) -> Result<(ArrayRef, Vec<(usize, Cause, String)>)> {
+) -> Result<(ArrayRef, Vec<Wrong>)> {
     let is_key = |at: &usize| collection.items().nth(*at).is_some_and(|item| collection.key.contains(&item.name));
     let key: Vec<usize> = (0..columns(sent).len()).filter(is_key).collect();
     let [sent_keys, held_keys] = [sent, held.unwrap_or(sent)]

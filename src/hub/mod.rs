@@ -144,6 +144,10 @@ fn take_sub_batch(
     plan.ruling.check_links(known.iter().flatten().map(|link| link.golden_id))?;
     let linked = || known.iter().flatten().map(|link| link.identity);
     let prepared = preparer.prepare(store, &mut incoming, linked())?;
+    let bytes_in_turn = prepared.bytes_in_turn(plan, &incoming);
+    if bytes_in_turn > plan.budget.records && incoming.can_be_halved(plan) {
+        return Ok(Taken::TooManyRecords);
+    }
     let blocks = Blocks::of_all_clauses(plan, &incoming, linked());
     let Some(selection) = store.select(&incoming, &known, &blocks)? else { return Ok(Taken::TooManyRecords) };
     let (stored, segments) = store.fetch(&incoming, &selection, &known)?;
@@ -162,5 +166,6 @@ fn take_sub_batch(
     store.advance(store.write_unresolved(&incoming, &applied.unresolved)?)?;
     store.advance(quarantined?)?;
     store.advance(rewritten?)?;
-    Ok(if selection.spare_bytes > plan.budget.records / 3 * 2 { Taken::WithRoomToSpare } else { Taken::Yes })
+    let spare_bytes = selection.spare_bytes.saturating_sub(bytes_in_turn);
+    Ok(if spare_bytes > plan.budget.records / 3 * 2 { Taken::WithRoomToSpare } else { Taken::Yes })
 }

@@ -46,7 +46,7 @@ impl Values {
 
     /// Adds rows to one of the expressions.
     pub(super) fn push(&mut self, plan: &Plan, field: usize, values: ArrayRef) {
-        let added = Column::from(values);
+        let added = Column::from(crate::text::compact(values));
         for (term, digests) in plan.rules.terms.iter().zip(&mut self.digests).filter(|(term, _)| term.field == field) {
             digests.extend(term.digests(plan, &added));
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::{BatchReport, Resubmission, Status};
+use super::{BatchReport, Resubmission};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::hub::{Desk, Ruling};
@@ -116,12 +116,6 @@ pub(crate) fn follow_stewards(lake: &mut Lake, engine: &Engine, version: u64) ->
 
 /// `None` for a batch that was overtaken.
 fn report(ended: Ended, note: &str) -> Option<BatchReport> {
-    let (batch, status, error) = match ended {
-        Ended::Committed(batch) => (batch, Status::Succeeded, Vec::new()),
-        Ended::Failed(batch, error) => (batch, Status::Failed, error.problems()),
-        Ended::Overtaken => return None,
-    };
-    let BatchRecord { id, step, entity, counts, .. } = batch;
-    let notes = Vec::from_iter(error.is_empty().then(|| note.into()));
-    Some(BatchReport { batch_id: Some(id), step, entity, status, counts, notes, error, ..BatchReport::default() })
+    let report = BatchReport::of(ended)?;
+    Some(BatchReport { notes: Vec::from_iter(report.error.is_empty().then(|| note.into())), ..report })
 }

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::copy::CopyReport;
 use crate::error::Problem;
-use crate::lake::Counts;
+use crate::lake::{Counts, Ended};
 
 /// What a run did.
 #[derive(Clone, Debug, Serialize)]
@@ -75,6 +75,29 @@ pub struct BatchReport {
     pub error: Vec<Problem>,
     /// How long it took.
     pub seconds: f64,
+}
+
+impl BatchReport {
+    /// `None` for a batch that was overtaken.
+    pub(super) fn of(ended: Ended) -> Option<Self> {
+        let (batch, status, error) = match ended {
+            Ended::Committed(batch) => (batch, Status::Succeeded, Vec::new()),
+            Ended::Failed(batch, error) => (batch, Status::Failed, error.problems()),
+            Ended::Overtaken => return None,
+        };
+        let extra_columns: indexmap::IndexSet<_> =
+            batch.deliveries.into_iter().flat_map(|delivery| delivery.extra_columns).collect();
+        Some(Self {
+            batch_id: Some(batch.id),
+            status,
+            error,
+            counts: batch.counts,
+            extra_columns: extra_columns.into_iter().collect(),
+            step: batch.step,
+            entity: batch.entity,
+            ..Self::default()
+        })
+    }
 }
 
 fn as_text<S: Serializer>(problems: &[Problem], serializer: S) -> Result<S::Ok, S::Error> {

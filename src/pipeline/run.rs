@@ -237,21 +237,8 @@ impl StepRun<'_> {
 
     /// `None` for a batch that was overtaken.
     pub(super) fn report(&self, ended: Ended) -> Option<BatchReport> {
-        let (batch, status, error) = match ended {
-            Ended::Committed(batch) => (batch, Status::Succeeded, Vec::new()),
-            Ended::Failed(batch, error) => (batch, Status::Failed, error.problems()),
-            Ended::Overtaken => return None,
-        };
-        let extra_columns: indexmap::IndexSet<_> =
-            batch.deliveries.into_iter().flat_map(|delivery| delivery.extra_columns).collect();
-        Some(BatchReport {
-            batch_id: Some(batch.id),
-            status,
-            error,
-            counts: batch.counts,
-            extra_columns: extra_columns.into_iter().collect(),
-            ..self.planned.report()
-        })
+        let BatchReport { step, entity, .. } = self.planned.report();
+        Some(BatchReport { step, entity, ..BatchReport::of(ended)? })
     }
 }
 

@@ -108,6 +108,17 @@ fn operations_change_items_by_key_and_a_list_without_them_replaces_all() {
 }
 
 #[test]
+fn an_element_with_an_operation_may_still_be_a_bare_value() {
+    let mut hub = Hub::of(
+        &PERSON.replace("RULES", "[]").replace("phones, type: collection,", "phones, type: collection, key: number,"),
+    );
+    let person = |phones: &str| format!("<person><id>c1</id><phones>{phones}</phones></person>");
+    let changes = ["<phone>1</phone><phone>2</phone>", "<phone op='DELETE'>1</phone><phone op='UPSERT'>3</phone>"];
+    hub.send("crm", &format!("<batch>{}</batch>", changes.map(person).concat()));
+    assert_eq!(hub.golden("phones"), ["[{number: 2}, {number: 3}]"]);
+}
+
+#[test]
 fn each_fault_of_a_collection_has_its_cause_and_a_cure() {
     let mut hub = hub_matching("[]");
     let item = |kind: &str| json!({"kind": kind, "city": "Leeds"});
@@ -245,6 +256,15 @@ fn sixty_five_thousand_records_in_one_postcode_neither_stall_nor_fill_memory() {
             if source == "web" { json!(5000) } else { json!(null) }
         );
     }
+}
+
+#[test]
+fn numbers_match_and_are_stored_without_their_leading_zeros_and_text_without_its_spaces() {
+    let model = PERSON.replace("RULES", "[{exact: notes}]").replace("long_text", "integer");
+    let mut hub = Hub::of(&model);
+    hub.send("crm", "id,notes\nc1,45\n");
+    hub.send("web", "id,name,notes\nw1,\" Round Rock \",00045\n");
+    assert_eq!(hub.golden("name notes"), ["Round Rock|45"]);
 }
 
 #[test]

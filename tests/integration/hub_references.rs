@@ -170,3 +170,15 @@ fn an_approval_sees_a_reference_as_it_is_at_its_entitys_turn() {
     let mut hub = Hub::of(&PERSON.replace("crm: {}", "crm: {approval: {create: manager = 1}}"));
     hub.refuses("crm", "id,name,manager\nc1,Ada,\nc2,Bob,c1\n", "REQUIRES_APPROVAL", &[]);
 }
+
+#[test]
+fn entities_wait_for_masked_ids_without_showing_them() {
+    let masked = PERSON
+        .replace("id, type: character", "id, type: character, mask: hash")
+        .replace("entity: person}", "entity: person, mask: hash}");
+    let mut hub = Hub::of(&masked);
+    hub.project.mask_key = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+    hub.refuses("crm", "id,name,manager\nc2,Bob,c1\n", "REFERENCE_UNKNOWN", &["manager (value hidden)"]);
+    assert_eq!(hub.send("crm", "id,name\nc1,Ada\n")["created"], 2);
+    assert_eq!(hub.golden("name manager"), ["Ada|null", "Bob|1"]);
+}

@@ -521,7 +521,8 @@ impl<'a> Hearing<'a> {
     }
 }
 
-fn valid(column: &dyn Array) -> BooleanBuffer {
+/// The rows that are not null.
+pub(crate) fn valid(column: &dyn Array) -> BooleanBuffer {
     column.nulls().map_or_else(|| BooleanBuffer::new_set(column.len()), |nulls| nulls.inner().clone())
 }
 

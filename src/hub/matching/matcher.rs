@@ -132,6 +132,14 @@ impl<'a> Matcher<'a> {
         Some(record)
     }
 
+    /// Starts loading the sizes of the blocks that some entities search.
+    pub(crate) fn prefetch(&self, entities: Range<usize>) {
+        for seating in &self.clauses {
+            let blocks = seating.blocks.searched_by[entities.clone()].iter().filter(|block| **block != NONE);
+            blocks.for_each(|block| prefetch(&seating.populations, *block as usize));
+        }
+    }
+
     /// Tries the rules in order on an entity that has no link. The `barred` golden ids are no hits. An entity that
     /// `is_late` comes after later ones.
     pub(in crate::hub) fn find(

@@ -65,6 +65,20 @@ pub(super) struct Prepared {
     dependent: Option<BooleanBuffer>,
 }
 
+impl Prepared {
+    /// About how much memory the entities may take whose values are worked out alone, at their turns.
+    pub(super) fn bytes_in_turn(&self, plan: &Plan, incoming: &Incoming) -> usize {
+        /// Each has arrays of one row.
+        const BYTES: usize = 3 << 10;
+        let has_mixtures = plan.expressions.sides.iter().any(|rule| rule.columns().len() > 1);
+        let has_own_items =
+            plan.fields.iter().flat_map(|field| &field.items).any(|item| plan.refers_to_itself(item.attribute));
+        let is_repeat = |entity: &usize| incoming.identities.of_entity[*entity] != *entity as u32;
+        let repeats = self.dependent.iter().flat_map(BooleanBuffer::set_indices).filter(is_repeat);
+        BYTES * if has_mixtures || has_own_items { incoming.len() - incoming.dormant.len() } else { repeats.count() }
+    }
+}
+
 /// A run's values, as they would be stored.
 struct Ready {
     run: Judged,

@@ -86,7 +86,7 @@ impl Service {
             let _turn = self.requests.acquire().await;
             self.patience.persist(async || self.post(questions).await).await
         };
-        let replies = wait_remote(try_join_all(listed.chunks(self.batch_size).map(|questions| send(questions))))?;
+        let replies = wait_remote(try_join_all(listed.chunks(self.batch_size).map(send)))?;
         let replies: Vec<Arc<str>> = replies.into_iter().flatten().map(Arc::from).collect();
 
         let mut memo = memo();

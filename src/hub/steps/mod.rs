@@ -22,7 +22,7 @@ use super::store::HubStore;
 use crate::compile::StepRules;
 use crate::error::Result;
 use crate::exec::Judged;
-use crate::exec::judge::{Amendment, DELETES_ITEM, Judge};
+use crate::exec::judge::{Amendment, DELETES_ITEM, Judge, valid};
 use crate::model::{Attribute, QualityStep};
 use crate::rules::Rule;
 use crate::text;
@@ -65,13 +65,16 @@ struct Slot<'a> {
     position: usize,
 }
 
+/// Texts, each after its row.
+type ByRow = Vec<(usize, String)>;
+
 /// What a step makes of some entities or items, each named by its row.
 #[derive(Default)]
 struct Answers {
     /// For each output, in order of row. Empty text empties the value.
-    given: Vec<Vec<(usize, String)>>,
+    given: Vec<ByRow>,
     /// The rest of a sentence that starts with the step.
-    rejections: Vec<(usize, String)>,
+    rejections: ByRow,
 }
 
 /// What the steps may know of a run's entities beyond what they sent.
@@ -86,7 +89,7 @@ pub(super) struct View<'a> {
 pub(super) struct Enriched {
     pub run: Judged,
     /// The rows that failed a step, each with its reason.
-    pub rejections: Vec<(usize, String)>,
+    pub rejections: ByRow,
 }
 
 impl<'a> Steps<'a> {
@@ -169,7 +172,7 @@ impl<'a> Steps<'a> {
         columns: &[ArrayRef],
         due: &BooleanBuffer,
         view: &View,
-    ) -> Result<(BooleanBuffer, Vec<(usize, String)>)> {
+    ) -> Result<(BooleanBuffer, ByRow)> {
         let mut rows = due.clone();
         let mut keep_any = |any: Vec<BooleanBuffer>| {
             any.into_iter().reduce(|a, b| &a | &b).into_iter().for_each(|any| rows = &rows & &any)
@@ -200,12 +203,7 @@ impl<'a> Steps<'a> {
     }
 
     /// A condition's values, and why it has none in some `rows`. Where empty text leaves it unknown, that text is `''`.
-    fn test(
-        &self,
-        rule: &Rule,
-        columns: &[ArrayRef],
-        rows: &BooleanBuffer,
-    ) -> Result<(BooleanArray, Vec<(usize, String)>)> {
+    fn test(&self, rule: &Rule, columns: &[ArrayRef], rows: &BooleanBuffer) -> Result<(BooleanArray, ByRow)> {
         let mut evaluated = rule.evaluate(columns, rows.len());
         let is_blank = |at: &&usize| {
             text::in_flight(columns[**at].data_type()) == text::data_type() && columns[**at].null_count() > 0
@@ -247,7 +245,7 @@ impl<'a> Steps<'a> {
         run: &Judged,
         columns: &[ArrayRef],
         rows: &BooleanBuffer,
-    ) -> Result<(Vec<Amendment>, Vec<(usize, String)>)> {
+    ) -> Result<(Vec<Amendment>, ByRow)> {
         if let Some(rule) = &step.rules.rule {
             let (truth, mut failed) = self.test(rule, columns, rows)?;
             let broken =
@@ -365,11 +363,7 @@ impl<'a> Step<'a> {
     }
 }
 
-fn amendment(attribute: usize, rows: usize, texts: Vec<(usize, String)>) -> Result<Amendment> {
+fn amendment(attribute: usize, rows: usize, texts: ByRow) -> Result<Amendment> {
     let texts: StringViewArray = text::views(&text::sparse(rows, texts))?;
     Ok(Amendment { attribute, texts })
-}
-
-fn valid(column: &dyn Array) -> BooleanBuffer {
-    column.nulls().map_or_else(|| BooleanBuffer::new_set(column.len()), |nulls| nulls.inner().clone())
 }

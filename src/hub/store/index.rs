@@ -93,6 +93,9 @@ pub(super) fn build(plan: &Plan, golden: Vec<ArrayRef>, live: &BooleanArray) -> 
     columns(&plan.rules).into_iter().map(column).collect()
 }
 
+/// The records' keys under a clause and, if each record has a list of them, where its own start.
+type Keys<'a> = (&'a [i64], Option<&'a [i32]>);
+
 /// Marks as `wanted` the records of a segment that some entity might hit, other than in the blocks, by clause, that
 /// `is_skipped`. Returns, for each clause, the searched block of each record that is still not wanted.
 pub(super) fn search(
@@ -117,7 +120,7 @@ pub(super) fn search(
         }
     }
     let mut scratch = Vec::new();
-    let mut search_clause = |(clause, (blocks, (keys, offsets))): (usize, (&Blocks, (&[i64], Option<&[i32]>)))| {
+    let mut search_clause = |(clause, (blocks, (keys, offsets))): (usize, (&Blocks, Keys))| {
         let mut passed_over = Vec::new();
         for (at, key) in keys.iter().enumerate() {
             let block = blocks.find(*key as u64);

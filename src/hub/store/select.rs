@@ -81,9 +81,9 @@ impl HubStore<'_> {
             return Ok(Some(selection));
         }
         let (wanted, passed_over) = self.search_around_hot_blocks(known, blocks)?;
-        Ok(match incoming.len() - incoming.dormant.len() <= self.plan.tuning.fewest_entities {
-            true => Some(Selection { wanted, passed_over, spare_bytes: 0 }),
-            false => fitting((wanted, passed_over)),
+        Ok(match incoming.can_be_halved(self.plan) {
+            true => fitting((wanted, passed_over)),
+            false => Some(Selection { wanted, passed_over, spare_bytes: 0 }),
         })
     }
 

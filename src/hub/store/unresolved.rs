@@ -24,13 +24,16 @@ use crate::lake::{Area, Changes, DataFile};
 /// By identity and field: the id that a reference now waits for and when it was sent, or `None` if it waits no more.
 pub(crate) type Unresolved = std::collections::BTreeMap<(u32, usize), Option<(String, i64)>>;
 
+/// A field that now resolves, with its golden id and its clock.
+type Arrival = (usize, i64, i64);
+
 /// What following would change.
 #[derive(Default)]
 pub(crate) struct Stale {
     /// By entity: the survivor of each record that was merged away.
     survivors: HashMap<String, HashMap<i64, i64>>,
-    /// By source and then a link's id: each field that now resolves, with its golden id and its clock.
-    found: HashMap<u64, HashMap<Vec<u8>, Vec<(usize, i64, i64)>>>,
+    /// By source and then a link's id.
+    found: HashMap<u64, HashMap<Vec<u8>, Vec<Arrival>>>,
     /// The files of `unresolved` that lose rows, each with those that it keeps.
     kept: Vec<(DataFile, RecordBatch, Vec<u32>)>,
     /// The first golden ids of the segments whose links change.

@@ -186,9 +186,9 @@ fn check_history(seed: u64) -> BTreeSet<String> {
 
 #[test]
 fn a_batch_equals_its_entities_sent_one_at_a_time() {
-    let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(4, |count| count.parse().unwrap());
+    let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(12, |count| count.parse().unwrap());
     let causes: BTreeSet<_> = (0..histories).flat_map(check_history).collect();
-    for cause in ["ENRICH_ERROR", "REFERENCE_UNKNOWN", "DUPLICATE_KEY"] {
+    for cause in ["ENRICH_ERROR", "REFERENCE_UNKNOWN", "MATCH_REFERENCE_UNKNOWN", "DUPLICATE_KEY"] {
         assert!(causes.contains(cause), "{cause} should arise: {causes:?}");
     }
 }
