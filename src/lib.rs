@@ -117,6 +117,6 @@ pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status,
 pub use resolve::{FieldWeight, LearnedOdds, ResolveReport, ReviewLink, ReviewPair, ReviewReason};
 pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
 pub use steward::{Action, ActionReport, Candidate, ChangesReport, Choice, Decision, EntryField, EntryView};
+pub use steward::{AreaSummary, Explanation, GoldenReport, Subject, Verdict};
 pub use steward::{Evaluation, ReviewList, ReviewView, Truth};
-pub use steward::{Explanation, GoldenReport, Subject, Verdict};
 pub use verify::{Finding, Verification};

@@ -18,8 +18,8 @@ use crate::error::{Error, Problem, Result};
 use crate::inspect::{self, Preview};
 use crate::lake::{Area, Lake, Table};
 use crate::model::Model;
+use crate::quarantine::staged::GOLDEN_ID;
 use crate::quarantine::{Open, QUARANTINE_ID};
-use crate::steward::GOLDEN_ID;
 use crate::{input, pipeline};
 
 impl Sluicebox {

@@ -3,7 +3,9 @@
 use super::{QueryResult, Sluicebox};
 use crate::error::Result;
 use crate::hub::view::GoldenRecord;
-use crate::steward::{Action, ChangesReport, Choice, EntryView, Explanation, GoldenReport, Reader, Subject};
+use crate::quarantine::staged::StagingArea;
+use crate::steward::{self, Action, ActionReport, AreaSummary, ChangesReport, Choice};
+use crate::steward::{EntryView, Explanation, GoldenReport, Reader, Subject};
 
 impl Sluicebox {
     /// Whether the lake has an entity of this name whose model has a `hub`.
@@ -82,6 +84,36 @@ impl Sluicebox {
         self.change(action.dry_run, |lake, engine| {
             action.send_changes(lake, engine, source, |schema, batches| deliver(QueryResult { schema, batches }))
         })
+    }
+
+    /// The staging areas that hold entities, of every hub. A load stages with [`Step::stage`](crate::model::Step::stage).
+    pub fn staging_areas(&mut self) -> Result<Vec<AreaSummary>> {
+        self.lake.refresh()?;
+        steward::areas(&self.lake)
+    }
+
+    /// Some entities of a staging area, in order, each with what it would have done when it was staged.
+    pub fn staged(
+        &mut self,
+        entity: &str,
+        name: &str,
+        choice: &Choice,
+        limit: Option<usize>,
+    ) -> Result<QueryResult<'_>> {
+        self.lake.refresh()?;
+        let rows = steward::staged_rows(&self.lake, StagingArea { entity, name })?;
+        let batches = Box::new(rows.sorted(&self.engine, choice.ids(&self.lake, entity, &rows)?, limit)?);
+        Ok(QueryResult { schema: rows.schema, batches })
+    }
+
+    /// Takes the entities of a staging area into the hub as it is now, and empties the area.
+    pub fn commit_staged(&mut self, action: &Action, area: &str) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.close_area(lake, engine, area, true))
+    }
+
+    /// Empties a staging area.
+    pub fn drop_staged(&mut self, action: &Action, area: &str) -> Result<ActionReport> {
+        self.change(action.dry_run, |lake, engine| action.close_area(lake, engine, area, false))
     }
 
     pub(super) fn look<T: Send>(&mut self, entity: &str, work: impl FnOnce(&Reader) -> Result<T> + Send) -> Result<T> {

@@ -1,4 +1,4 @@
-//! What `sql` serves of a hub beside its published tables: `agreement` and `merged`.
+//! What `sql` serves of a hub beside its published tables: `agreement`, `merged` and `staged`.
 
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use crate::engine::{LakeTable, Produced, chained};
 use crate::error::Result;
 use crate::hub::{Desk, HubStore, MERGED, agreement_schema};
 use crate::lake::{Area, Lake, Staging};
+use crate::quarantine::staged;
 
 pub(super) fn register(catalog: &dyn CatalogProvider, lake: &Arc<Lake>, memory: usize) -> Result<()> {
-    let [agreement, merged] = [(); 2].map(|()| Arc::new(MemorySchemaProvider::new()));
+    let [agreement, merged, areas] = [(); 3].map(|()| Arc::new(MemorySchemaProvider::new()));
     let snapshot = lake.snapshot();
     for (id, _) in snapshot.tables().filter(|(id, _)| id.area == Area::Golden) {
         let hub = Hub { lake: lake.clone(), entity: id.name.clone(), memory };
@@ -24,7 +25,12 @@ pub(super) fn register(catalog: &dyn CatalogProvider, lake: &Arc<Lake>, memory: 
             id.name.to_lowercase(),
             LakeTable::of(lake.store(), &Schema::new(columns.to_vec()).into(), files),
         )?;
+        if let Some(entries) = snapshot.table(&Area::Quarantine.table(&id.name)) {
+            let (schema, files) = (staged::schema(&entries.schema), snapshot.files(&staged::table(&id.name)));
+            areas.register_table(id.name.to_lowercase(), LakeTable::of(lake.store(), &schema, files))?;
+        }
     }
+    catalog.register_schema(staged::STAGED, areas)?;
     catalog.register_schema("agreement", agreement)?;
     catalog.register_schema(MERGED, merged)?;
     Ok(())

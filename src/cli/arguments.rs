@@ -69,6 +69,9 @@ pub(super) enum Command {
     /// Look at a hub's golden records, and edit, merge, split or restore them
     #[command(subcommand)]
     Golden(super::golden::Command),
+    /// Look at what `load --stage` has staged for a hub, and commit or drop it
+    #[command(subcommand)]
+    Stage(super::stage::Command),
     /// Join small files; no row changes
     #[command(after_help = "Example:\n  sluicebox compact orders")]
     Compact(super::upkeep::Compact),
@@ -184,6 +187,9 @@ pub(super) struct Load {
     /// For a hub, the system that the files come from
     #[arg(long, value_name = "NAME")]
     pub source: Option<String>,
+    /// For a hub, keep the entities in this staging area with what they would do, and change no golden record
+    #[arg(long, value_name = "AREA", conflicts_with = "reload")]
+    pub stage: Option<String>,
     /// Fail if more than this is quarantined: a percentage, from 100 rows up, or a number of rows
     #[arg(long, value_name = "LIMIT", default_value_t)]
     pub max_quarantined: QuarantineLimit,

@@ -1,14 +1,17 @@
 //! The `golden` commands.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use clap::{Args, Subcommand};
 
 use super::arguments::{Format, Global, assignment};
 use super::quarantine::{Signature, doer};
 use super::terminal::{count, counted, plain};
 use super::{Ending, hub_views, print, print_done, print_json, sql};
-use crate::{Action, Choice, GoldenReport, Problem, Resources, Result, Sluicebox, Subject};
+use crate::{Action, Choice, GoldenReport, Problem, QueryResult, Resources, Result, Sluicebox, Subject, text};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -194,8 +197,10 @@ fn changes(
     let (format, action) =
         (format.unwrap_or(if is_json { Format::Json } else { Format::Csv }), signature.action(entity));
     let mut sluicebox = global.open_on(&signature.machine)?;
-    let report =
-        sluicebox.golden_changes(&action, source, |rows| sql::write(rows, format, output.as_deref()).map(drop))?;
+    let report = sluicebox.golden_changes(&action, source, |rows| {
+        let rows = if format == Format::Json { rows } else { with_collections_as_json(rows) };
+        sql::write(rows, format, output.as_deref()).map(drop)
+    })?;
     match output {
         None => Ok(Ending::Done),
         Some(_) if global.json => print_done(&report, action.dry_run),
@@ -207,6 +212,23 @@ fn changes(
             Ok(Ending::Done)
         }
     }
+}
+
+/// That is how a load reads them from a cell.
+fn with_collections_as_json(rows: QueryResult<'_>) -> QueryResult<'_> {
+    let flat = |field: &FieldRef| match field.data_type().is_nested() {
+        true => Field::new(field.name(), DataType::Utf8View, true).into(),
+        false => field.clone(),
+    };
+    let schema = Arc::new(Schema::new(rows.schema.fields().iter().map(flat).collect::<Vec<_>>()));
+    let flat = |column: &ArrayRef| -> Result<ArrayRef> {
+        Ok(if column.data_type().is_nested() { Arc::new(text::views(column)?) } else { column.clone() })
+    };
+    let columns = schema.clone();
+    let batches = rows.batches.map(move |batch| {
+        Ok(RecordBatch::try_new(columns.clone(), batch?.columns().iter().map(flat).collect::<Result<_>>()?)?)
+    });
+    QueryResult { schema, batches: Box::new(batches) }
 }
 
 /// `words` are the verb, what it counts, and what leads to the golden ids.

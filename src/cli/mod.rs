@@ -18,6 +18,7 @@ mod run;
 mod serve;
 mod signals;
 mod sql;
+mod stage;
 mod summary;
 mod terminal;
 mod upkeep;
@@ -89,6 +90,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Ending> {
         Command::Batch(BatchCommand::Rollback(arguments)) => upkeep::rollback(global, arguments),
         Command::Quarantine(command) => quarantine::quarantine(global, command),
         Command::Golden(command) => golden::golden(global, command),
+        Command::Stage(command) => stage::stage(global, command),
         Command::Compact(arguments) => upkeep::compact(global, &arguments),
         Command::Vacuum(arguments) => upkeep::vacuum(global, &arguments),
         Command::Batch(BatchCommand::List(arguments)) => ledger::list(global, &arguments),

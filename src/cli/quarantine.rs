@@ -227,12 +227,26 @@ fn decide(global: &Global, entries: &Entries, how: Again, verdict: Verdict) -> R
 }
 
 fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option<Format>) -> Result<Ending> {
+    let mut sluicebox = global.open(Resources::default())?;
+    write_entries(global, limit, format, &BRIEF, |limit| {
+        sluicebox.entries(&entries.entity, &entries.choice(), limit, false)
+    })
+}
+
+/// Writes the rows that `read` gives for a limit. A table has only the `brief` columns, and by default the first rows.
+pub(super) fn write_entries<'a>(
+    global: &Global,
+    limit: Option<usize>,
+    format: Option<Format>,
+    brief: &[&str],
+    read: impl FnOnce(Option<usize>) -> Result<QueryResult<'a>>,
+) -> Result<Ending> {
     let format = format.or(global.json.then_some(Format::Json)).unwrap_or(Format::Table);
-    let (mut sluicebox, is_cut) = (global.open(Resources::default())?, format == Format::Table && limit.is_none());
-    let mut result = sluicebox.entries(&entries.entity, &entries.choice(), limit.or(is_cut.then_some(SHOWN)), false)?;
+    let is_cut = format == Format::Table && limit.is_none();
+    let mut result = read(limit.or(is_cut.then_some(SHOWN)))?;
     let rows = std::rc::Rc::new(std::cell::Cell::new(0));
     if format == Format::Table {
-        let brief: Vec<_> = BRIEF.iter().filter_map(|name| result.schema.index_of(name).ok()).collect();
+        let brief: Vec<_> = brief.iter().filter_map(|name| result.schema.index_of(name).ok()).collect();
         let (schema, rows) = (result.schema.project(&brief)?.into(), rows.clone());
         let batches = result.batches.map(move |batch| {
             let batch = batch?;
@@ -282,7 +296,13 @@ pub(super) fn doer(action: &Action, batch_id: Option<u64>) -> String {
     batch_id.map_or(without.into(), |id| format!("Batch {id}"))
 }
 
-fn tell(global: &Global, action: &Action, report: &ActionReport, verb: &str, why_left: &str) -> Result<Ending> {
+pub(super) fn tell(
+    global: &Global,
+    action: &Action,
+    report: &ActionReport,
+    verb: &str,
+    why_left: &str,
+) -> Result<Ending> {
     if global.json {
         return print_done(report, action.dry_run);
     }

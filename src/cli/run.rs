@@ -27,7 +27,8 @@ pub(super) fn run(global: &Global, arguments: Run) -> Result<Ending> {
 }
 
 pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
-    let Load { model, files, fill, sequence_by, delete_when, source, max_quarantined, allow_empty, how } = arguments;
+    let Load { model, files, fill, sequence_by, delete_when, source, stage, max_quarantined, allow_empty, how } =
+        arguments;
     let settings = how.settings()?;
     // A pipeline waits for a file that it has loaded before. Someone who names one now expects it to be there.
     for file in &files {
@@ -45,6 +46,8 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
         sequence_by,
         delete_when,
         source,
+        name: stage.as_ref().map(|area| format!("stage_{area}")),
+        stage,
         max_quarantined,
         allow_empty,
         definition,

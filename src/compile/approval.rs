@@ -24,7 +24,7 @@ pub(crate) enum Demand {
 pub(crate) fn conditions(model: &Model, name: &str, approval: &Approval) -> Result<Conditions, Problem> {
     let mut scope = Scope::new().with_time_zone(model.input.time_zone());
     for qualifier in [None, Some("incoming"), Some("golden")] {
-        model.attributes_in_use().for_each(|a| _ = scope.add(qualifier, &a.name, a.kind.data_type()));
+        model.attributes_in_use().for_each(|a| _ = scope.add(qualifier, &a.name, a.stored_type()));
     }
     let first_golden = 2 * model.attributes_in_use().count();
     let id = model.attributes_in_use().position(|a| model.hub.as_ref().is_some_and(|hub| hub.id == a.name));

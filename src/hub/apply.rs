@@ -10,6 +10,7 @@ use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
 use super::prepare::{Fault, Turn, Turns};
+use super::preview::{Accepted, Rehearsal};
 use super::reasons::{Reasons, Refusal};
 use super::records::{BY_STEWARD, Records};
 use super::ruling::Placement;
@@ -21,7 +22,8 @@ use crate::lake::Rows;
 use crate::model::{NoRule, OnDelete};
 
 /// What an accepted entity did.
-enum Effect {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
     Created,
     Linked,
     Updated,
@@ -41,6 +43,8 @@ enum Target {
 pub(super) struct Oversight<'a> {
     pub approvals: Option<Approvals<'a>>,
     pub barred: Barred,
+    /// In a rehearsal, the entities that were not refused.
+    pub accepted: Vec<Accepted>,
 }
 
 struct Steps<'a, 'b> {
@@ -48,13 +52,15 @@ struct Steps<'a, 'b> {
     incoming: &'a Incoming<'a>,
     records: &'b mut Records<'a>,
     matcher: Matcher<'a>,
-    oversight: Oversight<'a>,
+    oversight: &'b mut Oversight<'a>,
     reasons: Reasons<'a>,
     required: Vec<usize>,
     foreseen: Vec<u32>,
     /// Of the entity whose turn it is: its faults, and whether it comes after later ones.
     faults: Vec<Fault>,
     is_late: bool,
+    /// The record and the rule that would link it, if the records are frozen.
+    matched: Option<(u32, u32)>,
 }
 
 /// What taking the entities has left to write, beside the records.
@@ -72,14 +78,26 @@ pub(super) fn in_order<'a>(
     incoming: &'a Incoming<'a>,
     records: &mut Records<'a>,
     matcher: Matcher<'a>,
-    oversight: Oversight<'a>,
+    oversight: &mut Oversight<'a>,
     mut turns: Turns,
     rows: &mut Rows,
 ) -> Result<Applied<'a>> {
     let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
     let reasons = Reasons { plan, incoming, judged_again: None };
     let (foreseen, faults, is_late) = (Vec::new(), Vec::new(), false);
-    let mut steps = Steps { plan, incoming, records, matcher, oversight, reasons, required, foreseen, faults, is_late };
+    let mut steps = Steps {
+        plan,
+        incoming,
+        records,
+        matcher,
+        oversight,
+        reasons,
+        required,
+        foreseen,
+        faults,
+        is_late,
+        matched: None,
+    };
     let (mut refusals, mut waiting, is_uneventful) = (BTreeMap::new(), Waiting::default(), turns.are_uneventful());
     for (entity, entry) in
         (0..).zip(&incoming.dormant).filter(|(entity, _)| incoming.operations[*entity as usize].contributes())
@@ -118,6 +136,9 @@ pub(super) fn in_order<'a>(
                         turns.end(steps.records, entity, &steps.faults);
                     }
                     effect.count(rows);
+                    if plan.ruling.rehearsal.is_some() {
+                        steps.oversight.accepted.push((entity, effect, steps.matched.take()));
+                    }
                 }
                 Err(refusal) => {
                     waiting.add(&turns, incoming, entity, refusal.cause)?;
@@ -139,7 +160,12 @@ pub(super) fn in_order<'a>(
 }
 
 impl Effect {
-    fn count(self, rows: &mut Rows) {
+    /// The `_result` of a staged entity.
+    pub(crate) fn name(self) -> &'static str {
+        ["CREATED", "LINKED", "UPDATED", "UNCHANGED", "DELETED"][self as usize]
+    }
+
+    pub(crate) fn count(self, rows: &mut Rows) {
         rows.accepted += 1;
         *match self {
             Self::Created => &mut rows.created,
@@ -186,12 +212,15 @@ impl<'a> Steps<'a, '_> {
         if !record.live {
             return Ok(Effect::Unchanged);
         }
-        if record.links == 1 || self.plan.source.on_delete == OnDelete::EndDate {
-            self.approve(entity, Proposal::EndDate(number))?;
+        let ends = record.links == 1 || self.plan.source.on_delete == OnDelete::EndDate;
+        self.approve(entity, if ends { Proposal::EndDate(number) } else { Proposal::Unlink(number) })?;
+        if self.plan.is_frozen() {
+            return Ok(Effect::Deleted);
+        }
+        if ends {
             self.records.end_date(number);
             self.matcher.forget(number);
         } else {
-            self.approve(entity, Proposal::Unlink(number))?;
             self.records.detach(link);
             self.matcher.follow(self.records, number, entity);
         }
@@ -222,7 +251,7 @@ impl<'a> Steps<'a, '_> {
         }
         self.refuse_unless_storable(entity, Cause::ReferenceUnknown)?;
         self.refuse_unless_storable(entity, Cause::IncorporateError)?;
-        Ok(self.incorporate(entity, target))
+        Ok(if self.plan.is_frozen() { self.foretell(entity, target) } else { self.incorporate(entity, target) })
     }
 
     /// Refuses an entity that has some faults.
@@ -262,7 +291,10 @@ impl<'a> Steps<'a, '_> {
                 Err(self.reasons.too_many_hits(entity, rule, hits.iter().map(|hit| records.record(*hit).id).collect()))
             }
             Finding::Hits { rule, hits } => {
-                let is_taken = |hit: &&u32| !self.plan.source.multiple_links && records.record(**hit).own_links > 0;
+                let is_taken = |hit: &&u32| {
+                    !self.plan.source.multiple_links && records.record(**hit).own_links > 0
+                        || self.plan.ruling.rehearsal == Some(Rehearsal::AgainstStaged)
+                };
                 let id = |hit: &u32| records.record(*hit).id;
                 let candidates = || hits.iter().map(id).collect();
                 match (hits.iter().find(is_taken), hits) {
@@ -298,6 +330,21 @@ impl<'a> Steps<'a, '_> {
                 Err(self.reasons.judged(entity))
             }
             (_, false) => Err(self.reasons.required(entity, &lacking)),
+        }
+    }
+
+    /// What [`Self::incorporate`] would return.
+    fn foretell(&mut self, entity: u32, target: Target) -> Effect {
+        match target {
+            Target::Link(link) if (0..self.plan.fields.len()).any(|at| self.records.revises(link, entity, at)) => {
+                Effect::Updated
+            }
+            Target::Link(_) => Effect::Unchanged,
+            Target::Match { record, rule } => {
+                self.matched = Some((record, rule));
+                Effect::Linked
+            }
+            Target::NewRecord => Effect::Created,
         }
     }
 

@@ -7,7 +7,8 @@ use arrow::array::ArrayRef;
 use super::column::Column;
 use super::matching::Clause;
 use super::plan::Plan;
-use super::store::{LinkPlace, printed};
+use super::prepare::stored_form;
+use super::store::LinkPlace;
 use super::values::{Cell, Pool, Values};
 use super::view::{Comparison, PartOutcome, RuleOutcome};
 use super::{Desk, Request};
@@ -22,8 +23,8 @@ pub(crate) enum Side<'a> {
     /// The golden values of a record that was not merged away.
     Record(i64),
     Link(LinkPlace),
-    /// The one row of a run.
-    Entity(&'a Judged),
+    /// The one row of a run, and its source.
+    Entity(&'a Judged, &'a str),
 }
 
 /// The cells of the two sides.
@@ -38,7 +39,9 @@ impl Desk<'_> {
                 match side {
                     Side::Record(id) => store.golden_values(id),
                     Side::Link(link) => store.link_values(link),
-                    Side::Entity(run) => super::prepare::stored_form(store, run),
+                    Side::Entity(run, source) => {
+                        Desk { source: Some(source), ..*self }.read(|own| stored_form(own, run))
+                    }
                 }
             };
             store.in_lanes([&[first], others].concat(), 0, values)
@@ -118,31 +121,39 @@ impl Trial<'_> {
         let kind = forms.into_iter().find(|(_, is_it)| *is_it).map_or("all", |(kind, _)| kind);
         let holds = self.clauses(number).any(|clause| self.holds(clause));
         let outcome = PartOutcome { depth, kind, holds, ..PartOutcome::default() };
-        let first = self.clauses(number).find_map(|own| own.exact.first().or(own.fuzzy.first().map(|(part, _)| part)));
+        let first = self.clauses(number).find_map(|clause| clause.first_comparison());
         let (Some((field, _)), Some(compared)) = (part.compared(), first) else { return outcome };
 
         let sides = [(compared.ours, FIRST), (compared.theirs, SECOND)];
-        let field_of = |term: usize| self.plan.rules.terms[term].field;
-        let [a, b] = sides.map(|(term, cell)| {
-            self.pool.place(field_of(term), cell).and_then(|(column, row)| printed(&column.parts[0].array, row))
-        });
+        let [ours, theirs] = sides.map(|(term, cell)| self.texts(term, cell));
         let is_ignored = sides.iter().any(|(term, cell)| self.pool.digest(*term, *cell) == 0);
-        let note = match a.is_none() || b.is_none() {
+        let note = match ours.is_empty() || theirs.is_empty() {
             true => Some("an empty value never matches"),
             false => is_ignored.then_some("a value listed under `ignore` never matches"),
         };
         let method = part.fuzzy.as_ref().map(|_| part.method.unwrap_or_default());
-        let [ours, theirs] = sides.map(|(term, cell)| self.pool.text(field_of(term), cell));
+        let pairs = ours.iter().flat_map(|ours| theirs.iter().map(move |theirs| (ours, theirs)));
+        let [a, b] = [&ours, &theirs].map(|texts| (!texts.is_empty()).then(|| texts.join(", ")));
         PartOutcome {
             field: Some(field.into()),
             against: part.against.clone(),
             method: method.and_then(|method| serde_json::json!(method).as_str().map(String::from)),
-            score: method.zip(ours.zip(theirs)).map(|(method, (ours, theirs))| score(method, ours, theirs)),
+            score: method.and_then(|method| pairs.map(|(ours, theirs)| score(method, ours, theirs)).reduce(f64::max)),
             at_least: method.map(|method| if method == Method::Soundex { 1.0 } else { part.least_score() }),
             a,
             b,
             note,
             ..outcome
         }
+    }
+
+    /// What a term reads of one side: its value, or that of each item of a collection.
+    fn texts(&self, term: usize, cell: Cell) -> Vec<&str> {
+        let term = self.plan.rules.terms[term];
+        let Some((part, row)) = self.pool.place(term.field, cell).map(|(column, row)| column.locate(row)) else {
+            return Vec::new();
+        };
+        let Some(values) = term.item.and_then(|at| part.item_attribute(at)) else { return vec![part.text(row)] };
+        part.items(row).filter(|item| values.array.is_valid(*item)).map(|item| values.text(item)).collect()
     }
 }

@@ -24,6 +24,7 @@ mod items;
 mod matching;
 mod plan;
 mod prepare;
+mod preview;
 mod reasons;
 mod records;
 mod references;
@@ -42,6 +43,7 @@ use crate::error::Result;
 use crate::exec::{Judged, Tally};
 use crate::lake::{Changes, Snapshot, Staging};
 use crate::model::Model;
+pub(crate) use apply::Effect;
 use apply::Oversight;
 use approval::Approvals;
 pub(crate) use desk::Desk;
@@ -53,6 +55,7 @@ use matching::{Blocks, Matcher};
 use plan::Plan;
 pub(crate) use plan::STEWARD_RULE;
 use prepare::{Preparer, Turns};
+pub(crate) use preview::{Objection, Preview, Rehearsal};
 use records::Records;
 pub(crate) use ruling::{Placement, Ruling};
 pub(crate) use store::GOLDEN_ID;
@@ -84,6 +87,8 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Outcome {
     pub changes: Changes,
     pub tally: Tally,
+    /// For a rehearsal, one for each entity that no filter dropped, in order.
+    pub previews: Vec<Preview>,
 }
 
 /// Takes a source's entities into its hub, in order. Stages files and commits nothing.
@@ -99,7 +104,7 @@ fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result
     steps::remember_folder(&mut store)?;
     // A batch of no entities, such as a push of the model, needs no table or service that a step names.
     let mut preparer = None;
-    let mut tally = Tally::default();
+    let (mut tally, mut previews) = (Tally::default(), Vec::new());
     let mut counted = Tally::default();
     let mut intake = Intake::new(entities.inspect(|run| run.iter().for_each(|run| counted.count_stages(run))));
     while let Some(runs) = intake.next_sub_batch(plan)? {
@@ -107,7 +112,7 @@ fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result
             Some(preparer) => preparer,
             none => none.insert(Preparer::new(plan, &store)?),
         };
-        match take_sub_batch(plan, &mut store, preparer, &runs, &mut tally)? {
+        match take_sub_batch(plan, &mut store, preparer, &runs, &mut tally, &mut previews)? {
             Taken::Yes => {}
             Taken::WithRoomToSpare => intake.allow_more(),
             Taken::TooManyRecords => intake.put_back(runs),
@@ -118,7 +123,7 @@ fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result
     let mut hot_keys: Vec<_> = std::mem::take(&mut tally.counts.hot_keys).into_iter().collect();
     hot_keys.sort_by_key(|(_, entities)| std::cmp::Reverse(*entities));
     tally.counts.hot_keys.extend(hot_keys.into_iter().take(HOT_KEYS));
-    Ok(Outcome { changes: store.into_changes(), tally })
+    Ok(Outcome { changes: store.into_changes(), tally, previews })
 }
 
 enum Taken {
@@ -135,6 +140,7 @@ fn take_sub_batch(
     preparer: &mut Preparer,
     runs: &[Judged],
     tally: &mut Tally,
+    previews: &mut Vec<Preview>,
 ) -> Result<Taken> {
     let Dormant { runs: waiting, entries: dormant } = Dormant::of_sub_batch(store)?;
     let runs = &if waiting.is_empty() { Cow::Borrowed(runs) } else { [&waiting, runs].concat().into() };
@@ -155,12 +161,22 @@ fn take_sub_batch(
     let mut records = Records::new(plan, &incoming, stored, store.counters());
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
-    let oversight = Oversight { approvals, barred: store.barred(&incoming)? };
+    let mut oversight = Oversight { approvals, barred: store.barred(&incoming)?, accepted: Vec::new() };
     let turns = Turns::new(preparer, &incoming, prepared, store.awaiting(&incoming)?);
-    let applied = apply::in_order(plan, &incoming, &mut records, matcher, oversight, turns, &mut tally.counts.rows)?;
+    let applied = apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts.rows)?;
 
+    let is_rehearsal = plan.ruling.rehearsal.is_some();
+    if is_rehearsal {
+        previews.extend(preview::previews(&incoming, &records, oversight.accepted, &applied.refusals));
+    }
     let (quarantined, rewritten) = rayon::join(
-        || entries::update(plan, store, &incoming, &applied, tally),
+        || {
+            if is_rehearsal {
+                Ok(Changes::default())
+            } else {
+                entries::update(plan, store, &incoming, &applied, tally)
+            }
+        },
         || store.rewrite(&incoming, &records, segments),
     );
     store.advance(store.write_unresolved(&incoming, &applied.unresolved)?)?;

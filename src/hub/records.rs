@@ -314,11 +314,17 @@ impl<'a> Records<'a> {
         self.recompute(record);
     }
 
+    /// Whether an entity changes one of its link's values.
+    #[inline]
+    pub(super) fn revises(&self, link: u32, entity: u32, field: usize) -> bool {
+        self.speaks_for(entity, field) && !self.pool.same(field, self.held(link, field), Cell(entity))
+    }
+
     /// Gives a link an entity's values. Returns whether any differed.
     pub(super) fn update(&mut self, link: u32, entity: u32) -> bool {
         self.changed_fields.clear();
         for field in 0..self.fields {
-            if self.speaks_for(entity, field) && !self.pool.same(field, self.held(link, field), Cell(entity)) {
+            if self.revises(link, entity, field) {
                 self.revise(link, field, Cell(entity));
                 self.links[link as usize].changed_by = entity;
             }

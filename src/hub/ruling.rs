@@ -1,5 +1,6 @@
 //! What a steward has decided about the entities of a batch.
 
+use super::Rehearsal;
 use crate::error::{Problem, Result};
 
 /// For a load, the default: nothing is decided.
@@ -11,6 +12,8 @@ pub(crate) struct Ruling {
     pub placement: Option<Placement>,
     /// The data quality steps that they do not go through, by name.
     pub skipped_steps: Vec<String>,
+    /// For staged entities, which trial this is.
+    pub rehearsal: Option<Rehearsal>,
 }
 
 /// The record that a steward chose for an entity.
@@ -24,7 +27,8 @@ pub(crate) enum Placement {
 impl Ruling {
     /// Nothing is decided.
     pub(crate) fn none() -> &'static Self {
-        static NONE: Ruling = Ruling { is_approved: false, placement: None, skipped_steps: Vec::new() };
+        static NONE: Ruling =
+            Ruling { is_approved: false, placement: None, skipped_steps: Vec::new(), rehearsal: None };
         &NONE
     }
 

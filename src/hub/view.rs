@@ -1,4 +1,4 @@
-//! Golden records, and comparisons of them, as people are shown them. Every value is text, as `sql` prints it.
+//! Golden records, and comparisons of them, as people are shown them. Every value is text, and a collection is JSON.
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -127,13 +127,13 @@ pub struct PartOutcome {
     pub field: Option<String>,
     /// What it reads of the second, if that is something else.
     pub against: Option<String>,
-    /// The first's value.
+    /// The first's value, or those of its items.
     pub a: Option<String>,
     /// The second's value.
     pub b: Option<String>,
     /// For `fuzzy`, its method.
     pub method: Option<String>,
-    /// For `fuzzy`, how alike the values are, from 0 to 1.
+    /// For `fuzzy`, how alike the values are, from 0 to 1. Of items, it is the most alike pair.
     pub score: Option<f64>,
     /// For `fuzzy`, the least score that passes.
     pub at_least: Option<f64>,

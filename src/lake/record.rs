@@ -83,6 +83,8 @@ pub(crate) enum BatchKind {
     Copy,
     ModelPush,
     Steward,
+    /// A load into a staging area.
+    Stage,
     /// Orphans whose parents have arrived.
     Retry,
     Rollback,

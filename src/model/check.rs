@@ -174,7 +174,7 @@ impl<'a> Checker<'a> {
 }
 
 /// Why a name cannot be that of a table, and so of a folder.
-pub(super) fn bad_identifier(what: &str, name: &str) -> Option<Problem> {
+pub(crate) fn bad_identifier(what: &str, name: &str) -> Option<Problem> {
     let valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.len() <= 128
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');

@@ -29,7 +29,7 @@ pub use approval::{Approval, When};
 pub use attribute::{Attribute, Impute, OnError};
 pub(crate) use calendar::CALENDAR_PREFIX;
 pub use calendar::{Calendar, CalendarAttribute, FiscalStart, Partition};
-pub(crate) use check::MAX_COLUMNS;
+pub(crate) use check::{MAX_COLUMNS, bad_identifier};
 pub use copy::{ApplyRule, Extract, ForeignKeys, Modification, Reduction, Relation, Sources, Start, Starts};
 pub use diff::{Change, diff};
 pub use document::Origin;

@@ -139,6 +139,9 @@ pub struct Step {
     /// Tables that are applied before others, and pass on their changes.
     #[serde(default)]
     pub apply: Vec<ApplyRule>,
+    /// For a hub, the staging area that its entities go to, in place of the hub. Only `load --stage` sets it.
+    #[serde(skip)]
+    pub stage: Option<String>,
     /// Where the step was read from.
     #[serde(skip)]
     pub origin: Origin,

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use super::prepare::Prepared;
 use super::run::StepRun;
+use super::staged::Stager;
 use super::{BatchReport, Progress};
 use crate::engine::Engine;
 use crate::error::{Place, Problem, Result, quoted_list};
 use crate::exec::Tally;
 use crate::hub;
 use crate::input::Delivery;
-use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Lake, Snapshot, Staging};
+use crate::lake::{BatchKind, BatchRecord, Changes, DeliveryRecord, Ended, Lake, Snapshot, Staging};
 use crate::load::{self, Pending, Request, Trailer};
 use crate::model::{ExtraColumns, Model, Step};
+use crate::quarantine::staged::StagingArea;
 
 impl StepRun<'_> {
     /// Loads some files. `None` if another writer changed what the batch had read, so they must be chosen again.
@@ -42,12 +44,15 @@ impl StepRun<'_> {
             source: load.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
             details: archive.map(|place| (crate::lake::ARCHIVE.into(), place.into())).into_iter().collect(),
-            ..self.record(BatchKind::Load)
+            ..self.record(if load.step.stage.is_some() { BatchKind::Stage } else { BatchKind::Load })
         };
         let ended = lake.transact(record, |lake, record, staging| {
             load.stage(lake, self.engine, &self.options.progress, staging, files, record)
         })?;
-        Ok(self.report(ended).map(|report| BatchReport { files: names, ..report }))
+        let staged =
+            |area| format!("only staged, so no golden record has changed: `stage show {area}`, and `commit` or `drop`");
+        let notes = load.step.stage.iter().filter(|_| matches!(ended, Ended::Committed(_))).map(staged).collect();
+        Ok(self.report(ended).map(|report| BatchReport { files: names, notes, ..report }))
     }
 }
 
@@ -101,7 +106,7 @@ impl Prepared<'_> {
         let known = |records: std::ops::Range<u64>| (records.end < u64::MAX).then_some(records.end - records.start);
         progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
         let (mut changes, tally) = match &step.source {
-            Some(source) => incorporate(&request, source)?,
+            Some(source) => incorporate(&request, source, step.stage.as_deref())?,
             None => load::load(&request)?,
         };
         for (delivery, recorded) in deliveries.iter().zip(&mut record.deliveries) {
@@ -140,7 +145,7 @@ fn note_extra_columns(
 }
 
 /// Judges a hub's deliveries in parallel, and hands the entities to the hub in load order.
-fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> {
+fn incorporate(request: &Request<'_>, source: &str, area: Option<&str>) -> Result<(Changes, Tally)> {
     let Request { model, staging, engine, .. } = *request;
     if let Some(hub) = model.hub.as_ref().filter(|hub| !hub.sources.contains_key(source)) {
         return Err(Problem::new(format!("`{}` has no source `{source}`", model.entity))
@@ -150,12 +155,14 @@ fn incorporate(request: &Request<'_>, source: &str) -> Result<(Changes, Tally)> 
     let mut changes = request.prepare_tables()?;
     let snapshot = &request.snapshot.with(&changes);
     let entities = request.judged()?;
-    let outcome = hub::incorporate(
-        hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling: hub::Ruling::none() },
-        entities,
-    )?;
-    changes.extend(outcome.changes);
-    Ok((changes, outcome.tally))
+    let hub =
+        hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling: hub::Ruling::none() };
+    let (more, tally) = match area {
+        Some(name) => Stager { request, hub, area: StagingArea { entity: &model.entity, name } }.stage(entities)?,
+        None => hub::incorporate(hub, entities).map(|outcome| (outcome.changes, outcome.tally))?,
+    };
+    changes.extend(more);
+    Ok((changes, tally))
 }
 
 /// Notes the version in force of each of a model's ancestors.

@@ -57,40 +57,55 @@ impl Resubmission<'_> {
     ) -> Result<Changes> {
         let mut tables = Tables::of(lake.snapshot(), &self.model.entity);
         tables.close_entries(staging, |id| self.ids.contains(&id), (resolution, record.id))?;
-        self.incorporate(lake, staging, &Open::of(lake, &self.model.entity)?, tables.take_changes(), record)
+        let entries = Open::of(lake, &self.model.entity)?.sorted(self.engine, self.ids.clone(), None)?;
+        self.incorporate(lake, staging, entries, tables.take_changes(), record)
     }
 
-    /// Takes the chosen rows of `open` into the hub, on top of `changes`.
+    /// Takes some rows that have the columns of entries into the hub, on top of `changes`.
     pub(crate) fn incorporate(
         &self,
         lake: &Lake,
         staging: &Staging,
-        open: &Open,
+        entries: impl Iterator<Item = Result<RecordBatch>> + Send,
         mut changes: Changes,
         record: &mut BatchRecord,
     ) -> Result<Changes> {
-        let Self { engine, model, ruling, .. } = *self;
-        let runs = open.sorted(engine, self.ids.clone(), None)?.flat_map(|entries| {
-            let runs = entries.and_then(|entries| by_delivery(&(self.edit)(readable(entries)?)?));
-            runs.map_or_else(|error| vec![Err(error)], |runs| runs.into_iter().map(Ok).collect())
-        });
-        let (mut runs, mut tally) = (runs.peekable(), Tally::default());
-        let source_of = |run: &RecordBatch| run[SOURCE].as_string_view().value(0).to_owned();
-        while let Some(first) = runs.next().transpose()? {
-            let (source, snapshot) = (&source_of(&first), &lake.snapshot().with(&changes));
-            let judge = EntryJudge::new(model, Some(source), lake.snapshot())?;
-            let rest =
-                std::iter::from_fn(|| runs.next_if(|run| run.as_ref().is_ok_and(|run| source_of(run) == *source)));
-            let entities = [Ok(first)].into_iter().chain(rest).map(|run| judge.judge(&run?));
+        let (Self { engine, model, ruling, .. }, mut tally) = (self, Tally::default());
+        let entries = entries.map(|entries| (self.edit)(readable(entries?)?));
+        for_each_source(model, lake.snapshot(), entries, |source, entities| {
+            let snapshot = &lake.snapshot().with(&changes);
             let request = hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling };
             let outcome = hub::incorporate(request, entities)?;
             changes.extend(outcome.changes);
             tally.add(outcome.tally);
-        }
+            Ok(())
+        })?;
         record.counts = tally.counts;
         changes.push_model(model)?;
         Ok(changes)
     }
+}
+
+/// Judges unsealed entries, and hands each stretch of them that has one source to `take`.
+pub(super) fn for_each_source(
+    model: &Model,
+    snapshot: &Snapshot,
+    entries: impl Iterator<Item = Result<RecordBatch>> + Send,
+    mut take: impl FnMut(&str, &mut (dyn Iterator<Item = Result<Judged>> + Send)) -> Result<()>,
+) -> Result<()> {
+    let runs = entries.flat_map(|entries| {
+        let runs = entries.and_then(|entries| by_delivery(&entries));
+        runs.map_or_else(|error| vec![Err(error)], |runs| runs.into_iter().map(Ok).collect())
+    });
+    let mut runs = runs.peekable();
+    let source_of = |run: &RecordBatch| run[SOURCE].as_string_view().value(0).to_owned();
+    while let Some(first) = runs.next().transpose()? {
+        let source = &source_of(&first);
+        let judge = EntryJudge::new(model, Some(source), snapshot)?;
+        let rest = std::iter::from_fn(|| runs.next_if(|run| run.as_ref().is_ok_and(|run| source_of(run) == *source)));
+        take(source, &mut [Ok(first)].into_iter().chain(rest).map(|run| judge.judge(&run?)))?;
+    }
+    Ok(())
 }
 
 fn by_delivery(entries: &RecordBatch) -> Result<Vec<RecordBatch>> {

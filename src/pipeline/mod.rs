@@ -15,6 +15,7 @@ mod report;
 mod resolving;
 mod resubmit;
 mod run;
+mod staged;
 #[cfg(test)]
 mod tests;
 

@@ -137,6 +137,7 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
         let problem = Problem::new(format!("`{}` is masked, and the ledger would show it as a cursor", masked.name));
         return Err(invalid("from/cursor", problem));
     }
+    step.stage.iter().try_for_each(|area| super::staged::check(&model, area, snapshot))?;
     let (reading, name) = match (&model.hub, &step.source) {
         (None, None) => (model.clone(), entity.clone()),
         (None, Some(_)) => {

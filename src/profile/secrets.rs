@@ -69,8 +69,10 @@ pub(crate) fn still_clear(model: &Model, snapshot: &Snapshot) -> Result<Option<S
 /// Checks the key of a batch that masks, and notes the lake's first.
 pub(super) fn hold_to_one_key(subject: &Subject<'_>, changes: &mut Changes) -> Result<()> {
     let before = subject.lake.snapshot();
-    if matches!(subject.batch.kind, BatchKind::Load | BatchKind::Retry | BatchKind::Resolve | BatchKind::Steward)
-        && (subject.batch.kind != BatchKind::Steward || subject.batch.counts.rows.read > 0)
+    if matches!(
+        subject.batch.kind,
+        BatchKind::Load | BatchKind::Stage | BatchKind::Retry | BatchKind::Resolve | BatchKind::Steward
+    ) && (subject.batch.kind != BatchKind::Steward || subject.batch.counts.rows.read > 0)
         && let Some(fingerprint) = check_key(subject.model, before)?
         && before.counter(MASK_KEY_COUNTER) == 0
     {

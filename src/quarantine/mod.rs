@@ -2,6 +2,7 @@
 
 mod open;
 mod records;
+pub(crate) mod staged;
 mod supersede;
 
 use std::collections::BTreeSet;

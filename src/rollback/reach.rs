@@ -254,7 +254,7 @@ fn entities(batch: &BatchRecord) -> impl Iterator<Item = &str> {
 
 /// Why the next run could not do a cascaded batch again.
 fn loss(taken: &Taken<'_>) -> Option<String> {
-    if taken.batch.kind == BatchKind::Steward {
+    if matches!(taken.batch.kind, BatchKind::Steward | BatchKind::Stage) {
         return Some(format!("an action by {}", taken.batch.actor));
     }
     let archive = taken.batch.details.get(ARCHIVE).and_then(|archive| archive.as_str());

@@ -71,7 +71,7 @@ impl Decision {
             })?,
         };
         let skipped_steps = self.skipped_steps.clone();
-        Ok(Ruling { is_approved: self.verdict == Verdict::Approve, placement, skipped_steps })
+        Ok(Ruling { is_approved: self.verdict == Verdict::Approve, placement, skipped_steps, rehearsal: None })
     }
 
     /// Those of the `chosen` entries that it is no answer to, and that are left alone.

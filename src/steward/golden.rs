@@ -9,7 +9,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::choose::Condition;
-use super::look::GOLDEN_ID;
 use super::{Action, Choice, Reader, Subject};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
@@ -17,7 +16,9 @@ use crate::exec::{Judged, Verdict};
 use crate::hub::{Desk, HubStore, LinkPlace, STEWARD_RULE, printed};
 use crate::input::RECORD;
 use crate::lake::{Area, DELIVERY_ID, Lake, ROW};
+use crate::model::Model;
 use crate::pipeline::EntryJudge;
+use crate::quarantine::staged::GOLDEN_ID;
 use crate::quarantine::{REASON, SOURCE};
 
 /// How many golden ids a report and the ledger list.
@@ -59,7 +60,8 @@ impl Action {
         values: &[(String, String)],
     ) -> Result<GoldenReport> {
         let choose = |hub: &Reader| {
-            let (values, ids) = (hub.judge_edit(values)?, hub.choose_live(choice)?);
+            let values = hub.desk().settings(&hub.judge_edit(values)?, &|entity, id| hub.resolve(entity, id))?;
+            let ids = hub.choose_live(choice)?;
             Ok((!ids.is_empty()).then_some((ids, values)))
         };
         self.on_records(lake, engine, "edit", choose, |store, (ids, values)| {
@@ -131,7 +133,13 @@ impl Action {
         lake.retrying(|lake| {
             let mut report = GoldenReport { entity: self.entity.clone(), ..GoldenReport::default() };
             let Some(chosen) = choose(&Reader::new(lake, engine, &self.entity)?)? else { return Ok(Some(report)) };
-            let ended = lake.transact(self.signed(&format!("golden {verb}")), |lake, record, staging| {
+            let mut record = self.signed(&format!("golden {verb}"));
+            if verb == "edit" {
+                record.inputs =
+                    lake.snapshot().model(&self.entity)?.iter().flat_map(Model::referenced).cloned().collect();
+                record.inputs.remove(&self.entity);
+            }
+            let ended = lake.transact(record, |lake, record, staging| {
                 let hub = Reader::new(lake, engine, &self.entity)?;
                 let (mut changes, done) = Desk { staging, ..hub.desk() }.change(|store| work(store, chosen))?;
                 record.details = done.details();
@@ -190,6 +198,18 @@ impl Reader<'_> {
             }
         }
         Ok(places)
+    }
+
+    /// The golden id that a steward means by a reference to another hub: one of its golden ids, or `source:id`.
+    fn resolve(&self, entity: &str, written: &str) -> Result<i64> {
+        let wrong =
+            || Problem::new(format!("a reference to `{entity}` is one of its golden ids, or SOURCE:ID")).refused();
+        let target = Reader::new(self.lake, self.engine, entity)?;
+        let id = target.golden_ids(&[written.parse().map_err(|_| wrong())?])?[0];
+        target.desk().read(|store| {
+            let id = store.survivor_of(id)?;
+            store.check_live(&[id], true).map(|()| id)
+        })
     }
 
     /// Takes an edit's values through the row stages, as one entity that omits every other attribute.

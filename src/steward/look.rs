@@ -23,11 +23,10 @@ use crate::input::{MAX_RECORDS, OPERATION, RECORD};
 use crate::lake::{Area, BATCH_ID, DELIVERY_ID, FileReader, Lake, ROW, Staging};
 use crate::model::{Hub, Model};
 use crate::pipeline::EntryJudge;
+use crate::quarantine::staged::GOLDEN_ID;
 use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, QUARANTINE_ID, REASON, SOURCE};
 use crate::resolve::{self, LearnedOdds, Party};
 use crate::text;
-
-pub(crate) const GOLDEN_ID: &str = "_golden_id";
 
 /// Something in a hub that has values. As text it is a golden id, `source:id`, or a `_quarantine_id`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,7 +139,7 @@ pub struct Candidate {
 /// One hub of a lake, for reading.
 pub(crate) struct Reader<'a> {
     pub(super) lake: &'a Lake,
-    engine: &'a Engine,
+    pub(super) engine: &'a Engine,
     pub(super) model: Model,
     pub(super) hub: Hub,
     staging: Staging,
@@ -218,13 +217,16 @@ impl<'a> Reader<'a> {
     pub(crate) fn why(&self, a: &Subject, b: &Subject, reveal: bool, weigh: bool) -> Result<Explanation> {
         let found = [self.find(a)?, self.find(b)?];
         let judged = |found: &Found| match found {
-            Found::Entry(id) => self.judge(&self.entry(*id)?).map(Some),
-            _ => Ok(None),
+            Found::Entry(id) => {
+                let entry = self.entry(*id)?;
+                Ok(Some((self.judge(&entry)?, entry[SOURCE].as_string_view().value(0).to_owned())))
+            }
+            _ => Ok::<_, Error>(None),
         };
         let (entries, mut sides, mut golden_ids) = ([judged(&found[0])?, judged(&found[1])?], Vec::new(), [None; 2]);
         let mut subjects = [a, b].map(Subject::to_string);
         for (at, found) in found.iter().enumerate() {
-            sides.extend(entries[at].as_ref().map(Side::Entity));
+            sides.extend(entries[at].as_ref().map(|(run, source)| Side::Entity(run, source)));
             match *found {
                 Found::Record(id) => {
                     let id = self.desk().read(|store| store.survivor_of(id))?;
@@ -300,7 +302,10 @@ impl<'a> Reader<'a> {
         records.sort_by_key(|record| record.golden_id);
         records.dedup_by_key(|record| record.golden_id);
         let sides: Vec<_> = records.iter().map(|record| Side::Record(record.golden_id)).collect();
-        let compared = judged.as_ref().map(|judged| self.desk().compare(Side::Entity(judged), &sides));
+        let compared = judged
+            .as_ref()
+            .filter(|_| !sides.is_empty())
+            .map(|judged| self.desk().compare(Side::Entity(judged, &source), &sides));
         let mut comparisons = compared.transpose()?.unwrap_or_default().into_iter();
         let candidate = |record| Candidate { record, is_linked: link.is_some(), comparison: comparisons.next() };
 

@@ -8,6 +8,7 @@ mod golden;
 mod look;
 mod review;
 mod sheet;
+mod stage;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,10 +21,12 @@ pub use choose::Choice;
 pub use decision::{Decision, Verdict};
 pub use evaluate::{Evaluation, Truth};
 pub use golden::GoldenReport;
+pub(crate) use look::Reader;
 pub use look::{Candidate, EntryField, EntryView, Explanation, Subject};
-pub(crate) use look::{GOLDEN_ID, Reader};
 pub use review::{ReviewList, ReviewView};
 pub(crate) use sheet::export;
+pub use stage::AreaSummary;
+pub(crate) use stage::{areas, staged_rows};
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result};

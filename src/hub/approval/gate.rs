@@ -10,6 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::datatypes::DataType;
 
 use crate::compile::Demand;
+use crate::error::Result;
 use crate::hub::column::Column;
 use crate::hub::incoming::Incoming;
 use crate::hub::plan::Plan;
@@ -31,6 +32,9 @@ pub(super) enum Answer {
 /// An entity, and the record that it would change.
 pub(super) type Case = (u32, Option<u32>);
 
+/// A cell, and where its value was: a step may revise that at its entity's turn.
+type Seen = (Cell, Option<(usize, usize)>);
+
 /// Where a column of the condition comes from.
 #[derive(Clone, Copy)]
 enum Input {
@@ -48,7 +52,7 @@ pub(super) struct Gate<'a> {
     inputs: Vec<Input>,
     window: Range<u32>,
     /// By entity of the window and then input: what its answer was worked out from.
-    cells: Vec<Cell>,
+    seen: Vec<Seen>,
     answers: Vec<Answer>,
 }
 
@@ -62,41 +66,43 @@ impl<'a> Gate<'a> {
             Some(field) => Input::Golden(field),
         };
         let inputs = rule.iter().flat_map(|rule| rule.columns()).map(input).collect();
-        Self { plan, incoming, rule, inputs, window: 0..0, cells: Vec::new(), answers: Vec::new() }
+        Self { plan, incoming, rule, inputs, window: 0..0, seen: Vec::new(), answers: Vec::new() }
     }
 
     /// `foresee` guesses the record of a later entity.
     pub(super) fn ask(&mut self, records: &Records, case: Case, foresee: &dyn Fn(u32) -> Option<u32>) -> Answer {
         let (Some(rule), (entity, _)) = (self.rule, case) else { return Answer::Yes };
-        if entity < self.window.start {
-            // It has waited for a later entity.
-            return self.evaluate(rule, records, &Vec::from_iter(self.cells_of(records, case)), 1).swap_remove(0);
-        } else if !self.window.contains(&entity) {
+        if entity >= self.window.end {
             self.window = entity..(entity as usize + WINDOW).min(self.incoming.len()) as u32;
             let cases = self.window.clone().map(|other| if other == entity { case } else { (other, foresee(other)) });
-            self.cells = cases.flat_map(|case| self.cells_of(records, case)).collect();
-            self.answers = self.evaluate(rule, records, &self.cells, self.window.len());
+            self.seen = cases.flat_map(|case| self.see(records, case)).collect();
+            self.answers = self.evaluate(rule, records, &self.seen, self.window.len());
         }
-        let row = (entity - self.window.start) as usize;
-        let foreseen = &self.cells[row * self.inputs.len()..][..self.inputs.len()];
-        let is_revised = |input: &Input| matches!(input, Input::Incoming(field) if records.pool.incoming.columns[*field].is_revised(entity as usize));
-        if !self.inputs.iter().any(is_revised) && self.cells_of(records, case).eq(foreseen.iter().copied()) {
-            return self.answers[row].clone();
+        let is_as_foreseen = |row: &usize| {
+            let foreseen = &self.seen[row * self.inputs.len()..][..self.inputs.len()];
+            self.see(records, case).eq(foreseen.iter().copied())
+        };
+        match entity.checked_sub(self.window.start).map(|row| row as usize).filter(is_as_foreseen) {
+            Some(row) => self.answers[row].clone(),
+            None => self.evaluate(rule, records, &Vec::from_iter(self.see(records, case)), 1).swap_remove(0),
         }
-        self.evaluate(rule, records, &Vec::from_iter(self.cells_of(records, case)), 1).swap_remove(0)
     }
 
-    fn cells_of(&self, records: &Records, (entity, record): Case) -> impl Iterator<Item = Cell> {
-        self.inputs.iter().map(move |input| match input {
-            Input::Id | Input::Incoming(_) => Cell(entity),
-            Input::Golden(field) => record.map_or(Cell::EMPTY, |record| records.golden(record, *field)),
+    fn see(&self, records: &Records, (entity, record): Case) -> impl Iterator<Item = Seen> {
+        self.inputs.iter().map(move |input| {
+            let (field, cell) = match *input {
+                Input::Id => return (Cell(entity), None),
+                Input::Incoming(field) => (field, Cell(entity)),
+                Input::Golden(field) => (field, record.map_or(Cell::EMPTY, |record| records.golden(record, field))),
+            };
+            (cell, records.pool.place(field, cell).map(|(column, row)| column.place(row)))
         })
     }
 
-    fn evaluate(&self, rule: &Rule, records: &Records, cells: &[Cell], rows: usize) -> Vec<Answer> {
+    fn evaluate(&self, rule: &Rule, records: &Records, seen: &[Seen], rows: usize) -> Vec<Answer> {
         let mut columns = vec![new_null_array(&DataType::Null, rows); 3 * (self.plan.fields.len() + 1)];
         for (number, (input, column)) in self.inputs.iter().zip(rule.columns()).enumerate() {
-            let cells = cells.iter().copied().skip(number).step_by(self.inputs.len());
+            let cells = seen.iter().map(|(cell, _)| *cell).skip(number).step_by(self.inputs.len());
             match self.gather(records, *input, cells) {
                 Ok(values) => columns[*column] = values,
                 Err(error) => return vec![Answer::Unknown(error.to_string()); rows],
@@ -110,15 +116,14 @@ impl<'a> Gate<'a> {
         answers
     }
 
-    fn gather(&self, records: &Records, input: Input, cells: impl Iterator<Item = Cell>) -> crate::Result<ArrayRef> {
+    fn gather(&self, records: &Records, input: Input, cells: impl Iterator<Item = Cell>) -> Result<ArrayRef> {
         match input {
             Input::Id => {
                 let ids = cells.map(|cell| Some((&self.incoming.identities.ids, cell.0 as usize)));
                 Column::gather(&self.plan.id.data_type(), ids)
             }
             Input::Incoming(field) | Input::Golden(field) => {
-                let places = cells.map(|cell| records.pool.place(field, cell));
-                Column::gather(&self.plan.fields[field].data_type(), places)
+                records.pool.gather(field, &self.plan.fields[field].data_type(), cells)
             }
         }
     }

@@ -203,6 +203,12 @@ impl Clause {
         self.in_turn.is_some()
     }
 
+    /// For a clause of one `exact` or `fuzzy` part, that part.
+    pub(crate) fn first_comparison(&self) -> Option<&Comparison> {
+        let other = self.negated.iter().filter_map(|test| if let Test::Exact(part) = test { Some(part) } else { None });
+        self.exact.iter().chain(self.fuzzy.iter().map(|(part, _)| part)).chain(other).next()
+    }
+
     /// Whether it has more than exact parts, so that a block can be large without being ambiguous by its hits.
     pub(crate) fn is_selective(&self) -> bool {
         !self.fuzzy.is_empty() || !self.negated.is_empty()

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{ArrayRef, ListArray, RecordBatch, StringViewArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::HubStore;
 use super::decisions::int64;
@@ -97,7 +96,7 @@ impl HubStore<'_> {
             let columns = vec![
                 int64(records.iter().map(|record| segment.ids[*record as usize])),
                 Arc::new(StringViewArray::from_iter_values(records.iter().map(|_| name))),
-                as_text(&take(&golden, &UInt32Array::from(records.clone()), None)?)?,
+                Arc::new(text::views(&take(&golden, &UInt32Array::from(records.clone()), None)?)?),
                 named(origins)?,
                 lists(&agrees)?,
                 lists(&disagrees)?,
@@ -106,12 +105,4 @@ impl HubStore<'_> {
         };
         segment.golden(self.plan)?.into_iter().enumerate().map(of_field).collect()
     }
-}
-
-fn as_text(values: &ArrayRef) -> Result<ArrayRef> {
-    if !values.data_type().is_nested() {
-        return Ok(Arc::new(text::views(values)?));
-    }
-    let cells = ArrayFormatter::try_new(values, &FormatOptions::new())?;
-    Ok(Arc::new(StringViewArray::from_iter_values((0..values.len()).map(|row| cells.value(row).to_string()))))
 }

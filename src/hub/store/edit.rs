@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringViewArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray, new_null_array};
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 
@@ -12,22 +12,48 @@ use super::{HubStore, combined};
 use crate::error::{Problem, Result};
 use crate::exec::Judged;
 use crate::hub::column::Column;
-use crate::hub::incoming::Incoming;
-use crate::hub::plan::{STEWARD, steward_key};
+use crate::hub::incoming::sent_values;
+use crate::hub::plan::{Field, STEWARD, steward_key};
 use crate::hub::records::Counters;
+use crate::hub::{Desk, items};
+use crate::text;
 
 /// A field's new value, in an array of one row. Null withdraws the stewards' value.
 type Setting = (usize, ArrayRef);
 
+impl Desk<'_> {
+    /// The values that the one row of `run` does not omit, as they are stored. `resolve` gives the golden id that some
+    /// text means in a hub.
+    pub(crate) fn settings(&self, run: &Judged, resolve: &dyn Fn(&str, &str) -> Result<i64>) -> Result<Vec<Setting>> {
+        let resolved = |field: &Field, texts: ArrayRef| -> Result<ArrayRef> {
+            let Some(entity) = &field.attribute.entity else { return Ok(texts) };
+            let texts = text::views(&texts)?;
+            let ids = texts.iter().map(|text| text.map(|text| resolve(entity, text)).transpose());
+            Ok(Arc::new(ids.collect::<Result<Int64Array>>()?))
+        };
+        let stored = |field: &Field| {
+            let values = sent_values(field, run)?;
+            let Some(lists) = values.as_list_opt() else { return resolved(field, values) };
+            if run.edits(field.name()).is_some_and(|edits| edits.is_valid(0)) {
+                let problem =
+                    Problem::new(format!("an edit gives `{}` all its items, so they have no `_op`", field.name()));
+                return Err(problem.refused());
+            }
+            let columns = field.items.iter().map(|item| resolved(item, items::columns(lists)[item.position].clone()));
+            items::with_columns(lists, columns.collect::<Result<_>>()?)
+        };
+        self.read(|store| {
+            let given = store.plan.fields.iter().enumerate().filter(|(_, field)| run.present(field.position).value(0));
+            given.map(|(number, field)| Ok((number, stored(field)?))).collect()
+        })
+    }
+}
+
 impl HubStore<'_> {
-    /// Gives live records, which are in order of id, the values that the one row of `values` does not omit. Returns the
-    /// fields that a more trusted source still decides, each with the number of records in which it does.
-    pub(crate) fn edit(&mut self, ids: &[i64], values: &Judged) -> Result<Vec<(String, usize)>> {
+    /// Gives live records, which are in order of id, some values. Returns the fields
+    /// that a more trusted source still decides, each with the number of records in which it does.
+    pub(crate) fn edit(&mut self, ids: &[i64], settings: &[Setting]) -> Result<Vec<(String, usize)>> {
         self.check_live(ids, true)?;
-        let incoming = Incoming::new(self.plan, std::slice::from_ref(values))?;
-        let given = (0..self.plan.fields.len()).filter(|field| incoming.present[*field].value(0));
-        let settings: Vec<Setting> =
-            given.map(|field| (field, incoming.values.columns[field].parts[0].array.clone())).collect();
         let counters = Counters { clock: self.counters().clock + 1, ..self.counters() };
 
         let edited = self.in_lanes(self.by_segment(ids), 2 * self.largest_segment(), |(files, ids)| {
@@ -36,7 +62,7 @@ impl HubStore<'_> {
             let position = segment.sources.iter().position(|links| links.source == steward_key());
             let none = || self.read_links(steward_key(), &Default::default(), true);
             let old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
-            let links = self.edited(&old, ids, &settings, counters.clock)?;
+            let links = self.edited(&old, ids, settings, counters.clock)?;
             let written = self.write_links(files, &links)?;
             segment.sources.push(links);
             let touched: Vec<bool> = segment.ids.iter().map(|id| ids.binary_search(id).is_ok()).collect();

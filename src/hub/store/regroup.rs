@@ -16,11 +16,10 @@ use super::lookup::LinkPlace;
 use super::segment::{Details, Links, Segment, integers};
 use super::{HubStore, combined};
 use crate::error::{Problem, Result};
-use crate::hub::column::Column;
+use crate::hub::column::{Column, with_own_text};
 use crate::hub::plan::{STEWARD_RULE, steward_key};
 use crate::hub::records::Counters;
 use crate::lake::Changes;
-use crate::text;
 
 /// One change to which links belong to which records.
 struct Regrouping<'a> {
@@ -184,9 +183,9 @@ impl HubStore<'_> {
             return Ok(None);
         }
         let mut moved = Links { golden_ids: int64(golden_ids), ..Links::gather(&[links], &picks)? };
-        moved.values = moved.values.into_iter().map(text::compact).collect();
+        moved.values = moved.values.iter().map(with_own_text).collect();
         if let Some(details) = &mut moved.details {
-            details.ids = text::compact(details.ids.clone());
+            details.ids = with_own_text(&details.ids);
             details.rules = Arc::new(StringViewArray::from_iter_values(picks.iter().map(|_| regrouping.rule)));
             details.lineage[0] = int64(picks.iter().map(|_| self.staging.batch_id() as i64));
         }

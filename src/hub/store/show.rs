@@ -2,7 +2,6 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
-use arrow::util::display::array_value_to_string;
 
 use super::HubStore;
 use super::files::{SEGMENT_NOTE, note};
@@ -11,6 +10,7 @@ use crate::error::Result;
 use crate::hub::plan::{STEWARD, source_key};
 use crate::hub::view::{GoldenRecord, GoldenValue, GoldenVersion, SourceLink, ValueChange};
 use crate::lake::{DataFile, Lake};
+use crate::text;
 use crate::timeline::{Exchange, Timeline};
 
 /// The most versions that a record is shown with. `history.<entity>` has them all.
@@ -22,9 +22,9 @@ struct Version {
     values: Option<Vec<Option<String>>>,
 }
 
-/// A value as `sql` prints it, unless it is null.
+/// A value as text, unless it is null. A collection is JSON.
 pub(crate) fn printed(column: &ArrayRef, row: usize) -> Option<String> {
-    column.is_valid(row).then(|| array_value_to_string(column, row).unwrap_or_default())
+    text::views(&column.slice(row, 1)).ok()?.iter().next()?.map(String::from)
 }
 
 impl HubStore<'_> {

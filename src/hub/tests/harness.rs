@@ -7,10 +7,11 @@ use arrow::compute::cast;
 use arrow::util::display::array_value_to_string;
 use object_store::memory::InMemory;
 
+use super::actions::Action;
 use super::history::{Entity, FIELDS};
 use crate::exec::{Judged, Layout, Verdict};
 use crate::hub::plan::{Limits, Plan, Tuning};
-use crate::hub::{Request, Ruling, execute};
+use crate::hub::{HubStore, Request, Ruling, execute};
 use crate::lake::{Area, BatchKind, BatchRecord, Counts, FileReader, Lake};
 use crate::model::Model;
 use crate::storage::Store;
@@ -24,6 +25,7 @@ pub(super) struct Settings {
     pub memory: usize,
     pub threads: usize,
     pub run_rows: usize,
+    pub ruling: Ruling,
 }
 
 /// The rows of a hub's tables, with `|` between columns.
@@ -73,7 +75,7 @@ impl Hub {
                 snapshot: lake.snapshot(),
                 staging,
                 memory: settings.memory,
-                ruling: Ruling::none(),
+                ruling: &settings.ruling,
             };
             let plan = Plan { tuning: settings.tuning, limits: settings.limits, ..Plan::new(&request).unwrap() };
             let runs = (1..).step_by(settings.run_rows).zip(entities.chunks(settings.run_rows));
@@ -85,6 +87,22 @@ impl Hub {
             Ok(outcome.changes)
         });
         ended.unwrap().committed().unwrap().unwrap().counts
+    }
+
+    /// Commits one steward's action, and returns the pairs that are then kept apart.
+    pub(super) fn act(&mut self, model: &Model, action: &Action, settings: &Settings) -> Vec<(i64, i64)> {
+        let mut separated = Vec::new();
+        let ended = self.lake.transact(BatchRecord::new(BatchKind::Steward, &model.entity), |lake, _, staging| {
+            let (source, snapshot, memory) = (action.source(), lake.snapshot(), settings.memory);
+            let request = Request { model, source, snapshot, staging, memory, ruling: Ruling::none() };
+            let plan = Plan { tuning: settings.tuning, ..Plan::new(&request).unwrap() };
+            let mut store = HubStore::open(&plan, &request).unwrap();
+            action.take(&mut store);
+            separated = store.separated_pairs().unwrap();
+            Ok(store.into_changes())
+        });
+        ended.unwrap().committed().unwrap().unwrap();
+        separated
     }
 
     pub(super) fn contents(&self) -> Contents {

@@ -85,8 +85,9 @@ pub(super) fn model(rng: &mut StdRng) -> Model {
     let sources = SOURCES.map(|source| {
         let (multiple, on_delete) = (rng.random_bool(0.5), ["unlink", "unlink", "end_date"].choose(rng).unwrap());
         format!(
-            "{source}: {{multiple_links: {multiple}, on_delete: {on_delete}, exclude: [{}]}}",
-            some(rng, &fields, 1)
+            "{source}: {{multiple_links: {multiple}, on_delete: {on_delete}, exclude: [{}], approval: {}}}",
+            some(rng, &fields, 1),
+            super::actions::approval(rng)
         )
     });
     let rankings = fields.map(|field| format!("{field}: [{}]", some(rng, &SOURCES, 3)));
@@ -130,7 +131,7 @@ pub(super) fn entities(rng: &mut StdRng, variety: usize) -> Vec<Entity> {
     (0..rng.random_range(1..120)).map(|_| entity(rng)).collect()
 }
 
-fn value(field: &str, number: usize) -> String {
+pub(super) fn value(field: &str, number: usize) -> String {
     match field {
         "name" | "alias" => NAMES[number].to_owned(),
         "code" => format!("{}{}", ["k", "K"][number % 2], number / 2),

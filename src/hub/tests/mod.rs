@@ -1,5 +1,6 @@
-//! The hub against a plain one-at-a-time model, on crowded random histories.
+//! The hub against a plain one-at-a-time model, on crowded random histories of batches and stewards' actions.
 
+mod actions;
 mod harness;
 mod history;
 mod one_at_a_time;
@@ -9,7 +10,9 @@ use std::collections::BTreeSet;
 
 use rand::prelude::*;
 
+use super::Ruling;
 use super::plan::{Limits, Tuning};
+use actions::Action;
 use harness::{Hub, Settings};
 use history::{Entity, FIELDS};
 use plain::PlainHub;
@@ -32,6 +35,7 @@ fn random_settings(rng: &mut StdRng) -> Settings {
         memory: *[1, 80 << 10, 1 << 30, 1 << 30].choose(rng).unwrap(),
         threads: rng.random_range(1..=3),
         run_rows: rng.random_range(5..60),
+        ruling: Ruling::default(),
     }
 }
 
@@ -46,8 +50,16 @@ fn check_history(seed: u64) -> BTreeSet<String> {
             model = history::model(rng);
         }
         let source = *history::SOURCES.choose(rng).unwrap();
-        let entities = history::entities(rng, variety);
-        let settings = random_settings(rng);
+        for _ in 0..batch.min(2) {
+            let action = Action::random(rng, &plain, source, variety);
+            let separated = hub.act(&model, &action, &random_settings(rng));
+            plain.act(&model, &action);
+            let context = format!("seed {seed}, before batch {batch}, {action:?}");
+            assert_eq!((hub.contents(), separated), (plain.contents(), plain.separated_pairs()), "{context}");
+        }
+        let mut entities = history::entities(rng, variety);
+        plain.ruling = actions::ruling(rng, &plain, source, &mut entities);
+        let settings = Settings { ruling: plain.ruling.clone(), ..random_settings(rng) };
         let counts = hub.load(&model, source, &entities, &settings);
         let context = format!("seed {seed}, batch {batch}, {settings:?}, {}", serde_json::json!(model.hub));
         assert_eq!(counts.rows, plain.load(&model, source, &entities), "{context}");
@@ -61,7 +73,7 @@ fn check_history(seed: u64) -> BTreeSet<String> {
 fn the_hub_equals_the_one_at_a_time_model() {
     let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(40, |count| count.parse().unwrap());
     let causes: BTreeSet<_> = (0..histories).flat_map(check_history).collect();
-    assert_eq!(causes.len(), 9, "every cause of a hub should arise: {causes:?}");
+    assert_eq!(causes.len(), 13, "every cause of a hub should arise: {causes:?}");
 }
 
 #[test]
@@ -94,7 +106,14 @@ fn a_record_with_very_many_links_gives_them_up_newest_first() {
     };
     let creations = (0..5000).map(|id| entity(id, "upsert"));
     let entities: Vec<_> = creations.chain((2..5000).rev().map(|id| entity(id, "delete"))).collect();
-    let settings = Settings { tuning: Tuning::default(), limits: LIMITS, memory: 1 << 30, threads: 2, run_rows: 4096 };
+    let settings = Settings {
+        tuning: Tuning::default(),
+        limits: LIMITS,
+        memory: 1 << 30,
+        threads: 2,
+        run_rows: 4096,
+        ruling: Ruling::default(),
+    };
     let mut hub = Hub::new();
     let rows = hub.load(&model, "a", &entities, &settings).rows;
     assert_eq!((rows.created, rows.linked, rows.deleted), (1, 4999, 4998));

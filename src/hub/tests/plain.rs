@@ -1,11 +1,15 @@
 //! The hub's rules, one entity at a time, with no index and no shortcut.
 
+mod steward;
+
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use super::harness::Contents;
 use super::history::{Entity, FIELDS};
 use crate::exec::{Cause, Verdict};
-use crate::hub::plan::Limits;
+use crate::hub::plan::{Limits, STEWARD, STEWARD_RULE};
+use crate::hub::{Placement, Ruling};
 use crate::lake::Rows;
 use crate::model::{Hub, Match, Model, NoRule, OnDelete};
 use crate::similarity::score;
@@ -28,6 +32,8 @@ struct Golden {
     links: Vec<Link>,
     values: Values,
     ended: bool,
+    /// The base version of each source's pending link.
+    pending: HashMap<&'static str, Values>,
     batch: u64,
 }
 
@@ -42,13 +48,24 @@ pub(super) struct PlainHub {
     limits: Limits,
     records: Vec<Golden>,
     entries: Vec<Entry>,
+    separations: Vec<steward::Separation>,
+    /// For the next batch.
+    pub ruling: Ruling,
     clock: u64,
     batch: u64,
 }
 
 impl PlainHub {
     pub(super) fn new(limits: Limits) -> Self {
-        Self { limits, records: Vec::new(), entries: Vec::new(), clock: 0, batch: 0 }
+        Self {
+            limits,
+            records: Vec::new(),
+            entries: Vec::new(),
+            separations: Vec::new(),
+            ruling: Ruling::default(),
+            clock: 0,
+            batch: 0,
+        }
     }
 
     pub(super) fn load(&mut self, model: &Model, source: &'static str, entities: &[Entity]) -> Rows {
@@ -83,11 +100,14 @@ impl PlainHub {
         let is_own = |link: &Link| link.source == source && link.id == id;
         let linked = self.records.iter().position(|record| record.links.iter().any(is_own));
         if operation == "DELETE" {
-            let Some(record) = linked.map(|number| &mut self.records[number]).filter(|record| !record.ended) else {
+            let Some(number) = linked.filter(|number| !self.records[*number].ended) else {
                 rows.unchanged += 1;
                 return Ok(());
             };
-            record.ended = record.links.len() == 1 || hub.sources[source].on_delete == OnDelete::EndDate;
+            self.approve_delete(hub, source, entity, number)?;
+            let is_last = self.links(number as i64 + 1).len() == 1;
+            let record = &mut self.records[number];
+            record.ended = is_last || hub.sources[source].on_delete == OnDelete::EndDate;
             record.links.retain(|link| record.ended || !is_own(link));
             record.survive(hub, self.batch);
             rows.deleted += 1;
@@ -98,7 +118,12 @@ impl PlainHub {
         } else if entity.verdict == Verdict::RuleError {
             return refuse(Cause::RuleError);
         }
-        let matched = if linked.is_none() && operation != "CREATE" { self.find(hub, source, entity)? } else { None };
+        let placed = self.ruling.placement.filter(|_| linked.is_none());
+        let matched = match placed {
+            Some(Placement::Record(id)) => Some((id as usize - 1, STEWARD_RULE.into())),
+            None if linked.is_none() && operation != "CREATE" => self.find(hub, source, entity)?,
+            _ => None,
+        };
         if matches!(entity.verdict, Verdict::Unconverted | Verdict::Malformed) {
             return refuse(Cause::FieldFormatError);
         }
@@ -121,6 +146,8 @@ impl PlainHub {
             return refuse(Cause::RequiredField);
         } else if entity.verdict == Verdict::Invalid {
             return refuse(Cause::ValidationRule);
+        } else if placed.is_none() {
+            self.approve(hub, source, entity, target)?;
         }
         *match (target, linked, changed) {
             (None, ..) => &mut rows.created,
@@ -151,10 +178,12 @@ impl PlainHub {
                     && live().filter(|(_, record)| satisfy(&exact, record)).count() > self.limits.candidates as usize
             };
             let hits = live().filter(|(_, record)| ways.iter().any(|way| satisfy(way, record)));
-            let hits: Vec<usize> = hits.map(|(number, _)| number).collect();
+            let mut hits: Vec<usize> = hits.map(|(number, _)| number).collect();
+            let is_too_many = hits.len() > self.limits.listed;
+            hits.retain(|hit| !self.is_barred(source, entity, *hit));
             let taken = hits.iter().any(|hit| self.records[*hit].links.iter().any(|link| link.source == source));
             match hits[..] {
-                _ if ways.iter().any(is_hot) || hits.len() > self.limits.listed => {
+                _ if ways.iter().any(is_hot) || is_too_many => {
                     return Err((Cause::AmbiguousMatch, Vec::new()));
                 }
                 _ if hits.len() > self.limits.hits => return Err((Cause::AmbiguousMatch, hits)),
@@ -175,7 +204,7 @@ impl PlainHub {
                 let values = record.values.clone().map(Option::unwrap_or_default).join("|");
                 contents.golden.push(format!("{id}|{values}|{}", record.batch));
             }
-            for Link { source, id: own, rule, held, batch } in &record.links {
+            for Link { source, id: own, rule, held, batch } in record.links.iter().filter(|own| own.source != STEWARD) {
                 let values = held.clone().map(|held| held.unwrap_or_default().0).join("|");
                 contents.links.push(format!("{source}|{own}|{id}|{rule}|{values}|{batch}"));
             }
@@ -214,11 +243,9 @@ impl Golden {
             let ranking = hub.rankings.get(FIELDS[field].0).map_or(&[][..], |ranking| ranking);
             let offers = self.links.iter().filter(|link| !is_excluded(hub, link.source, field)).filter_map(|link| {
                 let (value, clock) = link.held[field].clone()?;
-                Some((
-                    ranking.iter().position(|source| source == link.source).unwrap_or(ranking.len()),
-                    Reverse(clock),
-                    value,
-                ))
+                let rank = ranking.iter().position(|source| source == link.source).unwrap_or(ranking.len());
+                let rank = if link.source == STEWARD { (!ranking.is_empty()).into() } else { rank };
+                Some((rank, link.source != STEWARD, Reverse(clock), value))
             });
             offers.min().map(|(.., value)| value)
         });
@@ -233,7 +260,7 @@ fn hub(model: &Model) -> &Hub {
 }
 
 fn is_excluded(hub: &Hub, source: &str, field: usize) -> bool {
-    hub.sources[source].exclude.iter().any(|name| name == FIELDS[field].0)
+    source != STEWARD && hub.sources[source].exclude.iter().any(|name| name == FIELDS[field].0)
 }
 
 fn matchable<'a>(hub: &Hub, values: &'a Values, name: &str) -> Option<&'a str> {

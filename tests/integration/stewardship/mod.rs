@@ -1,8 +1,10 @@
 //! What stewards do to a hub, through the real binary.
 
 mod approvals;
+mod collections;
 mod entries;
 mod golden;
+mod staging;
 
 use serde_json::Value;
 

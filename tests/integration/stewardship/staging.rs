@@ -1,0 +1,88 @@
+//! Staging areas.
+
+use serde_json::{Value, json};
+
+use super::NONE;
+use crate::hub::{Hub, PERSON};
+
+impl Hub {
+    #[track_caller]
+    pub(super) fn stage(&self, area: &str, source: &str, csv: &str) -> Value {
+        self.project.write("staged.csv", csv);
+        self.project.load(&["person.yaml", "staged.csv", "--source", source, "--stage", area])
+    }
+
+    pub(super) fn staged(&self, columns: &str) -> Vec<String> {
+        self.project.sql(&format!("SELECT {columns} FROM staged.person ORDER BY _quarantine_id"))
+    }
+
+    fn tables(&self) -> [Vec<String>; 3] {
+        [self.golden("_golden_id name phone _batch_id"), self.links("id _golden_id"), self.open("id _cause")]
+    }
+}
+
+#[test]
+fn staged_entities_are_previewed_and_change_nothing_until_they_are_committed() {
+    let csv = "id,name,email,phone,_op\nc1,Ada King,ada@example.com,1,\nc2,,,,DELETE\nc3,Cy,cy@x,,\nc4,,di@x,,\n";
+    let mut hub = Hub::with_two_people();
+    let before = hub.tables();
+    let rows = &hub.stage("trial", "crm", csv)["rows"];
+    assert_eq!([&rows["updated"], &rows["deleted"], &rows["created"], &rows["quarantined"]], [1, 1, 1, 1]);
+    hub.stage("trial", "web", "id,email\nw1,bob@example.com\n");
+    let results = ["c1|UPDATED|1|null|null", "c2|DELETED|2|null|null", "c3|CREATED|null|null|null"];
+    let more = ["c4|QUARANTINED|null|null|REQUIRED_FIELD", "w1|LINKED|2|email|null"];
+    assert_eq!(hub.staged("id, _result, _golden_id, _rule, _cause"), [&results[..], &more].concat());
+    assert_eq!(hub.tables(), before);
+    hub.says("stage show trial", &["1 created", "1 REQUIRED_FIELD", "name is required"]);
+    assert_eq!(hub.does("stage show trial --where", &["_result = 'LINKED'"])[0]["id"], "w1");
+
+    let report = hub.project.json(0, &["stage", "commit", "trial", "--by", "eve"]);
+    assert_eq!(hub.staged("id"), NONE);
+    let mut loaded = Hub::with_two_people();
+    loaded.send("crm", csv);
+    loaded.send("web", "id,email\nw1,bob@example.com\n");
+    assert_eq!((hub.golden("name phone"), &hub.tables()[1..]), (loaded.golden("name phone"), &loaded.tables()[1..]));
+
+    hub.project.json(0, &["batch", "rollback", &report["batch_id"].to_string()]);
+    assert_eq!((hub.tables(), hub.staged("id").len()), (before.clone(), 5));
+    hub.does("stage drop trial", &[]);
+    assert_eq!((hub.tables(), hub.project.json(0, &["stage", "show"])), (before, json!([])));
+    hub.will_not(1, "stage commit trial", &["nothing staged in `trial`"]);
+    assert_eq!(hub.send("crm", csv)["read"], 4);
+}
+
+#[test]
+fn a_staged_entity_is_first_matched_against_those_staged_before_it_in_its_area() {
+    let hub = Hub::with_approval("{create: true}");
+    hub.stage("one", "billing", "id,name,email\nb1,Cy,cy@x\nb2,Cyril,CY@x\nb1,Cy,cy@x\nb3,Ada,ada@example.com\n");
+    hub.stage("two", "web", "id,name,email\nw1,Cy,cy@x\n");
+    hub.stage("one", "web", "id,name,email\nw2,Ada,ada@example.com\n");
+    hub.stage("one", "crm", "id,name,email\nc1,Ada,ada@example.com\n");
+    let results = [
+        "b1|QUARANTINED|REQUIRES_APPROVAL|null",
+        "b2|QUARANTINED|POSSIBLE_DUPLICATE|20000000001",
+        "b1|QUARANTINED|REQUIRES_APPROVAL|null",
+        "b3|LINKED|null|null",
+        "w1|CREATED|null|null",
+        "w2|QUARANTINED|POSSIBLE_DUPLICATE|20000000004",
+        "c1|UPDATED|null|null",
+    ];
+    assert_eq!(hub.staged("id, _result, _cause, _duplicate_of"), results);
+    hub.does("stage drop one", &[]);
+    assert_eq!(hub.staged("id"), ["w1"]);
+}
+
+#[test]
+fn a_new_hub_can_be_staged_and_a_staged_file_is_still_new_to_a_load() {
+    let hub = Hub::of(PERSON);
+    let people: String = (0..200).map(|n| format!("c{n},,{n}@x\n")).collect();
+    assert_eq!(hub.stage("first", "crm", &format!("id,name,email\n{people}"))["rows"]["quarantined"], 200);
+    hub.stage("first", "crm", "id,name,email\nc1,Ada,a@x\n");
+    assert_eq!(hub.project.load(&["person.yaml", "staged.csv", "--source", "crm"])["rows"]["created"], 1);
+    assert_eq!(hub.stage("again", "crm", "id,name,email\nc1,Ada,a@x\n")["rows"]["unchanged"], 1);
+
+    let stage = |area| ["load", "person.yaml", "staged.csv", "--source", "crm", "--stage", area];
+    hub.project.refused(2, &stage("../x"), &["cannot name a staging area"]);
+    hub.project.write("person.yaml", PERSON.replace("0.88", "0.9"));
+    hub.project.refused(2, &stage("x"), &["`model push` it first"]);
+}
