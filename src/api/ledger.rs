@@ -32,6 +32,8 @@ pub struct BatchDetails {
     pub copy: Option<crate::CopyReport>,
     /// Its step, as it was written.
     pub definition: Value,
+    /// For a steward's action, what it was about: such as `entries`, `golden_ids`, or the attributes that it `set`.
+    pub acted_on: BTreeMap<String, Value>,
     /// For a resolve, what it did and learned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolve: Option<crate::ResolveReport>,
@@ -97,6 +99,7 @@ impl Sluicebox {
             rolled_back: batch.undoes.iter().map(|undo| undo.batch).collect(),
             copy: crate::CopyReport::of_batch(batch),
             definition: batch.definition.clone(),
+            acted_on: if batch.kind == BatchKind::Steward { batch.details.clone() } else { BTreeMap::new() },
             resolve: batch
                 .details
                 .get(crate::resolve::REPORT)

@@ -1,5 +1,6 @@
 //! The `golden` commands.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::arguments::{Format, Global, assignment};
 use super::quarantine::{Signature, doer};
 use super::terminal::{count, counted, plain};
 use super::{Ending, hub_views, print, print_done, print_json, sql};
-use crate::{Action, Choice, GoldenReport, Problem, QueryResult, Resources, Result, Sluicebox, Subject, text};
+use crate::{Action, Choice, Error, GoldenReport, Problem, QueryResult, Resources, Result, Sluicebox, Subject, text};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -199,7 +200,14 @@ fn changes(
     let mut sluicebox = global.open_on(&signature.machine)?;
     let report = sluicebox.golden_changes(&action, source, |rows| {
         let rows = if format == Format::Json { rows } else { with_collections_as_json(rows) };
-        sql::write(rows, format, output.as_deref()).map(drop)
+        sql::write(rows, format, output.as_deref())?;
+        // The rows are about to count as seen, so they must outlast a loss of power.
+        let sync = |path: &PathBuf| File::open(path).and_then(|file| file.sync_all());
+        output
+            .iter()
+            .filter(|path| path.is_file())
+            .try_for_each(sync)
+            .map_err(|error| Error::io("write the changes", error))
     })?;
     match output {
         None => Ok(Ending::Done),

@@ -138,7 +138,11 @@ pub(super) fn explanation(why: &Explanation) -> String {
 fn rules(comparison: &Comparison) -> String {
     let mut rows = vec![heading(["rule", "holds", "A", "B", ""])];
     for rule in &comparison.rules {
-        let note = if rule.applies { "" } else { "A lacks the values for it" };
+        let note = if rule.applies {
+            rule.parts[0].note.filter(|_| rule.parts[0].kind == "all").unwrap_or_default()
+        } else {
+            "A lacks the values for it"
+        };
         let name = style(plain(&rule.rule)).bold().to_string();
         rows.push(vec![name, yes_or_no(rule.holds), String::new(), String::new(), note.into()]);
         // The `all` that most rules are says nothing that the rule's own line does not.

@@ -120,6 +120,10 @@ fn describe(details: &BatchDetails) -> String {
         ("resolved", or_blank(details.resolve.as_ref().map(super::learned::outcome))),
         ("weights of batch", or_blank(details.resolve.as_ref().map(|resolve| resolve.learned_by))),
         ("blocking", or_blank(details.resolve.as_ref().map(|resolve| resolve.blocking.join("; ")))),
+        (
+            "acted on",
+            details.acted_on.iter().map(|(what, which)| format!("{what} {which}")).collect::<Vec<_>>().join(", "),
+        ),
         ("computed from", spans(&details.input_batches)),
         ("rolled back", spans(&details.rolled_back)),
         ("rolled back by", or_blank(batch.rolled_back_by)),

@@ -195,14 +195,35 @@ impl<'a> Steps<'a, '_> {
     fn approve(&mut self, entity: u32, proposal: Proposal) -> Result<(), Refusal<'a>> {
         let (records, matcher) = (&*self.records, &self.matcher);
         let Some(approvals) = &mut self.oversight.approvals else { return Ok(()) };
+        if self.plan.ruling.approval_of(self.incoming, entity)
+            == Some(proposal.record().map(|own| records.record(own).id))
+        {
+            return Ok(());
+        }
         approvals.judge(records, entity, proposal, &|later| likely_record(records, matcher, later))
     }
 
     /// Where a steward has said that entities without a link go.
     fn placed(&self) -> Option<Target> {
         let Placement::Record(id) = self.plan.ruling.placement? else { return Some(Target::NewRecord) };
+        self.live_record(id).map(|record| Target::Match { record, rule: BY_STEWARD })
+    }
+
+    fn live_record(&self, id: i64) -> Option<u32> {
         let record = self.records.all().binary_search_by_key(&id, |record| record.id).ok()?;
-        self.records.all()[record].live.then_some(Target::Match { record: record as u32, rule: BY_STEWARD })
+        self.records.all()[record].live.then_some(record as u32)
+    }
+
+    /// An entity that was approved to change a record goes there, whatever the rules have `found` since, unless that
+    /// record has ended or been taken by another entity of its source.
+    fn as_approved(&self, entity: u32, found: Result<Target, Refusal<'a>>) -> Result<Target, Refusal<'a>> {
+        let is_free = |record: &u32| self.plan.source.multiple_links || self.records.record(*record).own_links == 0;
+        let approved = self.plan.ruling.approval_of(self.incoming, entity).flatten();
+        let Some(approved) = approved.and_then(|id| self.live_record(id)).filter(is_free) else { return found };
+        match found {
+            Ok(Target::Match { record, .. }) if record == approved => found,
+            _ => Ok(Target::Match { record: approved, rule: BY_STEWARD }),
+        }
     }
 
     fn delete(&mut self, entity: u32) -> Result<Effect, Refusal<'a>> {
@@ -243,7 +264,10 @@ impl<'a> Steps<'a, '_> {
         let target = match link.map(Target::Link).or(placed) {
             Some(target) => target,
             None if operation == Operation::Create || self.plan.rules.all.is_empty() => Target::NewRecord,
-            None => self.find(entity, verdict)?,
+            None => {
+                let found = self.find(entity, verdict);
+                self.as_approved(entity, found)?
+            }
         };
         self.validate(entity, verdict, target)?;
         if placed.is_none() {

@@ -139,10 +139,6 @@ impl Column {
         })
     }
 
-    pub(super) fn is_revised(&self, row: usize) -> bool {
-        self.moved.get(row).is_some_and(|(part, _)| *part != NONE)
-    }
-
     pub(super) fn len(&self) -> usize {
         self.held.len()
     }

@@ -70,6 +70,7 @@ impl Desk<'_> {
                 let applies = trial.clauses(parts[0].1).any(|clause| trial.applies(clause));
                 let parts: Vec<_> =
                     parts.iter().map(|((part, depth), number)| trial.part(part, *depth, *number)).collect();
+                let parts = with_notes_on_items(parts);
                 RuleOutcome { rule, applies, holds: parts[0].holds, parts }
             };
             let rules: Vec<_> = hub.rule_names().zip(&parts).map(outcome).collect();
@@ -83,6 +84,18 @@ impl Desk<'_> {
 fn listed(part: &Match, depth: usize) -> Vec<(&Match, usize)> {
     let inner = part.all.iter().chain(&part.any).chain(part.not.as_deref());
     [(part, depth)].into_iter().chain(inner.flat_map(|inner| listed(inner, depth + 1))).collect()
+}
+
+/// An `all` can fail although each of its parts holds, because it needs them of one and the same item.
+fn with_notes_on_items(mut parts: Vec<PartOutcome>) -> Vec<PartOutcome> {
+    for at in 0..parts.len() {
+        let (outer, depth) = (&parts[at], parts[at].depth);
+        let inner = parts[at + 1..].iter().take_while(|part| part.depth > depth);
+        if outer.kind == "all" && !outer.holds && inner.filter(|part| part.depth == depth + 1).all(|part| part.holds) {
+            parts[at].note = Some("each part holds, but not all of them for one pair of items");
+        }
+    }
+    parts
 }
 
 /// One pair, and a plan in which each part is a rule.

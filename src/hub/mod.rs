@@ -163,25 +163,23 @@ fn take_sub_batch(
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
     let mut oversight = Oversight { approvals, barred: store.barred(&incoming)?, accepted: Vec::new() };
     let turns = Turns::new(preparer, &incoming, prepared, store.awaiting(&incoming)?);
-    let applied = apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts.rows)?;
+    let applied =
+        apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts.rows)?;
 
-    let is_rehearsal = plan.ruling.rehearsal.is_some();
-    if is_rehearsal {
+    if plan.ruling.rehearsal.is_some() {
         previews.extend(preview::previews(&incoming, &records, oversight.accepted, &applied.refusals));
+        if !plan.is_frozen() {
+            store.advance(store.rewrite(&incoming, &records, segments)?)?;
+        }
+    } else {
+        let (quarantined, rewritten) = rayon::join(
+            || entries::update(plan, store, &incoming, &applied, tally),
+            || store.rewrite(&incoming, &records, segments),
+        );
+        store.advance(store.write_unresolved(&incoming, &applied.unresolved)?)?;
+        store.advance(quarantined?)?;
+        store.advance(rewritten?)?;
     }
-    let (quarantined, rewritten) = rayon::join(
-        || {
-            if is_rehearsal {
-                Ok(Changes::default())
-            } else {
-                entries::update(plan, store, &incoming, &applied, tally)
-            }
-        },
-        || store.rewrite(&incoming, &records, segments),
-    );
-    store.advance(store.write_unresolved(&incoming, &applied.unresolved)?)?;
-    store.advance(quarantined?)?;
-    store.advance(rewritten?)?;
     let spare_bytes = selection.spare_bytes.saturating_sub(bytes_in_turn);
     Ok(if spare_bytes > plan.budget.records / 3 * 2 { Taken::WithRoomToSpare } else { Taken::Yes })
 }

@@ -90,6 +90,11 @@ impl Directory {
         Some(self.golden_ids[*row as usize])
     }
 
+    /// One id for each golden id that has any.
+    pub(super) fn by_golden_id(&self) -> HashMap<i64, &str> {
+        self.golden_ids.iter().enumerate().rev().filter_map(|(row, id)| Some((*id, self.ids.text(row)?))).collect()
+    }
+
     /// What `find` makes of each of some ids as a source wrote them, so that `007` is the integer 7.
     pub(super) fn resolve(&self, texts: &ArrayRef, find: impl Fn(&[u8]) -> Option<i64>) -> Result<Int64Array> {
         let ids = Part::new(text::at_rest(&self.converter.convert(texts)?.values)?);

@@ -1,13 +1,18 @@
 //! What a steward has decided about the entities of a batch.
 
+use std::collections::BTreeMap;
+
 use super::Rehearsal;
+use super::incoming::Incoming;
 use crate::error::{Problem, Result};
+use crate::input::MAX_RECORDS;
 
 /// For a load, the default: nothing is decided.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ruling {
-    /// Whether they need no further approval.
-    pub is_approved: bool,
+    /// By the id of its entry, what an entity needs no further approval for: to change the record with this golden id,
+    /// or with none to create one.
+    pub approved: BTreeMap<i64, Option<i64>>,
     /// Where those that have no link go, in place of being matched. That needs no approval either.
     pub placement: Option<Placement>,
     /// The data quality steps that they do not go through, by name.
@@ -28,12 +33,15 @@ impl Ruling {
     /// Nothing is decided.
     pub(crate) fn none() -> &'static Self {
         static NONE: Ruling =
-            Ruling { is_approved: false, placement: None, skipped_steps: Vec::new(), rehearsal: None };
+            Ruling { approved: BTreeMap::new(), placement: None, skipped_steps: Vec::new(), rehearsal: None };
         &NONE
     }
 
     pub(super) fn is_none(&self) -> bool {
-        !self.is_approved && self.placement.is_none() && self.skipped_steps.is_empty()
+        self.approved.is_empty()
+            && self.placement.is_none()
+            && self.skipped_steps.is_empty()
+            && self.rehearsal.is_none()
     }
 
     /// Fails if a step that is to be skipped is none of the hub's.
@@ -49,8 +57,22 @@ impl Ruling {
         Err(problem.hint("`golden unlink` and `golden merge` move a link").refused())
     }
 
+    /// What an entity is approved for, if it is.
+    pub(super) fn approval_of(&self, incoming: &Incoming, entity: u32) -> Option<Option<i64>> {
+        let (delivery, row) = (!self.approved.is_empty()).then(|| incoming.lineage(entity))?;
+        self.approved.get(&(delivery * MAX_RECORDS + row)).copied()
+    }
+
+    /// The golden ids that it names for some entities, ascending.
+    pub(super) fn records(&self, incoming: &Incoming) -> Vec<i64> {
+        let approved = (0..incoming.len() as u32).filter_map(|entity| self.approval_of(incoming, entity)?);
+        let mut ids: Vec<_> = approved.chain(self.record()).collect();
+        ids.sort_unstable();
+        ids
+    }
+
     /// The golden id that the entities are to be linked to.
-    pub(super) fn record(&self) -> Option<i64> {
+    fn record(&self) -> Option<i64> {
         if let Some(Placement::Record(id)) = self.placement { Some(id) } else { None }
     }
 }

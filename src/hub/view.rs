@@ -137,6 +137,6 @@ pub struct PartOutcome {
     pub score: Option<f64>,
     /// For `fuzzy`, the least score that passes.
     pub at_least: Option<f64>,
-    /// Why the values were not compared.
+    /// Why it does not hold, where its values and its parts do not show that.
     pub note: Option<&'static str>,
 }

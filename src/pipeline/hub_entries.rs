@@ -2,7 +2,9 @@
 //!
 //! An entry has null for a field that its entity omitted, and so omits it again. It is read as its source writes it.
 
-use arrow::array::{AsArray, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
 use arrow::compute::partition;
 use arrow::datatypes::SchemaRef;
 
@@ -12,9 +14,10 @@ use crate::compile::Compiled;
 use crate::error::{Problem, Result};
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
-use crate::lake::{BatchRecord, Changes, DELIVERY_ID, Lake, Resolution, Snapshot, Staging};
+use crate::input::RECORD;
+use crate::lake::{BatchRecord, Changes, DELIVERY_ID, Lake, ROW, Resolution, Snapshot, Staging};
 use crate::model::{Fill, Model, Step};
-use crate::quarantine::{Open, SOURCE, as_records, record_schema};
+use crate::quarantine::{Open, REASON, SOURCE, as_records, record_schema};
 use crate::timeline::Tables;
 
 /// The row stages of a hub, for text that is in the columns of entries.
@@ -36,6 +39,16 @@ impl EntryJudge {
         }
         let compiled = prepared.compile(snapshot)?;
         Ok(Self { records: record_schema(&compiled), compiled })
+    }
+
+    /// Judges one entity that has these texts, by attribute, and omits every other.
+    pub(crate) fn judge_texts<'a>(&self, texts: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Judged> {
+        let text = |text: Option<&str>| -> ArrayRef { Arc::new(StringViewArray::from_iter([text])) };
+        let given = texts.into_iter().map(|(name, own)| (name, text(Some(own))));
+        let numbers = [DELIVERY_ID, ROW].map(|name| (name, Arc::new(Int64Array::from(vec![0])) as ArrayRef));
+        self.judge(&RecordBatch::try_from_iter(
+            given.chain([RECORD, REASON].map(|name| (name, text(None)))).chain(numbers),
+        )?)
     }
 
     /// Judges unsealed entries of one delivery.

@@ -1,16 +1,21 @@
 //! What a steward decides about entries that are sent through again.
 
+use std::collections::{BTreeMap, HashMap};
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
 use serde_json::{Value, json};
 
 use super::{Choice, Reader};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::exec::Cause;
+use crate::fill::columns;
 use crate::hub::{Placement, Ruling};
 use crate::input::OPERATION;
 use crate::lake::{Lake, Resolution};
 use crate::model::Model;
-use crate::quarantine::{CAUSE, Ids, Open};
+use crate::quarantine::{self, CANDIDATES, CAUSE, Ids, Open, QUARANTINE_ID};
 
 /// How some entries are to be taken this time.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +34,7 @@ pub enum Verdict {
     /// Nothing: it goes through every step again.
     #[default]
     Resubmit,
-    /// It needs no further approval.
+    /// It may do what it waited for: create a record, or change the one that its entry names.
     Approve,
     /// Unless it has a link by now, it becomes a golden record of its own.
     Create,
@@ -55,8 +60,8 @@ impl Decision {
         all.into_iter().filter(|(_, list)| *list != json!([])).map(|(name, list)| (name.into(), list))
     }
 
-    /// What the hub is told.
-    pub(super) fn ruling(&self, lake: &Lake, engine: &Engine, model: &Model) -> Result<Ruling> {
+    /// What the hub is told about the `chosen` entries.
+    pub(super) fn ruling(&self, lake: &Lake, engine: &Engine, model: &Model, chosen: &Ids) -> Result<Ruling> {
         if model.hub.is_none() && (self.verdict != Verdict::Resubmit || !self.skipped_steps.is_empty()) {
             let problem =
                 Problem::new(format!("`{}` is no hub, so it has no steps, matches or approvals", model.entity));
@@ -71,7 +76,11 @@ impl Decision {
             })?,
         };
         let skipped_steps = self.skipped_steps.clone();
-        Ok(Ruling { is_approved: self.verdict == Verdict::Approve, placement, skipped_steps, rehearsal: None })
+        let approved = match self.verdict {
+            Verdict::Approve => Reader::new(lake, engine, &model.entity)?.proposals(chosen)?,
+            _ => BTreeMap::new(),
+        };
+        Ok(Ruling { approved, placement, skipped_steps, rehearsal: None })
     }
 
     /// Those of the `chosen` entries that it is no answer to, and that are left alone.
@@ -101,5 +110,22 @@ impl Decision {
                 .refused()),
             None => Ok(unfit),
         }
+    }
+}
+
+impl Reader<'_> {
+    /// For each of some entries that wait for approval, the record that it would change, unless it would create one.
+    fn proposals(&self, chosen: &Ids) -> Result<BTreeMap<i64, Option<i64>>> {
+        let survivors: HashMap<_, _> = self.desk().read(|store| store.merges())?.into_iter().collect();
+        let (open, mut proposals) = (Open::of(self.lake, &self.model.entity)?, BTreeMap::new());
+        for entries in open.read(&columns(&open.schema, [QUARANTINE_ID, CANDIDATES])?) {
+            let entries = entries?;
+            for (row, id) in quarantine::ids_of(&entries).iter().enumerate().filter(|(_, id)| chosen.contains(*id)) {
+                let candidates = entries[CANDIDATES].as_list::<i32>().value(row);
+                let record = candidates.as_primitive::<Int64Type>().values().first();
+                proposals.insert(*id, record.map(|id| *survivors.get(id).unwrap_or(id)));
+            }
+        }
+        Ok(proposals)
     }
 }

@@ -1,10 +1,9 @@
 //! What a steward does to golden records.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, new_null_array};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,12 +13,11 @@ use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::exec::{Judged, Verdict};
 use crate::hub::{Desk, HubStore, LinkPlace, STEWARD_RULE, printed};
-use crate::input::RECORD;
-use crate::lake::{Area, DELIVERY_ID, Lake, ROW};
+use crate::lake::{Area, Lake};
 use crate::model::Model;
 use crate::pipeline::EntryJudge;
+use crate::quarantine::SOURCE;
 use crate::quarantine::staged::GOLDEN_ID;
-use crate::quarantine::{REASON, SOURCE};
 
 /// How many golden ids a report and the ledger list.
 const MOST_IDS: usize = 100;
@@ -194,6 +192,7 @@ impl Reader<'_> {
         let mut places = Vec::new();
         for (source, ids) in by_source {
             for (id, place) in ids.iter().zip(self.desk().read(|store| store.find_links_by_id(source, &ids))?) {
+                let place = if place.is_some() { place } else { self.link(source, id)? };
                 places.push(place.ok_or_else(|| self.no_such_entity(source, id))?);
             }
         }
@@ -216,21 +215,18 @@ impl Reader<'_> {
     fn judge_edit(&self, values: &[(String, String)]) -> Result<Judged> {
         let editable = self.model.attributes_in_use().filter(|a| a.derive.is_none() && a.name != self.hub.id);
         let editable: Vec<_> = editable.map(|attribute| attribute.name.as_str()).collect();
-        let mut columns = BTreeMap::<&str, ArrayRef>::new();
+        let mut columns = BTreeMap::new();
         for (name, value) in values {
             let unknown =
                 || Problem::new(format!("`{name}` is no attribute that a steward can set")).suggest(name, &editable);
             let name = editable.iter().find(|own| own.eq_ignore_ascii_case(name)).ok_or_else(|| unknown().invalid())?;
-            columns.insert(name, Arc::new(StringViewArray::from_iter_values([value])));
+            columns.insert(*name, value.as_str());
         }
         if columns.is_empty() {
             return Err(Problem::new("the edit sets nothing").hint("give `--set NAME=VALUE`").invalid());
         }
-        columns.extend([RECORD, REASON].map(|name| (name, new_null_array(&DataType::Utf8View, 1))));
-        columns.extend([DELIVERY_ID, ROW].map(|name| (name, Arc::new(Int64Array::from(vec![0])) as ArrayRef)));
         crate::profile::check_key(&self.model, self.lake.snapshot())?;
-        let judged =
-            EntryJudge::new(&self.model, None, self.lake.snapshot())?.judge(&RecordBatch::try_from_iter(columns)?)?;
+        let judged = EntryJudge::new(&self.model, None, self.lake.snapshot())?.judge_texts(columns)?;
         match judged.verdict(0) {
             Verdict::Accepted => Ok(judged),
             Verdict::Filtered => Err(Problem::new("a `filter` of the model drops these values").refused()),

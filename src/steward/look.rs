@@ -37,7 +37,7 @@ pub enum Subject {
     Entity {
         /// The source.
         source: String,
-        /// The source's own id, as `links` prints it.
+        /// The source's own id, as it sends it or as `links` prints it.
         id: String,
     },
     /// An open quarantine entry.
@@ -270,31 +270,44 @@ impl<'a> Reader<'a> {
         let open = Open::of(self.lake, &self.model.entity)?;
         let mut ids = Vec::from_iter(choice.ids(self.lake, &self.model.entity, &open)?);
         ids.sort_unstable();
-        let mut views = Vec::new();
+        let mut shown = Vec::new();
         for entries in open.chosen(&Arc::new(ids.into_iter().take(most).collect())) {
             let entries = if reveal { quarantine::unseal(entries?)? } else { entries? };
-            for row in 0..entries.num_rows() {
-                views.push(self.view(&entries.slice(row, 1), reveal || !self.model.has_masks())?);
+            for entry in (0..entries.num_rows()).map(|row| entries.slice(row, 1)) {
+                let source = printed(&entry[SOURCE], 0).unwrap_or_default();
+                let is_readable = (reveal || !self.model.has_masks()) && self.hub.sources.contains_key(&source);
+                let judged = is_readable.then(|| self.judge(&entry)).transpose()?;
+                shown.push((source, entry, judged.filter(|judged| judged.verdict(0) != Verdict::Unparsed)));
+            }
+        }
+        // One search of a source's links serves all its entries.
+        shown.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut views = Vec::new();
+        for own in shown.chunk_by(|a, b| a.0 == b.0) {
+            let ids: Vec<_> = own.iter().map(|(.., judged)| self.value(judged.as_ref()?, &self.hub.id)).collect();
+            let ids: Vec<_> = ids.iter().map(|id| id.as_deref().unwrap_or_default()).collect();
+            let links = self.desk().read(|store| store.find_links_by_id(&own[0].0, &ids))?;
+            for ((_, entry, judged), link) in own.iter().zip(links) {
+                views.push(self.view(entry, judged.as_ref(), link.map(|link| link.golden_id))?);
             }
         }
         views.sort_by_key(|view| view.quarantine_id);
         Ok(views)
     }
 
-    fn view(&self, entry: &RecordBatch, is_readable: bool) -> Result<EntryView> {
+    /// What the row stages made of one attribute of one entity.
+    fn value(&self, judged: &Judged, name: &str) -> Option<String> {
+        printed(judged.value(self.model.attributes_in_use().position(|attribute| attribute.name == name)?), 0)
+    }
+
+    /// `link` is the golden id that the entry's entity is linked to.
+    fn view(&self, entry: &RecordBatch, judged: Option<&Judged>, link: Option<i64>) -> Result<EntryView> {
         let text = |name: &str| printed(&entry[name], 0);
         let [cause, category, reason, source] =
             [CAUSE, CATEGORY, REASON, SOURCE].map(|name| text(name).unwrap_or_default());
         let [quarantine_id, batch_id, delivery_id, row] =
             [QUARANTINE_ID, BATCH_ID, DELIVERY_ID, ROW].map(|name| entry[name].as_primitive::<Int64Type>().value(0));
-        let judged = (is_readable && self.hub.sources.contains_key(&source)).then(|| self.judge(entry)).transpose()?;
-        let judged = judged.filter(|judged| judged.verdict(0) != Verdict::Unparsed);
-        let value = |name: &str| {
-            let at = self.model.attributes_in_use().position(|attribute| attribute.name == name)?;
-            printed(judged.as_ref()?.value(at), 0)
-        };
-        let link =
-            value(&self.hub.id).map(|id| self.link(&source, &id)).transpose()?.flatten().map(|link| link.golden_id);
+        let value = |name: &str| self.value(judged?, name);
 
         let matched = entry[CANDIDATES].as_list::<i32>().value(0);
         let ids = link.map_or_else(|| matched.as_primitive::<Int64Type>().values().to_vec(), |id| vec![id]);
@@ -303,7 +316,6 @@ impl<'a> Reader<'a> {
         records.dedup_by_key(|record| record.golden_id);
         let sides: Vec<_> = records.iter().map(|record| Side::Record(record.golden_id)).collect();
         let compared = judged
-            .as_ref()
             .filter(|_| !sides.is_empty())
             .map(|judged| self.desk().compare(Side::Entity(judged, &source), &sides));
         let mut comparisons = compared.transpose()?.unwrap_or_default().into_iter();
@@ -339,8 +351,17 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn link(&self, source: &str, id: &str) -> Result<Option<LinkPlace>> {
-        Ok(self.desk().read(|store| store.find_links_by_id(source, &[id]))?.pop().flatten())
+    /// The link with an id as it is stored, or else as its source sends it: before a transform or a mask.
+    pub(super) fn link(&self, source: &str, id: &str) -> Result<Option<LinkPlace>> {
+        let find = |id: &str| Ok(self.desk().read(|store| store.find_links_by_id(source, &[id]))?.pop().flatten());
+        let found = find(id)?;
+        if found.is_some() || !self.hub.sources.contains_key(source) {
+            return Ok(found);
+        }
+        crate::profile::check_key(&self.model, self.lake.snapshot())?;
+        let sent =
+            EntryJudge::new(&self.model, Some(source), self.lake.snapshot())?.judge_texts([(&*self.hub.id, id)])?;
+        self.value(&sent, &self.hub.id).filter(|stored| stored != id).map_or(Ok(None), |stored| find(&stored))
     }
 
     pub(super) fn no_such_entity(&self, source: &str, id: &str) -> Error {

@@ -154,8 +154,8 @@ impl Action {
     ) -> Result<ActionReport> {
         let choose = |lake: &Lake, open: &Open| {
             let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
-            let ruling = decision.ruling(lake, engine, &model)?;
             let chosen = choice.ids(lake, &self.entity, open)?;
+            let ruling = decision.ruling(lake, engine, &model, &chosen)?;
             let unfit = decision.unfit(lake, &self.entity, open, choice, &chosen)?;
             Ok((&chosen - &unfit, unfit.len() as u64, (setting(open, &decision.values)?, model, ruling)))
         };

@@ -26,6 +26,15 @@ pub(super) enum Proposal {
     EndDate(u32),
 }
 
+impl Proposal {
+    pub(super) fn record(self) -> Option<u32> {
+        match self {
+            Self::Create => None,
+            Self::Update(record) | Self::Unlink(record) | Self::EndDate(record) => Some(record),
+        }
+    }
+}
+
 /// The approvals that one source needs.
 pub(super) struct Approvals<'a> {
     plan: &'a Plan<'a>,
@@ -47,7 +56,7 @@ impl<'a> Approvals<'a> {
         let is_guarded = |field: &usize| named.is_empty() || named.iter().any(|n| n == plan.fields[*field].name());
         let guarded = (0..plan.fields.len()).filter(is_guarded).collect();
         let is_needed = create.is_some() || update.is_some() || delete.is_some() || bases.is_some();
-        (is_needed && !plan.ruling.is_approved).then_some(Self { plan, create, update, delete, guarded, bases })
+        is_needed.then_some(Self { plan, create, update, delete, guarded, bases })
     }
 
     /// Refuses an entity that must wait. `foresee` guesses the record of a later entity.

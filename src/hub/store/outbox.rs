@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, UInt32Array, new_empty_array};
 use arrow::compute::{interleave, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::decisions::int64;
@@ -14,6 +15,9 @@ use super::segment::{Links, Segment, integers};
 use super::{HubStore, Table, combined};
 use crate::error::Result;
 use crate::hub::column::Column;
+use crate::hub::items;
+use crate::hub::plan::{self, Plan};
+use crate::hub::references::directories;
 use crate::input::OPERATION;
 use crate::lake::{Changes, DataFile};
 
@@ -45,15 +49,49 @@ enum Request {
 /// One row for a source: what it should do, the record's position, and the row of the link that it is about.
 type Message = (Request, usize, Option<u32>);
 
+/// By hub and then golden id: the id by which one source refers to a record.
+struct Spelling<'a>(HashMap<&'a str, HashMap<i64, &'a str>>);
+
+impl Spelling<'_> {
+    /// Golden values as the source would send them, each column with its name. The source may have no id for a record
+    /// that is referred to, so a reference's golden id follows it.
+    fn columns(&self, plan: &Plan, golden: impl Iterator<Item = ArrayRef>) -> Result<Vec<(String, ArrayRef)>> {
+        let spelt = |field: &plan::Field, values: &ArrayRef| -> ArrayRef {
+            let Some(ids) = field.attribute.entity.as_deref().and_then(|entity| self.0.get(entity)) else {
+                return values.clone();
+            };
+            Arc::new(StringViewArray::from_iter(values.as_primitive::<Int64Type>().iter().map(|id| ids.get(&id?))))
+        };
+        let mut columns = Vec::new();
+        for (field, values) in plan.fields.iter().zip(golden) {
+            let own = match values.as_list_opt() {
+                Some(lists) => {
+                    let parts = field.items.iter().map(|item| spelt(item, &items::columns(lists)[item.position]));
+                    items::with_columns(lists, parts.collect())?
+                }
+                None => spelt(field, &values),
+            };
+            columns.push((field.name().to_owned(), own));
+            columns.extend(field.attribute.entity.as_ref().map(|_| (format!("_{}{GOLDEN_ID}", field.name()), values)));
+        }
+        Ok(columns)
+    }
+}
+
 impl HubStore<'_> {
     /// The changes since a batch, for the batch's source. Opens a pending link for each record that it is to create.
     pub(crate) fn send_changes(&mut self, since: i64) -> Result<Outbox> {
         let own = [(OPERATION, DataType::Utf8View), (self.plan.id.name(), self.plan.id.data_type())];
-        let fields = self.plan.fields.iter().map(|field| (field.name(), field.data_type()));
+        let Plan { model, source_name, .. } = *self.plan;
+        let directories = directories(model, model.referenced(), source_name, &self.snapshot, &self.staging)?;
+        let spelling = Spelling(directories.iter().map(|(entity, ids)| (*entity, ids.by_golden_id())).collect());
+        let none = self.plan.fields.iter().map(|field| new_empty_array(&field.data_type()));
+        let fields = spelling.columns(self.plan, none)?;
+        let fields = fields.iter().map(|(name, values)| (name.as_str(), values.data_type().clone()));
         let columns = own.into_iter().chain([(GOLDEN_ID, DataType::Int64)]).chain(fields);
         let schema = Arc::new(Schema::new(Vec::from_iter(columns.map(|(name, kind)| Field::new(name, kind, true)))));
         let pending = self.pending_table();
-        let send = |files| self.send_segment(files, since, &schema, &pending);
+        let send = |files| self.send_segment(files, since, (&schema, &spelling), &pending);
         let parts = self.in_lanes(self.segments.iter().collect(), 3 * self.largest_segment(), send)?;
 
         let (mut outbox, mut changes) = (Outbox { schema, files: Vec::new(), sent: Sent::default() }, Vec::new());
@@ -73,7 +111,7 @@ impl HubStore<'_> {
         &self,
         files: &SegmentFiles,
         since: i64,
-        schema: &SchemaRef,
+        (schema, spelling): (&SchemaRef, &Spelling),
         pending: &Table,
     ) -> Result<(Vec<Request>, Vec<DataFile>, Changes)> {
         if !self.has_changed(files, since)? {
@@ -95,9 +133,8 @@ impl HubStore<'_> {
             columns.push(take(&details.ids, &UInt32Array::from_iter(messages.iter().map(|(.., link)| *link)), None)?);
         }
         columns.push(int64(positions.values().iter().map(|position| segment.ids[*position as usize])));
-        for values in &golden {
-            columns.push(take(values, &with_values, None)?);
-        }
+        let values = golden.iter().map(|values| take(values, &with_values, None)).collect::<Result<Vec<_>, _>>()?;
+        columns.extend(spelling.columns(self.plan, values.into_iter())?.into_iter().map(|(_, values)| values));
         let mut writer = self.staging.writer(schema.clone());
         writer.write(&columns, None)?;
 

@@ -77,10 +77,11 @@ impl HubStore<'_> {
                 return Ok(Some(selection));
             }
         }
-        if let Some(selection) = fitting(self.search(known, blocks, |_, _| false)?) {
+        let chosen = &self.plan.ruling.records(incoming);
+        if let Some(selection) = fitting(self.search(known, chosen, blocks, |_, _| false)?) {
             return Ok(Some(selection));
         }
-        let (wanted, passed_over) = self.search_around_hot_blocks(known, blocks)?;
+        let (wanted, passed_over) = self.search_around_hot_blocks(known, chosen, blocks)?;
         Ok(match incoming.can_be_halved(self.plan) {
             true => fitting((wanted, passed_over)),
             false => Some(Selection { wanted, passed_over, spare_bytes: 0 }),
@@ -90,10 +91,11 @@ impl HubStore<'_> {
     /// Records that are left behind cannot change. If they alone make a block too large, every entity that searches it
     /// is ambiguous, and none of them is needed. So this supposes that of every block, and drops the supposition
     /// wherever it proves false.
-    fn search_around_hot_blocks(&self, known: &[Vec<KnownLink>], blocks: &[Blocks]) -> Result<Found> {
+    fn search_around_hot_blocks(&self, known: &[Vec<KnownLink>], chosen: &[i64], blocks: &[Blocks]) -> Result<Found> {
         let mut hot = by_block(blocks, true);
         loop {
-            let (wanted, passed_over) = self.search(known, blocks, |clause, block| hot[clause][block as usize])?;
+            let (wanted, passed_over) =
+                self.search(known, chosen, blocks, |clause, block| hot[clause][block as usize])?;
             let mut is_settled = true;
             for ((blocks, hot), passed_over) in blocks.iter().zip(&mut hot).zip(&passed_over) {
                 let most = blocks.clause.most_records(self.plan.limits);
@@ -107,24 +109,29 @@ impl HubStore<'_> {
         }
     }
 
-    /// Goes through every segment's index.
+    /// Goes through every segment's index. The records that a steward has `chosen` are wanted too.
     fn search(
         &self,
         known: &[Vec<KnownLink>],
+        chosen: &[i64],
         blocks: &[Blocks],
         is_skipped: impl Fn(usize, u32) -> bool + Sync,
     ) -> Result<Found> {
         let passed_over = Mutex::new(by_block(blocks, 0));
         let search = |(files, known): (&SegmentFiles, &Vec<KnownLink>)| {
-            let chosen = self.plan.ruling.record();
-            if known.is_empty() && chosen.is_none() && blocks.iter().all(|blocks| blocks.len() == 0) {
+            let before = |id: u64| chosen.partition_point(|other| (*other as u64) < id);
+            let chosen = &chosen[before(files.first_id)..before(files.first_id + files.len() as u64)];
+            if known.is_empty() && chosen.is_empty() && blocks.iter().all(|blocks| blocks.len() == 0) {
                 return Ok(Vec::new());
             }
             let records = self.tables.records.read(&self.staging, &files.records)?;
             let ids = integers(records.column(record_column::GOLDEN_ID));
             let mut wanted = vec![false; ids.len()];
-            let linked =
-                known.iter().map(|link| link.golden_id).chain(chosen).filter_map(|id| ids.binary_search(&id).ok());
+            let linked = known
+                .iter()
+                .map(|link| link.golden_id)
+                .chain(chosen.iter().copied())
+                .filter_map(|id| ids.binary_search(&id).ok());
             linked.for_each(|record| wanted[record] = true);
             let left = index::search(&self.plan.rules, &records, blocks, &is_skipped, &mut wanted);
             for (counts, left) in passed_over.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().zip(left) {

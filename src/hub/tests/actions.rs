@@ -8,6 +8,7 @@ use super::history::{self, Entity, FIELDS, SOURCES};
 use super::plain::PlainHub;
 use crate::hub::plan::STEWARD_RULE;
 use crate::hub::{HubStore, Placement, Ruling};
+use crate::input::MAX_RECORDS;
 
 /// The first two read no golden value.
 pub(super) const CONDITIONS: [&str; 4] = [
@@ -57,7 +58,10 @@ pub(super) fn ruling(rng: &mut StdRng, plain: &PlainHub, source: &str, entities:
         }
         _ => None,
     };
-    Ruling { is_approved: rng.random_bool(0.15), placement, ..Ruling::default() }
+    let record = plain.ids(true).choose(rng).copied().filter(|_| rng.random_bool(0.5));
+    let entries = (1..=entities.len() as i64).map(|row| ((plain.batch as i64 + 1) * MAX_RECORDS + row, record));
+    let approved = if rng.random_bool(0.2) { entries.collect() } else { Default::default() };
+    Ruling { approved, placement, ..Ruling::default() }
 }
 
 impl Action {

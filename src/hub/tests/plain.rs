@@ -52,7 +52,7 @@ pub(super) struct PlainHub {
     /// For the next batch.
     pub ruling: Ruling,
     clock: u64,
-    batch: u64,
+    pub batch: u64,
 }
 
 impl PlainHub {
@@ -121,7 +121,9 @@ impl PlainHub {
         let placed = self.ruling.placement.filter(|_| linked.is_none());
         let matched = match placed {
             Some(Placement::Record(id)) => Some((id as usize - 1, STEWARD_RULE.into())),
-            None if linked.is_none() && operation != "CREATE" => self.find(hub, source, entity)?,
+            None if linked.is_none() && operation != "CREATE" => {
+                self.as_approved(hub, source, self.find(hub, source, entity))?
+            }
             _ => None,
         };
         if matches!(entity.verdict, Verdict::Unconverted | Verdict::Malformed) {

@@ -67,6 +67,23 @@ fn an_update_condition_sees_what_the_entities_before_it_did() {
 }
 
 #[test]
+fn an_approval_is_for_what_the_steward_was_shown() {
+    let mut hub = Hub::with_approval("{update: true}");
+    hub.refuses("billing", "id,name,email\nb1,Ada,ada@example.com\n", "REQUIRES_UPDATE_APPROVAL", &["record 1"]);
+    hub.send("crm", "id,email\nc1,moved@x\n");
+    hub.does("golden merge 1 2 --into 2", &[]);
+    let batch = hub.does("quarantine approve --all", &[])["batch_id"].to_string();
+    assert_eq!(hub.links("id _golden_id _rule")[0], "b1|2|steward", "although no rule matches any more");
+    assert_eq!(hub.project.json(0, &["batch", "show", &batch])["acted_on"]["entries"], 1);
+
+    let mut hub = Hub::with_approval("{create: true, update: true}");
+    hub.refuses("billing", "id,name,email\nb3,Cy,cy@x\n", "REQUIRES_APPROVAL", &["create"]);
+    hub.send("crm", "id,name,email\nc3,Cyril,cy@x\n");
+    hub.does("quarantine approve --all", &[]);
+    assert_eq!(hub.open("_cause _candidates"), ["REQUIRES_UPDATE_APPROVAL|[3]"]);
+}
+
+#[test]
 fn a_delete_waits_for_approval() {
     let mut hub = Hub::with_approval("{delete: \"golden.name <> 'Bob'\"}");
     hub.send("billing", "id,name,email\nb1,Ada,ada@example.com\nb2,Bob,bob@example.com\nb3,Cy,cy@x\n");

@@ -68,6 +68,8 @@ fn why_reads_items_references_and_expressions() {
     assert_eq!(hub.does("golden why 2 1", &[])["matched_by"], json!(null));
 
     hub.does("quarantine create --all", &[]);
+    hub.send("crm", &format!("id,name,phones\nc2,Bob,{}\n", phones("work:55501")));
+    hub.says("golden why 2 1", &["not all of them for one pair of items", "No rule matches"]);
     hub.does("golden merge 1 3", &[]);
     assert_eq!(hub.golden("name phones")[0], "Adam|[{kind: home, number: 55502}]");
     hub.does("golden unlink crm:c3", &[]);
@@ -100,7 +102,7 @@ fn an_approval_sees_a_collection_as_its_operations_leave_it() {
 
     hub.does("golden changes --for crm --output out.csv", &[]);
     let sent = std::fs::read_to_string(hub.project.path("out.csv")).unwrap();
-    assert!(sent.contains(&format!("UPDATE,c1,1,Ada,1,{}", phones("work:99999 fax:1 boat:2"))), "{sent}");
+    assert!(sent.contains(&format!("UPDATE,c1,1,Ada,k1,1,{}", phones("work:99999 fax:1 boat:2"))), "{sent}");
 }
 
 #[test]

@@ -96,6 +96,15 @@ fn an_entity_of_an_end_dated_record_goes_in_once_the_record_is_restored() {
 }
 
 #[test]
+fn an_edited_entry_is_matched_afresh_and_may_prove_a_duplicate() {
+    let mut hub = Hub::with_two_people();
+    hub.refuses("crm", "id,name\nc3,Bobby\n", "REQUIRED_FIELD", &["no match rule applies"]);
+    let entry = hub.entry();
+    hub.does("quarantine resubmit --all --set email=bob@example.com", &[]);
+    assert_eq!(hub.open("_quarantine_id _cause email"), [format!("{entry}|POSSIBLE_DUPLICATE|bob@example.com")]);
+}
+
+#[test]
 fn a_resubmitted_entry_does_not_supersede_a_newer_one() {
     let mut hub = Hub::with_two_people();
     hub.send("crm", "id,born,phone\nc1,soon,1\n");
@@ -138,7 +147,11 @@ fn a_sheet_is_safe_and_comes_back_unchanged() {
 
 #[test]
 fn a_masked_hub_shows_and_records_no_secret() {
-    let mut hub = Hub::of(&PERSON.replace("phone, type: character", "phone, type: character, mask: hash"));
+    let mut hub = Hub::of(
+        &PERSON
+            .replace("phone, type: character", "phone, type: character, mask: hash")
+            .replace("id, type: character", "id, type: character, mask: hash"),
+    );
     hub.project.mask_key = "a key that is long enough for the masks of this test";
     hub.send("crm", "id,name,email,phone\nc1,Ada,a@x,555-1\nc2,Secret,a@x,555-2\n");
     let entry = hub.entry();
@@ -150,7 +163,7 @@ fn a_masked_hub_shows_and_records_no_secret() {
         "email"
     );
     hub.does("quarantine create --all", &[]);
-    hub.does("golden edit 1 --set phone=555-2", &[]);
+    hub.does("golden edit crm:c1 --set phone=555-2", &[]);
     let phones = hub.golden("phone");
     assert!(phones[0] == phones[1] && !phones[0].contains("555-"), "{phones:?}");
 }

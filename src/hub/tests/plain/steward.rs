@@ -31,7 +31,30 @@ fn asks(when: Option<&When>, entity: &Entity, golden: &Values) -> bool {
     }
 }
 
+type Found = Result<Option<(usize, String)>, Refusal>;
+
 impl PlainHub {
+    /// The record that every entity of the batch is approved to change, or that it may create one.
+    fn approved(&self) -> Option<Option<usize>> {
+        self.ruling.approved.values().next().map(|id| id.map(|id| id as usize - 1))
+    }
+
+    pub(super) fn as_approved(&self, hub: &Hub, source: &str, found: Found) -> Found {
+        let is_free = |record: &Golden| {
+            !record.ended
+                && (hub.sources[source].multiple_links || record.links.iter().all(|link| link.source != source))
+        };
+        let is_found = |number: &usize| matches!(&found, Ok(Some((hit, _))) if hit == number);
+        match self
+            .approved()
+            .flatten()
+            .filter(|own| !hub.rules.is_empty() && is_free(&self.records[*own]) && !is_found(own))
+        {
+            Some(number) => Ok(Some((number, STEWARD_RULE.into()))),
+            None => found,
+        }
+    }
+
     pub(super) fn approve_delete(
         &self,
         hub: &Hub,
@@ -40,12 +63,16 @@ impl PlainHub {
         number: usize,
     ) -> Result<(), Refusal> {
         let waits = asks(hub.sources[source].approval.delete.as_ref(), entity, &self.records[number].values);
-        if waits && !self.ruling.is_approved { Err((Cause::RequiresEndDateApproval, vec![number])) } else { Ok(()) }
+        if waits && self.approved() != Some(Some(number)) {
+            Err((Cause::RequiresEndDateApproval, vec![number]))
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn approve(&self, hub: &Hub, source: &str, entity: &Entity, to: Option<usize>) -> Result<(), Refusal> {
         let approval = &hub.sources[source].approval;
-        let wait = |waits: bool, cause| match waits && !self.ruling.is_approved {
+        let wait = |waits: bool, cause| match waits && self.approved() != Some(to) {
             true => Err((cause, Vec::from_iter(to))),
             false => Ok(()),
         };
