@@ -86,6 +86,7 @@ pub(super) fn entry(entry: &EntryView, entity: &str) -> String {
     for field in &entry.fields {
         let own = match &field.text {
             None => style("(omitted)").dim().to_string(),
+            text if field.is_overtaken => format!("{} {}", cell(text), style("(sent again since)").dim()),
             Some(text) if candidates.is_empty() => plain(text),
             text => cell(text),
         };

@@ -17,9 +17,8 @@ use super::reasons::Refusal;
 use super::store::{HubStore, SOURCE_NOTE, Table, integers};
 use crate::error::Result;
 use crate::exec::Tally;
-use crate::input::MAX_RECORDS;
 use crate::lake::{Changes, DataFile, FileReader, TableWriter};
-use crate::quarantine::{self, Rejection, Resolution};
+use crate::quarantine::{self, Overtaken, Rejection, Resolution};
 
 /// Stages a sub-batch's changes to the quarantine, and counts its `refusals`.
 pub(super) fn update(
@@ -49,8 +48,10 @@ pub(super) fn update(
         resolved: store.staging.writer(store.tables.resolved.schema.clone()),
         changes: Changes::default(),
     };
-    update.close(&stored)?;
+    let closed = update.close(&stored)?;
     update.open(refusals)?;
+    let staying = stored.identities.iter().filter(|(entry, _)| !closed.contains(*entry));
+    update.note_overtaken(staying.map(|(entry, identity)| (*entry, *identity)), refusals)?;
     let Update { resolved, mut changes, .. } = update;
     changes.extend(store.tables.resolved.change(&[], resolved.finish()?, &[]));
     Ok(changes)
@@ -118,12 +119,42 @@ struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// Whether an entity that arrived after an entry has its identity, and covers every field that the entry `has`.
-    /// A resubmitted entity arrived when its own entry did.
+    /// The entities that arrived after an entry, and have its identity. A resubmitted one arrived when its own entry did.
+    fn later(&self, identity: u32, entry: i64) -> &[u32] {
+        let is_earlier = |entity: &u32| self.incoming.entry_id(*entity) <= entry;
+        self.successors.get(&identity).map_or(&[], |all| &all[all.partition_point(is_earlier)..])
+    }
+
+    /// Whether a later entity covers every field that an entry `has`.
     fn is_superseded(&self, identity: u32, entry: i64, has: impl Fn(usize) -> bool) -> bool {
-        let is_earlier = |entity: &u32| self.incoming.lineage(*entity) <= (entry / MAX_RECORDS, entry % MAX_RECORDS);
-        let later = self.successors.get(&identity).map_or(&[][..], |all| &all[all.partition_point(is_earlier)..]);
-        later.iter().any(|entity| self.incoming.covers(self.plan, *entity, &has))
+        self.later(identity, entry).iter().any(|entity| self.incoming.covers(self.plan, *entity, &has))
+    }
+
+    /// Notes the fields that accepted entities have sent again, for the `stored` entries that stay open, each with its
+    /// identity, and for the new ones.
+    fn note_overtaken(&mut self, stored: impl Iterator<Item = (i64, u32)>, refusals: &[Refusal]) -> Result<()> {
+        let incoming = self.incoming;
+        let new = refusals.iter().filter_map(|Refusal { entity, .. }| {
+            let (entry, identity) = (incoming.entry_id(*entity), incoming.identities.of_entity[*entity as usize]);
+            let has = |field: usize| incoming.present[field].value(*entity as usize);
+            (!self.is_superseded(identity, entry, has)).then_some((entry, identity))
+        });
+        let is_accepted = |entity: &&u32| refusals.binary_search_by_key(*entity, |refusal| refusal.entity).is_err();
+        // Operations on some items leave the rest of a collection to the entry.
+        let replaces = |entity: u32, field: usize| {
+            let (run, row) = incoming.as_sent(entity);
+            incoming.present[field].value(entity as usize)
+                && run.edits(self.plan.fields[field].name()).is_none_or(|edits| edits.is_null(row))
+        };
+        let mut overtaken = Vec::new();
+        for (entry, identity) in stored.chain(new) {
+            let later = || self.later(identity, entry).iter().filter(is_accepted);
+            let fields = (0..self.plan.fields.len()).filter(|field| later().any(|entity| replaces(*entity, *field)));
+            overtaken.extend(fields.map(|field| (entry, self.plan.fields[field].name())));
+        }
+        overtaken.sort_unstable();
+        self.changes.extend(Overtaken::add(&self.store.staging, &self.plan.model.entity, &overtaken)?);
+        Ok(())
     }
 
     fn resolve(&mut self, entries: &[ArrayRef], rows: &[u32], resolution: Resolution) -> Result<()> {
@@ -134,10 +165,10 @@ impl Update<'_> {
         self.resolved.write(&closed, Some(rows))
     }
 
-    /// Closes the entries of earlier sub-batches that this one supersedes.
-    fn close(&mut self, stored: &StoredEntries) -> Result<()> {
+    /// Closes the entries of earlier sub-batches that this one supersedes, and returns their ids.
+    fn close(&mut self, stored: &StoredEntries) -> Result<HashSet<i64>> {
         if stored.identities.is_empty() {
-            return Ok(());
+            return Ok(HashSet::new());
         }
         let HubStore { staging, tables, snapshot, .. } = self.store;
         let mut closed = HashSet::new();
@@ -152,7 +183,7 @@ impl Update<'_> {
         if !closed.is_empty() {
             stored.id_files.iter().try_for_each(|file| self.drop_closed(&tables.entry_ids, file, &closed))?;
         }
-        Ok(())
+        Ok(closed)
     }
 
     /// Resolves a file's superseded entries, and adds their ids to `closed`. Returns whether there were any.

@@ -16,6 +16,7 @@ use super::plan::{Field, Plan};
 use super::values::Values;
 use crate::error::Result;
 use crate::exec::{Judged, Verdict};
+use crate::input::MAX_RECORDS;
 use crate::text;
 
 /// Leaves room in 32 bits to number the stored links and records after the entities.
@@ -161,6 +162,12 @@ impl<'a> Incoming<'a> {
     pub(super) fn as_sent(&self, entity: u32) -> (&'a Judged, usize) {
         let (run, row) = self.identities.ids.numbering.locate(entity as usize);
         (&self.runs[run], row)
+    }
+
+    /// The id that an entity has as a quarantine entry.
+    pub(super) fn entry_id(&self, entity: u32) -> i64 {
+        let (delivery, row) = self.lineage(entity);
+        delivery * MAX_RECORDS + row
     }
 
     /// An entity's delivery, and its record number there.

@@ -147,7 +147,7 @@ fn take_sub_batch(
     let mut incoming = Incoming::new(plan, runs)?;
     incoming.dormant = dormant;
     let known = store.find_links(&incoming)?;
-    plan.ruling.check_links(known.iter().flatten().map(|link| link.golden_id))?;
+    plan.ruling.check_links(&incoming, known.iter().flatten())?;
     let linked = || known.iter().flatten().map(|link| link.identity);
     let prepared = preparer.prepare(store, &mut incoming, linked())?;
     let bytes_in_turn = prepared.bytes_in_turn(plan, &incoming);

@@ -6,7 +6,6 @@ use super::plan::Plan;
 use super::reasons::Refusal;
 use super::records::Records;
 use crate::exec::Cause;
-use crate::input::MAX_RECORDS;
 
 /// The two trials of staged entities. Neither opens a quarantine entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +47,9 @@ pub(super) fn previews(
     refusals: &[Refusal],
 ) -> impl Iterator<Item = Preview> + use<> {
     let preview = |entity: u32, matched: Option<(u32, u32)>, outcome| {
-        let (delivery, row) = incoming.lineage(entity);
         let linked = records.link_of(entity).map(|link| records.link(link).record);
         Preview {
-            entry: delivery * MAX_RECORDS + row,
+            entry: incoming.entry_id(entity),
             golden_id: linked.or(matched.map(|(record, _)| record)).map(|record| records.record(record).id),
             is_linked: linked.is_some(),
             rule: matched.map(|(_, rule)| rule),

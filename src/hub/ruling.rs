@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Rehearsal;
 use super::incoming::Incoming;
+use super::store::KnownLink;
 use crate::error::{Problem, Result};
-use crate::input::MAX_RECORDS;
 
 /// For a load, the default: nothing is decided.
 #[derive(Clone, Debug, Default)]
@@ -50,17 +50,23 @@ impl Ruling {
         Err(Problem::new(format!("the hub has no data quality step `{name}`")).suggest(name, steps).invalid())
     }
 
-    /// Fails if the entities are to join one record, and some are `linked` to another.
-    pub(super) fn check_links(&self, mut linked: impl Iterator<Item = i64>) -> Result<()> {
-        let Some(other) = self.record().and_then(|chosen| linked.find(|id| *id != chosen)) else { return Ok(()) };
-        let problem = Problem::new(format!("an entry's entity is already linked to golden record {other}"));
-        Err(problem.hint("`golden unlink` and `golden merge` move a link").refused())
+    /// Fails if the entities are to join one record, and one has a link to another.
+    pub(super) fn check_links<'a>(
+        &self,
+        incoming: &Incoming,
+        mut known: impl Iterator<Item = &'a KnownLink>,
+    ) -> Result<()> {
+        let Some(other) = self.record().and_then(|chosen| known.find(|link| link.golden_id != chosen)) else {
+            return Ok(());
+        };
+        let (entry, id) = (incoming.entry_id(other.identity), other.golden_id);
+        let problem = Problem::new(format!("the entity of entry {entry} is already linked to golden record {id}"));
+        Err(problem.hint("`golden unlink` and `golden merge` move a link, once its record is live").refused())
     }
 
     /// What an entity is approved for, if it is.
     pub(super) fn approval_of(&self, incoming: &Incoming, entity: u32) -> Option<Option<i64>> {
-        let (delivery, row) = (!self.approved.is_empty()).then(|| incoming.lineage(entity))?;
-        self.approved.get(&(delivery * MAX_RECORDS + row)).copied()
+        if self.approved.is_empty() { None } else { self.approved.get(&incoming.entry_id(entity)).copied() }
     }
 
     /// The golden ids that it names for some entities, ascending.

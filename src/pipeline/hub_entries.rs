@@ -17,7 +17,7 @@ use crate::hub;
 use crate::input::RECORD;
 use crate::lake::{BatchRecord, Changes, DELIVERY_ID, Lake, ROW, Resolution, Snapshot, Staging};
 use crate::model::{Fill, Model, Step};
-use crate::quarantine::{Open, REASON, SOURCE, as_records, record_schema};
+use crate::quarantine::{Open, Overtaken, REASON, SOURCE, as_records, record_schema};
 use crate::timeline::Tables;
 
 /// The row stages of a hub, for text that is in the columns of entries.
@@ -70,11 +70,14 @@ impl Resubmission<'_> {
     ) -> Result<Changes> {
         let mut tables = Tables::of(lake.snapshot(), &self.model.entity);
         tables.close_entries(staging, |id| self.ids.contains(&id), (resolution, record.id))?;
+        let (mut changes, overtaken) = (tables.take_changes(), Overtaken::of(lake, &self.model.entity, &self.ids)?);
+        changes.extend(overtaken.forget(lake, staging, &self.model.entity)?);
         let entries = Open::of(lake, &self.model.entity)?.sorted(self.engine, self.ids.clone(), None)?;
-        self.incorporate(lake, staging, entries, tables.take_changes(), record)
+        let entries = entries.map(|entries| (self.edit)(overtaken.omit(readable(entries?)?)?));
+        self.incorporate(lake, staging, entries, changes, record)
     }
 
-    /// Takes some rows that have the columns of entries into the hub, on top of `changes`.
+    /// Takes some unsealed rows that have the columns of entries into the hub, on top of `changes`.
     pub(crate) fn incorporate(
         &self,
         lake: &Lake,
@@ -84,7 +87,6 @@ impl Resubmission<'_> {
         record: &mut BatchRecord,
     ) -> Result<Changes> {
         let (Self { engine, model, ruling, .. }, mut tally) = (self, Tally::default());
-        let entries = entries.map(|entries| (self.edit)(readable(entries?)?));
         for_each_source(model, lake.snapshot(), entries, |source, entities| {
             let snapshot = &lake.snapshot().with(&changes);
             let request = hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling };

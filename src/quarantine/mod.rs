@@ -1,6 +1,7 @@
 //! Quarantine entries: opening them, and closing them.
 
 mod open;
+mod overtaken;
 mod records;
 pub(crate) mod staged;
 mod supersede;
@@ -12,6 +13,7 @@ use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use open::{Open, delivery_of, ids_of};
+pub(crate) use overtaken::Overtaken;
 pub(crate) use records::{as_records, record_schema};
 pub(crate) use supersede::{Contest, Superseding};
 

@@ -1,6 +1,6 @@
 //! What a steward decides about entries that are sent through again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
@@ -8,14 +8,17 @@ use serde_json::{Value, json};
 
 use super::{Choice, Reader};
 use crate::engine::Engine;
-use crate::error::{Problem, Result};
+use crate::error::{Problem, Result, quoted_list};
 use crate::exec::Cause;
 use crate::fill::columns;
 use crate::hub::{Placement, Ruling};
 use crate::input::OPERATION;
-use crate::lake::{Lake, Resolution};
+use crate::lake::{BATCH_ID, Lake, Resolution};
 use crate::model::Model;
 use crate::quarantine::{self, CANDIDATES, CAUSE, Ids, Open, QUARANTINE_ID};
+
+/// Among the details of a batch.
+const SKIPPED_STEPS: &str = "skipped_steps";
 
 /// How some entries are to be taken this time.
 #[derive(Clone, Debug, Default)]
@@ -56,8 +59,39 @@ impl Decision {
     pub(super) fn details(&self) -> impl Iterator<Item = (String, Value)> {
         let to = if let Verdict::Match(id) = self.verdict { vec![id] } else { Vec::new() };
         let set: Vec<_> = self.values.iter().map(|(name, _)| name).collect();
-        let all = [("golden_ids", json!(to)), ("set", json!(set)), ("skipped_steps", json!(self.skipped_steps))];
+        let all = [("golden_ids", json!(to)), ("set", json!(set)), (SKIPPED_STEPS, json!(self.skipped_steps))];
         all.into_iter().filter(|(_, list)| *list != json!([])).map(|(name, list)| (name.into(), list))
+    }
+
+    /// A verdict answers what an entry came to after its steps, so a step that it skipped on the way stays skipped.
+    pub(super) fn with_earlier_skips(&self, lake: &Lake, open: &Open, chosen: &Ids) -> Result<Self> {
+        if self.verdict == Verdict::Resubmit {
+            return Ok(self.clone());
+        }
+        // An entry of each batch that last judged some.
+        let mut examples = BTreeMap::new();
+        for entries in open.read(&columns(&open.schema, [QUARANTINE_ID, BATCH_ID])?) {
+            let entries = entries?;
+            let batches = entries[BATCH_ID].as_primitive::<Int64Type>().values().iter().copied();
+            examples.extend(
+                batches.zip(quarantine::ids_of(&entries).iter().copied()).filter(|(_, id)| chosen.contains(id)),
+            );
+        }
+        let mut skips = BTreeMap::<BTreeSet<String>, i64>::new();
+        for (batch, entry) in examples {
+            let earlier =
+                lake.ledger().batch(batch as u64)?.and_then(|batch| batch.details.get(SKIPPED_STEPS)?.as_array());
+            let earlier = earlier.into_iter().flatten().filter_map(Value::as_str).map(String::from);
+            skips.insert(earlier.chain(self.skipped_steps.iter().cloned()).collect(), entry);
+        }
+        match skips.pop_last() {
+            Some((steps, entry)) if !skips.is_empty() => {
+                let message = format!("the entry {entry} has skipped {}, and others have not", quoted_list(&steps));
+                Err(Problem::new(message).hint("decide on them apart, or give `--skip-step` for all").refused())
+            }
+            Some((steps, _)) => Ok(Self { skipped_steps: steps.into_iter().collect(), ..self.clone() }),
+            None => Ok(self.clone()),
+        }
     }
 
     /// What the hub is told about the `chosen` entries.

@@ -24,7 +24,7 @@ use crate::lake::{Area, BATCH_ID, DELIVERY_ID, FileReader, Lake, ROW, Staging};
 use crate::model::{Hub, Model};
 use crate::pipeline::EntryJudge;
 use crate::quarantine::staged::GOLDEN_ID;
-use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, QUARANTINE_ID, REASON, SOURCE};
+use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, Overtaken, QUARANTINE_ID, REASON, SOURCE};
 use crate::resolve::{self, LearnedOdds, Party};
 use crate::text;
 
@@ -123,6 +123,8 @@ pub struct EntryField {
     pub text: Option<String>,
     /// What the row stages make of that, printed as a golden value is. `None` too while the entry is sealed.
     pub value: Option<String>,
+    /// Whether the hub has taken this field from a later entity of the same id. A resubmission then omits it.
+    pub is_overtaken: bool,
 }
 
 /// A golden record that an entry might belong to.
@@ -270,8 +272,9 @@ impl<'a> Reader<'a> {
         let open = Open::of(self.lake, &self.model.entity)?;
         let mut ids = Vec::from_iter(choice.ids(self.lake, &self.model.entity, &open)?);
         ids.sort_unstable();
-        let mut shown = Vec::new();
-        for entries in open.chosen(&Arc::new(ids.into_iter().take(most).collect())) {
+        let (ids, mut shown) = (Arc::new(Ids::from_iter(ids.into_iter().take(most))), Vec::new());
+        let overtaken = Overtaken::of(self.lake, &self.model.entity, &ids)?;
+        for entries in open.chosen(&ids) {
             let entries = if reveal { quarantine::unseal(entries?)? } else { entries? };
             for entry in (0..entries.num_rows()).map(|row| entries.slice(row, 1)) {
                 let source = printed(&entry[SOURCE], 0).unwrap_or_default();
@@ -288,7 +291,7 @@ impl<'a> Reader<'a> {
             let ids: Vec<_> = ids.iter().map(|id| id.as_deref().unwrap_or_default()).collect();
             let links = self.desk().read(|store| store.find_links_by_id(&own[0].0, &ids))?;
             for ((_, entry, judged), link) in own.iter().zip(links) {
-                views.push(self.view(entry, judged.as_ref(), link.map(|link| link.golden_id))?);
+                views.push(self.view(entry, judged.as_ref(), link.map(|link| link.golden_id), &overtaken)?);
             }
         }
         views.sort_by_key(|view| view.quarantine_id);
@@ -301,7 +304,13 @@ impl<'a> Reader<'a> {
     }
 
     /// `link` is the golden id that the entry's entity is linked to.
-    fn view(&self, entry: &RecordBatch, judged: Option<&Judged>, link: Option<i64>) -> Result<EntryView> {
+    fn view(
+        &self,
+        entry: &RecordBatch,
+        judged: Option<&Judged>,
+        link: Option<i64>,
+        overtaken: &Overtaken,
+    ) -> Result<EntryView> {
         let text = |name: &str| printed(&entry[name], 0);
         let [cause, category, reason, source] =
             [CAUSE, CATEGORY, REASON, SOURCE].map(|name| text(name).unwrap_or_default());
@@ -336,7 +345,12 @@ impl<'a> Reader<'a> {
             quarantine_id,
             operation: text(OPERATION),
             fields: names
-                .map(|name| EntryField { field: name.clone(), text: text(name), value: value(name) })
+                .map(|name| EntryField {
+                    field: name.clone(),
+                    text: text(name),
+                    value: value(name),
+                    is_overtaken: entry[name].is_valid(0) && overtaken.has(quarantine_id, name),
+                })
                 .collect(),
             record: text(RECORD),
             batch_id,

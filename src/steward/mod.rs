@@ -155,11 +155,12 @@ impl Action {
         let choose = |lake: &Lake, open: &Open| {
             let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
             let chosen = choice.ids(lake, &self.entity, open)?;
+            let decision = decision.with_earlier_skips(lake, open, &chosen)?;
             let ruling = decision.ruling(lake, engine, &model, &chosen)?;
             let unfit = decision.unfit(lake, &self.entity, open, choice, &chosen)?;
-            Ok((&chosen - &unfit, unfit.len() as u64, (setting(open, &decision.values)?, model, ruling)))
+            Ok((&chosen - &unfit, unfit.len() as u64, (setting(open, &decision.values)?, model, ruling, decision)))
         };
-        self.take(lake, choose, |lake, ids, (edit, model, ruling)| {
+        self.take(lake, choose, |lake, ids, (edit, model, ruling, decision)| {
             let (verb, resolution) = decision.verb();
             let mut record = self.record(verb, &ids);
             record.details.extend(decision.details());

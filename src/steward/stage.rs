@@ -14,7 +14,7 @@ use crate::hub::Ruling;
 use crate::lake::{Area, Changes, Lake};
 use crate::pipeline::Resubmission;
 use crate::quarantine::staged::{self, AREA, RESULT, StagingArea};
-use crate::quarantine::{CAUSE, Ids, Open};
+use crate::quarantine::{self, CAUSE, Ids, Open};
 
 /// One staging area that holds entities.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -87,7 +87,13 @@ impl Action {
                 }
                 let all =
                     Resubmission { engine, model, ids: Ids::default(), edit: Arc::new(Ok), ruling: Ruling::none() };
-                all.incorporate(lake, staging, rows.read(&rows.schema), changes, record)
+                all.incorporate(
+                    lake,
+                    staging,
+                    rows.read(&rows.schema).map(|rows| quarantine::unseal(rows?)),
+                    changes,
+                    record,
+                )
             })?;
             Ok(ended.committed()?.map(|batch| ActionReport {
                 batch_id: (!self.dry_run).then_some(batch.id),

@@ -46,6 +46,7 @@ pub(crate) use lookup::LinkPlace;
 pub use outbox::Sent;
 pub(super) use pending::BaseVersions;
 pub(super) use segment::integers;
+pub(super) use select::KnownLink;
 pub(crate) use show::printed;
 pub(super) use unresolved::Unresolved;
 

@@ -84,6 +84,27 @@ fn an_approval_is_for_what_the_steward_was_shown() {
 }
 
 #[test]
+fn an_approval_brings_back_no_value_that_the_source_has_since_replaced() {
+    let (held, later) = ("id,email,phone\nb1,new@x,5\n", "id,phone\nb1,6\n");
+    for is_one_batch in [false, true] {
+        let mut hub = Hub::with_approval("{fields: [email]}");
+        hub.send("billing", "id,email,phone\nb1,ada@example.com,6\n");
+        if is_one_batch {
+            [("a.csv", held), ("b.csv", later)].into_iter().for_each(|(file, csv)| hub.project.write(file, csv));
+            hub.project.load(&["person.yaml", "a.csv", "b.csv", "--source", "billing"]);
+        } else {
+            [held, later].into_iter().for_each(|csv| drop(hub.send("billing", csv)));
+        }
+        hub.says("quarantine show --all", &["5 (sent again since)"]);
+        if is_one_batch {
+            hub.does("quarantine resubmit --all --set phone=7", &[]);
+        }
+        hub.does("quarantine approve --all", &[]);
+        assert_eq!(hub.golden("email phone")[1], if is_one_batch { "new@x|7" } else { "new@x|6" });
+    }
+}
+
+#[test]
 fn a_delete_waits_for_approval() {
     let mut hub = Hub::with_approval("{delete: \"golden.name <> 'Bob'\"}");
     hub.send("billing", "id,name,email\nb1,Ada,ada@example.com\nb2,Bob,bob@example.com\nb3,Cy,cy@x\n");

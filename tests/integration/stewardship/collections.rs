@@ -106,6 +106,17 @@ fn an_approval_sees_a_collection_as_its_operations_leave_it() {
 }
 
 #[test]
+fn a_skipped_step_stays_skipped_when_the_entry_is_then_decided() {
+    let mut hub = hub();
+    hub.refuses("crm", &format!("id,name,phones\nc3,nobody,{}\n", phones("home:55501")), "ENRICH_ERROR", &["named"]);
+    hub.does("quarantine resubmit --all --skip-step named", &[]);
+    let entry = hub.entry();
+    hub.send("crm", "id,name\nc4,nobody\n");
+    hub.will_not(1, "quarantine create --all", &[&entry, "has skipped `named`"]);
+    assert_eq!(hub.does("quarantine create", &[&entry])["rows"]["created"], 1);
+}
+
+#[test]
 fn a_step_can_be_skipped_and_staging_matches_on_collections() {
     let mut hub = hub();
     hub.refuses("crm", "id,name\nc3,nobody\n", "ENRICH_ERROR", &["named"]);
