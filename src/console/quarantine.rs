@@ -84,7 +84,12 @@ pub(super) fn entry(sluicebox: &mut Sluicebox, request: &Request) -> Result<Repl
         Some(view) => (view.fields, view.candidates, view.actions),
         None => {
             let sent = entry.iter().filter(|(name, _)| !name.starts_with('_'));
-            let fields = sent.map(|(name, text)| EntryField { field: name.clone(), text: text_of(text), value: None });
+            let fields = sent.map(|(name, text)| EntryField {
+                is_overtaken: false,
+                field: name.clone(),
+                text: text_of(text),
+                value: None,
+            });
             (fields.collect(), Vec::new(), vec!["resubmit", "reject"])
         }
     };
