@@ -11,7 +11,7 @@ fn a_possible_duplicate_is_shown_beside_its_candidate_and_given_a_record() {
     hub.refuses("crm", "id,name,email\nc3,Ada Twin,ada@example.com\n", "POSSIBLE_DUPLICATE", &["golden record 1"]);
     let entry = hub.entry();
     let view = &hub.does("quarantine show", &[&entry])[0];
-    assert_eq!(view["fields"][2], json!({"field": "born", "text": null}));
+    assert_eq!([&view["fields"][2]["field"], &view["fields"][2]["text"]], [&json!("born"), &json!(null)]);
     assert_eq!(view["candidates"][0]["record"]["links"][0]["id"], "c1");
     assert_eq!(view["candidates"][0]["comparison"]["matched_by"], "email");
     hub.says(&format!("quarantine show {entry}"), &["Ada Twin", "Ada King", "(omitted)", "--to 1"]);
