@@ -151,7 +151,14 @@ fn check_history(seed: u64) -> BTreeSet<String> {
     let (model, kind) = (model(rng), Model::parse("kind.yaml", KIND).unwrap());
     let kinds: Vec<_> =
         (0..4).map(|id| json!({"id": id, "name": NAMES[id], "code": format!("k{}", (id + 1) % 4)})).collect();
-    let alone = Settings { tuning: Tuning::default(), limits: LIMITS, memory: 1 << 30, threads: 1, run_rows: 1 };
+    let alone = Settings {
+        tuning: Tuning::default(),
+        limits: LIMITS,
+        memory: 1 << 30,
+        threads: 1,
+        run_rows: 1,
+        ruling: Default::default(),
+    };
     let [mut together, mut singly] = [Hub::new(), Hub::new()];
     [&mut together, &mut singly].into_iter().for_each(|hub| load(hub, &kind, "a", &kinds, &alone));
     let mut causes = BTreeSet::new();
