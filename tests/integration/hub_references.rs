@@ -75,7 +75,8 @@ fn an_entity_that_waits_for_a_record_is_resubmitted_when_it_arrives() {
     assert_eq!(hub.golden("name employer jobs"), ["Ada|3|[{at: 4}]"]);
     assert_eq!(hub.project.sql("SELECT _resolution FROM resolved.person"), ["RETRIED"]);
 
-    // The retry read the companies, so it goes with them.
+    // The retry and a later load both read the companies, so they go with them.
+    hub.send("crm", "id,name,employer\nc2,Bob,8\n");
     hub.project.refused(1, &["batch", "rollback", "5"], &["--cascade"]);
     hub.project.json(0, &["batch", "rollback", "5", "--cascade"]);
     assert_eq!((hub.golden("name").len(), hub.open("id")), (0, vec!["c1".to_owned()]));
