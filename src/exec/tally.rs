@@ -100,6 +100,7 @@ impl Tally {
     /// Takes back the count of a row that has left quarantine again within its batch.
     pub(crate) fn uncount_quarantined(&mut self, cause: Cause) {
         self.counts.rows.quarantined -= 1;
+        self.awaiting_steward -= u64::from(cause.awaits_steward());
         let left = self.counts.causes.entry(cause.name().into()).or_insert(1);
         *left -= 1;
         if *left == 0 {

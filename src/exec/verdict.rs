@@ -143,7 +143,9 @@ impl Cause {
 
     /// Whether the cause is a hub's ordinary work rather than bad input, and so outside `max_quarantined`.
     pub(crate) fn awaits_steward(self) -> bool {
-        matches!(self, Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches)
-            || Self::APPROVALS.contains(&self)
+        matches!(
+            self,
+            Self::AmbiguousMatch | Self::PossibleDuplicate | Self::MultipleMatches | Self::MatchReferenceUnknown
+        ) || Self::APPROVALS.contains(&self)
     }
 }
