@@ -9,7 +9,7 @@ use super::database::Definitions;
 use super::plan::Plan;
 use super::rows::RowSet;
 use super::schema::{Direction, Link, Schema, Table};
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::lake::{Changes, Rows, Staging};
 use crate::model::Fill;
 use crate::postgres::Run;
@@ -63,11 +63,13 @@ pub(super) trait Source: Sync {
 pub(super) struct Columns<'a> {
     pub passed: &'a [usize],
     pub decoded: &'a [usize],
+    /// After those, for each of these links that [`Link::has_spellings`], the key as its base row spells it.
+    pub base_keys: &'a [&'a Link],
 }
 
 impl<'a> Columns<'a> {
     pub(super) fn decoded(decoded: &'a [usize]) -> Self {
-        Self { passed: &[], decoded }
+        Self { decoded, ..Self::default() }
     }
 }
 
@@ -120,6 +122,13 @@ pub(super) trait Target {
     fn commit(&mut self) -> Result<Changes>;
 }
 
+/// Why a table cannot be updated by an identifier that repeats.
+pub(super) fn ambiguous_rows(table: &str) -> Problem {
+    let problem =
+        Problem::new(format!("several rows of `{table}` share an identifier, so it is not clear which to update"));
+    problem.hint("give the table a key that has no null, or use `insert` or `replace`")
+}
+
 /// A trigger on one table whose function writes to another.
 pub(super) struct TriggerWrite {
     pub trigger: String,
@@ -145,6 +154,8 @@ pub(super) struct Shipment<'a> {
     /// The columns of its runs.
     pub passed: Vec<usize>,
     pub decoded: Vec<usize>,
+    /// Those of them whose values are not the source's.
+    pub modified: Vec<usize>,
 }
 
 impl Shipment<'_> {

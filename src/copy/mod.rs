@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
     /// Selects the rows, and analyses the result. `last` is the report of the step's last run.
     pub(crate) fn select(&self, last: Option<&CopyReport>) -> Result<Selected> {
         let Subset { source, plan } = &self.subset;
-        let selection = select::select(plan, &**source)?;
+        let selection = select::select(plan, &**source).map_err(|error| self.modifier.discreet(error))?;
         let mut report = CopyReport::of(plan, &**source, &selection);
         report.to = self.target.name();
         report.findings = analysis::findings(plan, &report, last, &self.groups, &self.target.trigger_writes()?);

@@ -1,14 +1,19 @@
 //! An environment's tables and keys, and finding them by the names and patterns that a step writes.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
 
 use crate::error::Problem;
+use crate::exact::cast_exactly;
+use crate::rules::{Rule, Scope};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Schema {
     pub tables: Vec<Table>,
     /// Each from its parent, as the base, to its child.
     pub foreign_keys: Vec<Link>,
+    /// Columns that repeat one of a parent's: the link to that parent, its column, and the child's.
+    pub nested: Vec<(Link, usize, usize)>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +42,8 @@ pub(super) struct Column {
     /// Whether it holds text or bytes, in which anything may be written.
     pub is_free_text: bool,
     pub is_generated: bool,
+    /// Whether values that are spelled differently may be equal, as `1.0` and `1.00` are.
+    pub has_spellings: bool,
 }
 
 /// How rows of one table meet rows of another.
@@ -49,6 +56,8 @@ pub(super) struct Link {
     /// Base columns, each with the expression that is compared in its place.
     pub lookups: Vec<(usize, String)>,
     pub on: Option<String>,
+    /// The OIDs of the only partitions of the base, and of the referenced table, that it holds for. None is all.
+    pub partitions: (Vec<u32>, Vec<u32>),
 }
 
 /// Which of a link's two tables rows are given in.
@@ -72,6 +81,20 @@ impl Direction {
 impl Link {
     pub(super) fn ends(&self, direction: Direction) -> (usize, usize) {
         direction.orient((self.base, self.referenced))
+    }
+
+    pub(super) fn holds_for_all(&self) -> bool {
+        self.partitions.0.is_empty() && self.partitions.1.is_empty()
+    }
+
+    /// Whether a row may refer to a base row by a key that it spells otherwise.
+    pub(super) fn has_spellings(&self, schema: &Schema) -> bool {
+        let (base, referenced) = (&schema.tables[self.base], &schema.tables[self.referenced]);
+        base.keys.iter().any(|key| key.iter().all(|column| self.pairs.iter().any(|pair| pair.0 == *column)))
+            && self
+                .pairs
+                .iter()
+                .any(|pair| base.columns[pair.0].has_spellings || referenced.columns[pair.1].has_spellings)
     }
 
     pub(super) fn lookup(&self, column: usize) -> Option<&str> {
@@ -117,6 +140,7 @@ impl Column {
             is_unique: false,
             is_free_text: holds_text(field.data_type()),
             is_generated: false,
+            has_spellings: false,
         }
     }
 
@@ -126,6 +150,17 @@ impl Column {
 
     pub(super) fn is_uuid(&self) -> bool {
         self.declared.as_deref() == Some("uuid")
+    }
+
+    /// Whether it is a `numeric` that is held as text, since no decimal type has all its values.
+    pub(super) fn is_number_as_text(&self) -> bool {
+        self.kind == DataType::Utf8View
+            && self.declared.as_ref().is_some_and(|kind| kind.starts_with("numeric") && !kind.ends_with(']'))
+    }
+
+    /// Its type in an expression. Spark reads such a `numeric` as this decimal too.
+    fn computed_kind(&self) -> DataType {
+        if self.is_number_as_text() { DataType::Decimal128(38, 18) } else { self.kind.clone() }
     }
 
     fn is_large_object(&self) -> bool {
@@ -147,6 +182,26 @@ fn holds_text(kind: &DataType) -> bool {
 impl Table {
     pub(super) fn bare_name(&self) -> &str {
         self.name.split_once('.').map_or(&self.name, |(_, bare)| bare)
+    }
+
+    /// Its columns, as Spark SQL names them.
+    pub(super) fn scope(&self) -> Scope {
+        let mut scope = Scope::new();
+        for column in &self.columns {
+            scope.add_to_table(self.bare_name(), &column.name, column.computed_kind());
+        }
+        scope
+    }
+
+    /// The values of a rule over [`Self::scope`], or why it fails on some row.
+    pub(super) fn evaluate(&self, rule: &Rule, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef, String> {
+        let mut columns = columns.to_vec();
+        for at in rule.columns().iter().filter(|at| self.columns.get(**at).is_some_and(Column::is_number_as_text)) {
+            columns[*at] =
+                cast_exactly(&columns[*at], &self.columns[*at].computed_kind()).map_err(|error| error.to_string())?;
+        }
+        let evaluated = rule.evaluate(&columns, rows);
+        evaluated.errors.into_iter().next().map_or(Ok(evaluated.values), |error| Err(error.message))
     }
 
     /// The columns that tell its rows apart: its first key, or else all but the large objects.
@@ -225,7 +280,8 @@ impl Schema {
     pub(super) fn tables_matching(&self, pattern: &str) -> Result<Vec<usize>, Problem> {
         match self.matching(pattern) {
             none if none.is_empty() => {
-                Err(Problem::new(format!("no table matches `{pattern}`")).suggest(pattern, self.names()))
+                let problem = Problem::new(format!("no table matches `{pattern}`; views and partitions do not count"));
+                Err(problem.suggest(pattern, self.names()))
             }
             several if several.len() > 1 && !is_pattern(pattern) => Err(self.ambiguous(pattern, &several)),
             found => Ok(found),
@@ -267,22 +323,17 @@ impl Schema {
         Ok(found)
     }
 
-    /// Adds a foreign key between columns that are given by name, unless it is known or names what is not there.
-    pub(super) fn add_foreign_key<'a>(
-        &mut self,
+    /// The link from a parent to a child by columns that are given by name, unless one of them is not there.
+    pub(super) fn link<'a>(
+        &self,
         (parent, child): (usize, usize),
         names: impl IntoIterator<Item = (&'a String, &'a String)>,
-    ) -> Option<&Link> {
+    ) -> Option<Link> {
         let pair = |(key, column): (&String, &String)| {
             self.tables[parent].position(key).zip(self.tables[child].position(column))
         };
-        let pairs = names.into_iter().map(pair).collect::<Option<Vec<_>>>().filter(|pairs| !pairs.is_empty())?;
-        let link = Link { base: parent, referenced: child, pairs, ..Link::default() };
-        let known = self.foreign_keys.iter().position(|known| *known == link).unwrap_or_else(|| {
-            self.foreign_keys.push(link);
-            self.foreign_keys.len() - 1
-        });
-        self.foreign_keys.get(known)
+        let pairs = names.into_iter().map(pair).collect::<Option<Vec<_>>>()?;
+        Some(Link { base: parent, referenced: child, pairs, ..Link::default() })
     }
 }
 

@@ -111,7 +111,8 @@ fn shipment<'a>(
     let passes =
         |column: &usize| is_database && table.columns[*column].wire.is_some() && !modifier.changes(index, *column);
     let (passed, decoded) = columns.into_iter().partition(passes);
-    Ok(Shipment { index, table, rows: &selection.tables[index].selected, fill, passed, decoded })
+    let modified = (0..table.columns.len()).filter(|column| modifier.changes(index, *column)).collect();
+    Ok(Shipment { index, table, rows: &selection.tables[index].selected, fill, passed, decoded, modified })
 }
 
 /// Refuses to clear tables for nothing, or while rows of others refer to them.

@@ -114,9 +114,11 @@ impl Extraction<'_> {
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         let (query, from) = (enclosed(&self.extract.query), from.unwrap_or_default());
         let columns = connection.describe(&format!("SELECT * FROM {query} query"))?;
-        // As text, a number that no attribute can hold is quarantined like any other bad value.
+        // As text, a number or a time that no attribute can hold is quarantined like any other bad value.
         let fields = columns.iter().map(|(name, oid, modifier)| match arrow_type(*oid, *modifier) {
-            DataType::Decimal128(..) | DataType::BinaryView => Field::new(name, DataType::Utf8View, true),
+            DataType::Decimal128(..) | DataType::BinaryView | DataType::Date32 | DataType::Timestamp(..) => {
+                Field::new(name, DataType::Utf8View, true)
+            }
             kind => Field::new(name, kind, true),
         });
         let (schema, names) = (
@@ -135,14 +137,16 @@ impl Extraction<'_> {
                     },
                 )?;
             let since = from.value.as_ref().map_or("true".into(), |value| format!("{cursor} >= {}", literal(value)));
+            // An infinite value would hold the cursor for ever, so it counts as none.
+            let is_void = format!("({cursor} IS NULL OR {cursor}::text IN ('infinity', 'Infinity', 'NaN'))");
             let greatest = format!(
-                "SELECT {cursor}::text FROM {rows} WHERE {cursor} IS NOT NULL AND {since} ORDER BY query.{cursor} DESC LIMIT 1"
+                "SELECT {cursor}::text FROM {rows} WHERE {cursor} IS NOT NULL AND NOT {is_void} AND {since} ORDER BY query.{cursor} DESC LIMIT 1"
             );
             next.value = connection.value(&greatest)?.or(from.value.clone());
             rows += &format!(" WHERE {since} OR {cursor} IS NULL");
             list.extend([&from.value, &next.value].map(|value| {
                 let value = value.as_deref().map_or("NULL".into(), literal);
-                format!("CASE WHEN {cursor} IS NULL OR {cursor} = {value} THEN hashtextextended(query::text, 0) END")
+                format!("CASE WHEN {is_void} OR {cursor} = {value} THEN hashtextextended(query::text, 0) END")
             }));
         }
 

@@ -183,6 +183,18 @@ impl Step {
         Some((key, Problem::new(format!("`{key}` is about files, and this step reads a database"))))
     }
 
+    /// Refuses a connection string of another form. It is neither quoted nor pointed at, since it may hold a password.
+    pub(super) fn check_places(&self, name: &str) -> crate::Result<()> {
+        if ![self.selects_in(), self.applies_to()].into_iter().any(is_foreign) {
+            return Ok(());
+        }
+        let problem =
+            Problem::new(format!("a place of the step `{name}` is a connection string, but no `postgres://` URL"));
+        Err(problem
+            .hint("write `postgres://user@host:5432/database`, or `./NAME` for a folder of such a name")
+            .invalid())
+    }
+
     /// The first mistake that the text of a `copy` or a `delete` shows, with the path to it.
     pub(super) fn copy_mistake(&self) -> Option<(String, Problem)> {
         let mistake = |path: &str, message: &str| Some((path.to_owned(), Problem::new(message)));
@@ -233,6 +245,13 @@ impl Step {
     pub(crate) fn copy_fill(&self) -> Fill {
         self.fill.unwrap_or(Fill::Insert)
     }
+}
+
+/// Whether a place is written as some other program's way to name a database, which must not pass for a folder.
+fn is_foreign(place: &str) -> bool {
+    const SCHEMES: [&str; 9] = ["postgres", "postgresql", "file", "s3", "s3a", "gs", "az", "abfs", "abfss"];
+    let is_known = place.split_once("://").is_some_and(|(scheme, _)| SCHEMES.contains(&scheme));
+    !is_known && (place.split('/').next().is_some_and(|first| first.contains([':', '=', '@'])) || place.contains("://"))
 }
 
 impl Starts {

@@ -187,6 +187,7 @@ impl Step {
     pub fn verb(&self) -> Result<Verb<'_>> {
         let refuse = |key: &str, problem| Err(self.origin.invalid(key, problem));
         if let Some(name) = self.copy.as_ref().or(self.delete.as_ref()) {
+            self.check_places(name)?;
             return self.copy_mistake().map_or(Ok(Verb::Copy(name)), |(key, problem)| refuse(&key, problem));
         }
         let (verb, word, keys) = match (&*self.load, &self.aggregate, &self.check) {

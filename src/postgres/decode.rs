@@ -134,6 +134,12 @@ fn column(field: &Field, values: &mut BinaryViewBuilder) -> Result<ArrayRef> {
             day => day.saturating_add(EPOCH_DAYS),
         }),
         DataType::Timestamp(..) => {
+            let mut times = values.iter().flatten().filter_map(|time| time.try_into().ok()).map(i64::from_be_bytes);
+            if times.any(|time| (i64::MAX - EPOCH_MICROSECONDS..i64::MAX).contains(&time)) {
+                let message =
+                    format!("`{}` has a time after the year 294,246, which Parquet cannot hold", field.name());
+                return Err(Problem::new(message).refused());
+            }
             fixed::<TimestampMicrosecondType, 8>(&values, kind, |bytes| match i64::from_be_bytes(bytes) {
                 i64::MIN => -i64::MAX,
                 time => time.saturating_add(EPOCH_MICROSECONDS),

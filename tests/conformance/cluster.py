@@ -236,7 +236,9 @@ class Trial:
                 ]
                 local, remote = (list(map(str, self.finish(call))) for call in calls)
                 is_ordered = "LIMIT" in query
-                assert local == remote if is_ordered else sorted(local) == sorted(remote), f"{query}: {local[:9]} {remote[:9]}"
+                assert local == remote if is_ordered else sorted(local) == sorted(remote), (
+                    f"{query}: {local[:9]} {remote[:9]}"
+                )
             faulty = ["sql", "SELECT cast(sku AS int) FROM orders", "--master", cluster.address]
             self.call("local-orders", *faulty, status=1, saying="not a valid int")
 

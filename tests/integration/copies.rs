@@ -123,7 +123,7 @@ fn mistakes_in_a_copy_name_their_place() {
             format!("{copy}, relations: [{{base: regions, referenced: stores, columns: {{id: name}}}}]"),
             "no column `id`",
         ),
-        (format!("{copy}, modify: {{stores.name: {{mask: redact}}}}"), "`orders.store_name`"),
+        (format!("{copy}, modify: {{stores.name: {{mask: redact}}}}"), "`orders.status`"),
     ] {
         project.write("p.yaml", format!("{{pipeline: p, steps: [{{{step}}}]}}"));
         project.refused(2, &["run", "p.yaml"], &["p.yaml:1:", words]);
@@ -140,4 +140,27 @@ fn a_hubs_references_are_foreign_keys() {
     let copy = "{copy: c, from: lake, to: out, start: {table: staff, where: name = 'Bob'}}";
     run(&project, 0, &format!("{copy}, {{load: staff.yaml, source: hr, from: hr.csv}}"), &[]);
     assert_eq!(project.published("../out/staff", "name"), ["Ann", "Bob", "Di"]);
+}
+
+#[test]
+fn a_nested_column_follows_its_parents_mask() {
+    let project = retail();
+    let step =
+        "{copy: c, from: lake, to: out, start: {table: regions}, modify: {regions.name: {mask: redact}}, keep: '*.*'}";
+    run(&project, 0, step, &[]);
+    assert!(project.published("../out/orders", "store_region_name").iter().all(|name| name == "REDACTED"));
+}
+
+#[test]
+fn another_programs_connection_string_is_no_folder_and_is_not_shown() {
+    let project = Project::new();
+    for place in ["postgresql+psycopg2://me:hush@h/d", "jdbc:postgresql://h/d?password=hush", "host=h password=hush"] {
+        for ends in [format!("from: lake, to: '{place}'"), format!("from: '{place}', to: out")] {
+            project.write("p.yaml", format!("{{pipeline: p, steps: [{{copy: c, {ends}, start: {{table: t}}}}]}}"));
+            let output = project.call(&["run", "p.yaml"]);
+            assert!(output.status == 2 && output.stderr.contains("connection string"), "{output:?}");
+            assert!(!output.stderr.contains("hush"));
+        }
+    }
+    assert_eq!(files_under(&project.path("")).len(), 1);
 }

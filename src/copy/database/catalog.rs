@@ -1,8 +1,9 @@
 //! A database's tables, as its catalog describes them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use serde::Deserialize;
 
 use crate::copy::schema::{Column, Link, Schema, Table};
@@ -41,6 +42,7 @@ pub(super) struct StoredColumn {
     pub is_portable: bool,
     is_enum: bool,
     is_free_text: bool,
+    has_spellings: bool,
     pub is_nullable: bool,
     is_generated: bool,
     pub is_identity_always: bool,
@@ -51,6 +53,8 @@ pub(super) struct StoredColumn {
 struct ForeignKey {
     parent: u32,
     child: u32,
+    parent_leaves: Vec<u32>,
+    child_leaves: Vec<u32>,
     acts_on_update: bool,
     pairs: Vec<(String, String)>,
 }
@@ -58,23 +62,43 @@ struct ForeignKey {
 impl Catalog {
     pub(super) fn read(connection: &Connection) -> Result<Self> {
         let tables: Vec<StoredTable> = connection.records(include_str!("tables.sql"))?;
-        let mut schema =
-            Schema { tables: tables.iter().map(StoredTable::describe).collect(), foreign_keys: Vec::new() };
+        let mut schema = Schema { tables: tables.iter().map(StoredTable::describe).collect(), ..Schema::default() };
         let places: HashMap<_, _> = tables.iter().enumerate().map(|(place, table)| (table.oid, place)).collect();
-        let mut acting_on_update = Vec::new();
+        let (mut declared, mut acting_on_update) = (Vec::new(), Vec::new());
         for key in connection.records::<ForeignKey>(include_str!("foreign_keys.sql"))? {
-            if let (Some(parent), Some(child)) = (places.get(&key.parent), places.get(&key.child)) {
-                let link =
-                    schema.add_foreign_key((*parent, *child), key.pairs.iter().map(|(key, column)| (key, column)));
-                acting_on_update.extend(link.filter(|_| key.acts_on_update).cloned());
+            let ends = places.get(&key.parent).copied().zip(places.get(&key.child).copied());
+            if let Some(link) = ends.and_then(|ends| schema.link(ends, key.pairs.iter().map(|(key, own)| (key, own)))) {
+                acting_on_update.extend(key.acts_on_update.then(|| link.clone()));
+                declared.push(Link { partitions: (key.parent_leaves, key.child_leaves), ..link });
             }
         }
+        schema.foreign_keys = united(&declared);
         Ok(Self { schema: schema.into(), tables, acting_on_update })
     }
 
     pub(super) fn find(&self, name: &str) -> Option<(&Table, &StoredTable)> {
         self.schema.position(name).map(|place| (&self.schema.tables[place], &self.tables[place]))
     }
+}
+
+/// A partition's foreign key holds for its whole table, unless other partitions lead elsewhere by the same columns.
+fn united(declared: &[Link]) -> Vec<Link> {
+    let columns = |key: &Link| (key.referenced, BTreeSet::from_iter(key.pairs.iter().map(|pair| pair.1)));
+    let leads_alike = |a: &Link, b: &Link| (a.base, &a.partitions.0, &a.pairs) == (b.base, &b.partitions.0, &b.pairs);
+    let mut keys = Vec::new();
+    for key in declared {
+        let mut key = key.clone();
+        let is_rival = |other: &Link| {
+            !other.partitions.1.is_empty() && columns(other) == columns(&key) && !leads_alike(other, &key)
+        };
+        if !key.partitions.1.is_empty() && key.partitions.0.is_empty() && !declared.iter().any(is_rival) {
+            key.partitions.1.clear();
+        }
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
+    keys
 }
 
 /// The same for two connections only if they are to one database, or to physical copies of it.
@@ -126,10 +150,10 @@ impl StoredColumn {
     }
 
     fn describe(&self) -> Column {
+        let kind = arrow_type(self.base_oid, self.modifier);
         let has_length = matches!(&*self.base, "character varying" | "bpchar");
         Column {
             name: self.name.clone(),
-            kind: arrow_type(self.base_oid, self.modifier),
             wire: Some(if self.is_portable { self.base.clone() } else { "text".into() }),
             declared: self.is_portable.then(|| self.declared.clone()),
             // A type modifier counts the four bytes of a value's header.
@@ -138,6 +162,8 @@ impl StoredColumn {
             is_unique: self.is_unique,
             is_free_text: self.is_free_text,
             is_generated: self.is_generated,
+            has_spellings: self.has_spellings && kind == DataType::Utf8View,
+            kind,
         }
     }
 }

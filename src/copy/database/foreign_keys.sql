@@ -1,6 +1,10 @@
--- Every foreign key. That of a partition counts for its whole table.
+-- Every foreign key, between whole tables. Where an end is a partition, the leaves under that come with it.
 SELECT coalesce(pg_partition_root(f.confrelid)::oid, f.confrelid)::bigint AS parent,
     coalesce(pg_partition_root(f.conrelid)::oid, f.conrelid)::bigint AS child,
+    ARRAY(SELECT relid::oid::bigint FROM pg_partition_tree(f.confrelid)
+        WHERE isleaf AND pg_partition_root(f.confrelid) <> f.confrelid) AS parent_leaves,
+    ARRAY(SELECT relid::oid::bigint FROM pg_partition_tree(f.conrelid)
+        WHERE isleaf AND pg_partition_root(f.conrelid) <> f.conrelid) AS child_leaves,
     f.confupdtype IN ('c', 'n', 'd') AS acts_on_update,
     (
         SELECT json_agg(json_build_array(p.attname, c.attname) ORDER BY p.attname)

@@ -49,7 +49,7 @@ impl<'a> Join<'a> {
         let (_, far) = join.tables();
         join.method = match given {
             0 => Method::Checked,
-            _ if far.leaves.len() != 1 || link.on.is_some() => Method::Counted,
+            _ if far.leaves.len() != 1 || link.on.is_some() || !link.holds_for_all() => Method::Counted,
             _ if given < MANY_ROWS || !link.lookups.is_empty() => Method::Planned,
             _ if pages(connection, far)? * ROWS_A_PAGE <= given => Method::Hashed,
             _ if join.has_index(connection)? => Method::Indexed,
@@ -112,12 +112,16 @@ impl<'a> Join<'a> {
             ))
         });
         let equal = terms.clone().map(|(ours, theirs)| format!("{ours} = {theirs}"));
-        let condition = equal.chain(link.on.as_deref().map(enclosed)).collect::<Vec<_>>().join(" AND ");
+        let within = [(&aliases.0, &link.partitions.0), (&aliases.1, &link.partitions.1)].into_iter();
+        let within = within.filter(|(_, leaves)| !leaves.is_empty()).map(|(alias, leaves)| {
+            format!("{alias}.tableoid IN ({})", Vec::from_iter(leaves.iter().map(u32::to_string)).join(", "))
+        });
+        let condition = equal.chain(within).chain(link.on.as_deref().map(enclosed)).collect::<Vec<_>>().join(" AND ");
 
         let lookups = link.lookups.iter().map(|(at, sql)| format!(", {} AS \"lookup {at}\"", enclosed(sql)));
         let ((near, far), (ours, theirs)) = (self.tables(), direction.orient((&aliases.0, &aliases.1)));
         let lookups = direction.orient((String::from_iter(lookups), String::new()));
-        let given = format!("SELECT *{} FROM {relation} {}", lookups.0, near.alias());
+        let given = format!("SELECT tableoid, *{} FROM {relation} {}", lookups.0, near.alias());
         let given = match method {
             Method::Counted => {
                 format!("unnest($1) given_place, LATERAL ({given} WHERE ctid = given_place OFFSET 0) {ours}")

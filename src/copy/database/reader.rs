@@ -13,7 +13,7 @@ use super::joins::{AT_PLACES, Join};
 use super::{Definitions, WORKING_MEMORY};
 use crate::copy::environment::{Columns, Source};
 use crate::copy::rows::RowSet;
-use crate::copy::schema::{Direction, Link, Schema};
+use crate::copy::schema::{Column, Direction, Link, Schema};
 use crate::error::{Problem, Result};
 use crate::postgres::{Connection, Decoder, RowIds, Run, Settings, enclosed, identifier, literal, selected};
 
@@ -198,14 +198,29 @@ impl Source for Reader {
         let passed = columns.passed.iter().map(|column| &stored.columns[*column]);
         let passed = passed.map(|column| column.quoted() + if column.is_portable { "" } else { "::text" });
         let decoded = columns.decoded.iter().map(|at| selected(&stored.columns[*at].quoted(), &described[*at].kind));
-        let list = passed.chain(decoded).collect::<Vec<_>>().join(", ");
+        let base_keys = columns.base_keys.iter().flat_map(|link| link.pairs.iter().map(move |pair| (*link, pair.0)));
+        let base_column = |(link, column): (&Link, usize)| &self.catalog.schema.tables[link.base].columns[column];
+        let spelled = base_keys.clone().map(|(link, column)| {
+            let base = &self.catalog.tables[link.base];
+            let equal = |pair: &(usize, usize)| {
+                format!("base.{} = own.{}", base.columns[pair.0].quoted(), stored.columns[pair.1].quoted())
+            };
+            let value = selected(&format!("base.{}", base.columns[column].quoted()), &base_column((link, column)).kind);
+            format!(
+                "(SELECT {value} FROM {} base WHERE {} LIMIT 1)",
+                base.rows(),
+                Vec::from_iter(link.pairs.iter().map(equal)).join(" AND ")
+            )
+        });
+        let list = passed.chain(decoded).chain(spelled).collect::<Vec<_>>().join(", ");
+        let fields = columns.decoded.iter().map(|at| &described[*at]).chain(base_keys.map(base_column));
         // Rows that only pass through are never matched with their places.
         let order = if columns.decoded.is_empty() { "" } else { " ORDER BY ctid" };
-        let mut decoder = Decoder::new(columns.passed.len(), columns.decoded.iter().map(|at| described[*at].field()));
+        let mut decoder = Decoder::new(columns.passed.len(), fields.map(Column::field));
         for (leaf, first, count) in pieces(rows, READ_AT_ONCE) {
             let filter = AT_PLACES.replace("$1", &RowIds(&Vec::from_iter(rows.from(first).take(count))).literal());
             let (query, mut read) =
-                (format!("SELECT {list} FROM ONLY {} WHERE {filter}{order}", stored.leaves[leaf].1), 0);
+                (format!("SELECT {list} FROM ONLY {} own WHERE {filter}{order}", stored.leaves[leaf].1), 0);
             self.connection.copy_out(&query, &mut decoder, &mut |run| {
                 read += run.len;
                 take(run)

@@ -41,14 +41,24 @@ impl Field<'_> {
         (format!("held.{}", self.column.quoted()), new)
     }
 
-    /// Arrays take null as equal to null, and unlike `IS NOT DISTINCT FROM` they can be hashed. Not every type has an
-    /// equality, but each has a text.
-    fn is_same(&self) -> String {
+    /// Whether the two values can be compared as they are.
+    fn is_strict(&self) -> bool {
+        self.is_key && !self.column.is_nullable
+    }
+
+    /// The two values in a form that has an equality. Arrays take null as equal to null, and unlike
+    /// `IS NOT DISTINCT FROM` they can be hashed. Not every type has an equality, but each has a text.
+    fn comparable(&self) -> (String, String) {
         match self.both() {
-            (old, new) if self.is_key && !self.column.is_nullable => format!("{old} = {new}"),
-            (old, new) if self.column.base == "numeric" => format!("ARRAY[{old}::numeric] = ARRAY[{new}]"),
-            (old, new) => format!("ARRAY[{old}::text] = ARRAY[{new}::text]"),
+            both if self.is_strict() => both,
+            (old, new) if self.column.base == "numeric" => (format!("ARRAY[{old}::numeric]"), format!("ARRAY[{new}]")),
+            (old, new) => (format!("ARRAY[{old}::text]"), format!("ARRAY[{new}::text]")),
         }
+    }
+
+    fn is_same(&self) -> String {
+        let (old, new) = self.comparable();
+        format!("{old} = {new}")
     }
 
     fn differs(&self) -> String {
@@ -106,6 +116,37 @@ impl<'a> Destination<'a> {
         self.fields.iter().filter(|field| !field.identifies && !field.column.is_identity_always)
     }
 
+    /// Whether several rows may have one identifier.
+    fn may_repeat(&self) -> bool {
+        self.fields.iter().any(|field| field.identifies && !field.is_strict())
+    }
+
+    /// All that an update could change in a held row, and in a sent one, as one text.
+    fn values(&self) -> (String, String) {
+        let (held, sent): (Vec<_>, Vec<_>) = self.updatable().map(Field::both).unzip();
+        (format!("ROW({})::text", held.join(", ")), format!("ROW({})::text", sent.join(", ")))
+    }
+
+    /// A query for the identifiers that several rows share, and that a row which differs from them all would update.
+    pub(super) fn ambiguous_updates(&self) -> Option<String> {
+        let identifier = || self.fields.iter().filter(|field| field.identifies);
+        let updates =
+            matches!(self.shipment.fill, Some(Fill::Update | Fill::Merge)) && self.updatable().next().is_some();
+        (updates && self.may_repeat()).then(|| {
+            let (names, (held, sent)) = (joined(identifier(), |field| field.staged.clone(), ", "), self.values());
+            format!(
+                "SELECT FROM (SELECT {names}, count(*) AS rows, bool_or(is_held) AS is_held FROM ( \
+                    SELECT {}, {held}, true FROM {} AS held UNION ALL SELECT {}, {sent}, false FROM {} AS sent \
+                ) both_ends ({names}, rest, is_held) GROUP BY {names}, rest) alike \
+                GROUP BY {names} HAVING sum(rows) > 2 AND bool_or(is_held) AND NOT bool_and(is_held)",
+                joined(identifier(), |field| field.comparable().0, ", "),
+                self.stored.rows(),
+                joined(identifier(), |field| field.comparable().1, ", "),
+                self.stage()
+            )
+        })
+    }
+
     /// Four queries that return a row for each that the table has, updates, inserts and deletes. They all see the
     /// table as it was.
     pub(super) fn steps(&self) -> [Option<String>; 4] {
@@ -117,7 +158,12 @@ impl<'a> Destination<'a> {
         let update = || {
             let set = joined(self.updatable(), |field| format!("{} = {}", field.column.quoted(), field.value()), ", ");
             let differs = joined(self.updatable(), Field::differs, " OR ");
-            format!("UPDATE {rows} AS held SET {set} FROM {stage} AS sent WHERE {same} AND ({differs}) RETURNING 1")
+            let (held, sent) = self.values();
+            let changed = match self.may_repeat() {
+                true => format!("NOT EXISTS (SELECT FROM {rows} AS held WHERE {same} AND {held} = {sent})"),
+                false => format!("({differs})"),
+            };
+            format!("UPDATE {rows} AS held SET {set} FROM {stage} AS sent WHERE {same} AND {changed} RETURNING 1")
         };
         let insert = |condition: String| {
             let (table, values) = (self.with_columns(), joined(self.fields.iter(), Field::value, ", "));

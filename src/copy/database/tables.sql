@@ -20,16 +20,21 @@ WITH RECURSIVE domains (type, base, modifier) AS (
         -- The binary form of any other type holds OIDs, or may differ between servers, or does not exist.
         'is_portable', b.oid < 10000 AND e.typsend <> 0 AND e.typtype <> 'c' AND e.typname !~ '^(reg|pg_)',
         'is_enum', b.typtype = 'e',
-        'is_free_text', e.typcategory IN ('S', 'C') OR e.typcategory = 'U' AND e.oid >= 10000
+        'is_free_text', e.typcategory IN ('S', 'C') OR e.typcategory IN ('U', 'R') AND e.oid >= 10000
             OR e.typname IN ('bytea', 'json', 'jsonb', 'xml', 'tsvector', 'tsquery'),
+        'has_spellings', b.typtype <> 'e' AND b.typname NOT IN ('text', 'varchar', 'bpchar', 'uuid')
+            OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
         'is_nullable', NOT a.attnotnull,
         'is_generated', a.attgenerated <> '',
         'is_identity_always', a.attidentity = 'a',
         'is_unique', EXISTS (
             SELECT FROM pg_index i
-            WHERE i.indrelid = a.attrelid AND i.indisunique
+            WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion)
                 AND (a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
-                    OR i.indexprs::text LIKE '%:varattno ' || a.attnum || ' %')
+                    OR concat(i.indexprs::text, (
+                        SELECT string_agg(adbin::text, '') FROM pg_attrdef
+                        WHERE adrelid = a.attrelid AND adnum = ANY (i.indkey::int2[])
+                    )) LIKE '%:varattno ' || a.attnum || ' %')
         )
     ) ORDER BY a.attnum) AS columns
     FROM tables t

@@ -8,7 +8,7 @@ use super::definitions::{Part, Stage};
 use super::sequences::generators;
 use super::statements::{Destination, all_at_once};
 use super::{Definitions, WORKING_MEMORY, triggers};
-use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target, TriggerWrite};
+use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target, TriggerWrite, ambiguous_rows};
 use crate::copy::plan::Plan;
 use crate::copy::schema::{Link, Schema, Table};
 use crate::error::{Error, Problem, Result, quoted_list};
@@ -146,6 +146,11 @@ impl Writer {
                 self.send(shipment, &destination.stage(), feed)?;
                 self.connection.execute(&format!("ANALYZE {}", destination.stage()))?;
                 self.check_actions(&destination)?;
+                if destination.ambiguous_updates().map(|query| self.connection.has_rows(&query)).transpose()?
+                    == Some(true)
+                {
+                    return Err(ambiguous_rows(&shipment.table.name).refused());
+                }
                 staged.push((at, destination));
             }
         }

@@ -51,7 +51,7 @@ impl Catalog {
     /// An entity's table is its rows, or a hub's golden records. Its model gives its key, and its parents and references.
     pub(super) fn of_lake(lake: &Lake) -> Result<Self> {
         let (snapshot, mut tables, mut manifest) = (lake.snapshot(), BTreeMap::new(), Manifest::default());
-        let mut copied = Vec::new();
+        let (mut copied, mut nestings) = (Vec::new(), Vec::new());
         for (id, table) in snapshot.tables().filter(|(id, _)| matches!(id.area, Area::Data | Area::Golden)) {
             let stored = Stored { fields: table.schema.clone(), files: table.files.clone(), partitions: Vec::new() };
             tables.insert(id.name.clone(), stored);
@@ -68,6 +68,7 @@ impl Catalog {
             let parents = model.parents.iter().map(|own| Parent { table: own.entity.clone(), keys: own.keys.clone() });
             let parents = parents.chain(references).collect();
             manifest.tables.insert(id.name.clone(), Entry { key, parents, ..Entry::default() });
+            nestings.extend(model.parents.into_iter().map(|parent| (&id.name, parent)));
         }
         let mut catalog = Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, &manifest)?;
         // A table that was copied in goes out as it came, without the lineage that ends its columns.
@@ -75,6 +76,7 @@ impl Catalog {
         {
             table.columns.truncate(table.columns.len().saturating_sub(lineage_fields().len()));
         }
+        nestings.iter().for_each(|(child, parent)| add_nested(Arc::make_mut(&mut catalog.schema), child, parent));
         Ok(catalog)
     }
 
@@ -121,8 +123,7 @@ impl Catalog {
             let mut table = Table { name: name.clone(), columns, keys: Vec::new() };
             manifest.tables.get(name).map_or(Ok(()), |entry| add_keys(&mut table, entry)).map(|()| table).map_err(wrong)
         };
-        let mut schema =
-            Schema { tables: tables.iter().map(describe).collect::<Result<_>>()?, foreign_keys: Vec::new() };
+        let mut schema = Schema { tables: tables.iter().map(describe).collect::<Result<_>>()?, ..Schema::default() };
         for (child, Parent { table, keys }) in
             manifest.tables.iter().flat_map(|(name, entry)| entry.parents.iter().map(move |parent| (name, parent)))
         {
@@ -133,10 +134,24 @@ impl Catalog {
                 for (column, key) in keys {
                     schema.tables[ends.0].column(key).and(schema.tables[ends.1].column(column)).map_err(wrong)?;
                 }
-                schema.add_foreign_key(ends, keys.iter().map(|(column, key)| (key, column)));
+                schema.foreign_keys.extend(schema.link(ends, keys.iter().map(|(column, key)| (key, column))));
             }
         }
         Ok(Self { name, identity, store, schema: schema.into(), tables: tables.into_values().collect() })
+    }
+}
+
+/// Notes the columns that a child has from a parent.
+fn add_nested(schema: &mut Schema, child: &str, parent: &crate::model::Parent) {
+    let ends = schema.position(&parent.entity).zip(schema.position(child));
+    let Some(link) = ends.and_then(|ends| schema.link(ends, parent.keys.iter().map(|(own, key)| (key, own)))) else {
+        return;
+    };
+    for (at, column) in schema.tables[link.base].columns.iter().enumerate() {
+        let is_nested = parent.attributes.as_ref().is_none_or(|names| names.contains(&column.name));
+        let nested = schema.tables[link.referenced].position(&format!("{}_{}", parent.prefix(), column.name));
+        let nested = nested.filter(|own| is_nested && link.pairs.iter().all(|pair| pair.0 != at && pair.1 != *own));
+        schema.nested.extend(nested.map(|own| (link.clone(), at, own)));
     }
 }
 

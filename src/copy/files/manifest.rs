@@ -64,7 +64,7 @@ impl Entry {
         let mut keys: Vec<_> =
             table.keys.iter().filter(|key| key.iter().all(|column| copied.contains(column))).collect();
         let is_primary = keys.first().is_some_and(|key| key.iter().all(|column| !table.columns[*column].is_nullable));
-        let own = schema.foreign_keys.iter().filter(|key| key.referenced == index);
+        let own = schema.foreign_keys.iter().filter(|key| key.referenced == index && key.holds_for_all());
         let parents = own.filter(|key| key.pairs.iter().all(|pair| copied.contains(&pair.1))).map(|key| {
             let parent = &schema.tables[key.base];
             let keys = key.pairs.iter().map(|(theirs, ours)| (name(ours), parent.columns[*theirs].name.clone()));

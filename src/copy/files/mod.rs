@@ -2,6 +2,7 @@
 
 mod catalog;
 mod draft;
+mod integrity;
 mod manifest;
 mod reader;
 mod writer;

@@ -38,6 +38,8 @@ pub(in crate::copy) struct Reader<'a> {
 
 /// Some rows of a table, with a slot for each of its columns. Those that were not asked for hold nothing.
 struct Slice {
+    schema: Arc<Schema>,
+    table: usize,
     places: Vec<u64>,
     columns: Vec<ArrayRef>,
 }
@@ -54,11 +56,8 @@ fn refused(error: RuleError) -> crate::Error {
 }
 
 fn evaluate(rule: &Rule, slice: &Slice) -> Result<ArrayRef> {
-    let evaluated = rule.evaluate(&slice.columns, slice.places.len());
-    match evaluated.errors.first() {
-        Some(error) => Err(Problem::new(format!("`{}` fails on a row: {}", rule.sql(), error.message)).refused()),
-        None => Ok(evaluated.values),
-    }
+    let values = slice.schema.tables[slice.table].evaluate(rule, &slice.columns, slice.places.len());
+    values.map_err(|reason| Problem::new(format!("`{}` fails on a row: {reason}", rule.sql())).refused())
 }
 
 fn inputs(terms: &[Term]) -> Vec<usize> {
@@ -102,11 +101,7 @@ impl<'a> Reader<'a> {
     }
 
     fn scope(&self, table: usize) -> Scope {
-        let (table, mut scope) = (&self.catalog.schema.tables[table], Scope::new());
-        for column in &table.columns {
-            scope.add_to_table(table.bare_name(), &column.name, column.kind.clone());
-        }
-        scope
+        self.catalog.schema.tables[table].scope()
     }
 
     /// Each file of a table that has any of some rows, with the place of its first row.
@@ -124,6 +119,7 @@ impl<'a> Reader<'a> {
         among: Option<&'r RowSet>,
     ) -> Result<Vec<impl FnOnce(Take<'_>) -> Result<()> + Send + use<'r>>> {
         let (stored, reader) = (&self.catalog.tables[table], FileReader::open(&self.catalog.store, file)?);
+        let schema = &self.catalog.schema;
         let (wanted, mut groups) = (Arc::new(stored.fields.project(columns)?), Vec::new());
         for (number, group) in reader.metadata().row_groups().iter().enumerate() {
             let count = group.num_rows() as u64;
@@ -150,7 +146,12 @@ impl<'a> Reader<'a> {
                         let (column, values) = (stored.fields.index_of(name)?, vec![value.as_deref(); rows]);
                         all[column] = cast(&StringViewArray::from(values), stored.fields.field(column).data_type())?;
                     }
-                    take(Slice { places: places.by_ref().take(rows).collect(), columns: all })?;
+                    take(Slice {
+                        schema: schema.clone(),
+                        table,
+                        places: places.by_ref().take(rows).collect(),
+                        columns: all,
+                    })?;
                 }
                 Ok(())
             };

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
 use arrow::compute::{cast, max};
 use arrow::datatypes::{self, DataType, Field, Int64Type, SchemaRef};
+use indexmap::IndexMap;
 
 use super::catalog::{Catalog, Stored};
 use super::draft::{Draft, lock};
+use super::integrity::{Files, Sieve};
 use super::manifest::{Entry, KEYS, Manifest};
 use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target};
 use crate::copy::plan::Plan;
@@ -18,8 +20,8 @@ use crate::copy::{LAKE, Request};
 use crate::error::{Error, Problem, Result};
 use crate::exact::cast_exactly;
 use crate::fill::{self, Identifier, forget_range};
-use crate::lake::{Area, BATCH_ID, Changes, DataFile, FileReader, ROW, Rows, Snapshot, Staging, lineage_fields};
-use crate::model::Fill;
+use crate::lake::{Area, BATCH_ID, Changes, DataFile, ROW, Rows, Snapshot, Staging, lineage_fields};
+use crate::model::{Fill, ForeignKeys};
 use crate::storage::is_url;
 
 pub(in crate::copy) struct Writer<'a> {
@@ -30,6 +32,17 @@ pub(in crate::copy) struct Writer<'a> {
     manifest: Manifest,
     /// Where new files go, once it has begun.
     staging: Option<Staging>,
+    outcomes: IndexMap<String, Outcome>,
+    /// The foreign keys that this copy could break, each with its tables and their columns by name.
+    at_risk: Vec<[(String, Vec<String>); 2]>,
+}
+
+/// A table's files before a shipment, and after it.
+struct Outcome {
+    fields: SchemaRef,
+    old: Vec<DataFile>,
+    kept: Vec<DataFile>,
+    added: Vec<DataFile>,
 }
 
 enum Place {
@@ -48,6 +61,8 @@ impl<'a> Writer<'a> {
                 place,
                 manifest: Manifest::default(),
                 staging: None,
+                outcomes: IndexMap::new(),
+                at_risk: Vec::new(),
             });
         }
         let refuse = |message: &str, hint: &str| {
@@ -69,7 +84,7 @@ impl<'a> Writer<'a> {
         let _lock = lock(&path)?;
         let catalog = Catalog::of_folder(place, request.folder)?;
         let (place, manifest) = (Place::Folder { path, draft: None, _lock }, Manifest::read(&catalog.store)?);
-        Ok(Self { request, catalog, place, manifest, staging: None })
+        Ok(Self { request, catalog, place, manifest, staging: None, outcomes: IndexMap::new(), at_risk: Vec::new() })
     }
 
     fn stored(&self, shipment: &Shipment<'_>) -> Option<&Stored> {
@@ -112,15 +127,8 @@ impl<'a> Writer<'a> {
         Arc::new(datatypes::Schema::new(own.chain(lineage.iter().cloned()).collect::<Vec<_>>()))
     }
 
-    fn visit(
-        &self,
-        stored: &Stored,
-        columns: &SchemaRef,
-        mut visit: impl FnMut(RecordBatch) -> Result<()>,
-    ) -> Result<()> {
-        let read =
-            |file| FileReader::open(&self.catalog.store, file)?.read(columns)?.try_for_each(|batch| visit(batch?));
-        stored.files.iter().try_for_each(read)
+    fn files<'f>(&'f self, stored: &'f Stored) -> Files<'f> {
+        Files { store: &self.catalog.store, fields: &stored.fields, files: &stored.files }
     }
 
     /// A table's files once the shipment's rows are in it.
@@ -134,7 +142,8 @@ impl<'a> Writer<'a> {
         let (schema, stored) = (self.fields(shipment), self.stored(shipment));
         let existing =
             self.catalog.schema.position(&shipment.table.name).map(|place| &self.catalog.schema.tables[place]);
-        let (identifier, _) = shipment.identifier(existing);
+        let (identifier, is_key) = shipment.identifier(existing);
+        let may_repeat = !is_key || identifier.iter().any(|column| shipment.table.columns[*column].is_nullable);
         let is_lineage = |field: &Field| matches!(self.place, Place::Lake { .. }) && lineage_fields().contains(field);
         let source_of = |field: &Field| {
             let column = shipment.table.position(field.name()).filter(|_| !is_lineage(field))?;
@@ -157,7 +166,10 @@ impl<'a> Writer<'a> {
         let identifier = Identifier { columns: schema.project(&identifying)?.into(), is_key: false, sequence: None };
         let target =
             fill::Target { staging, schema: &schema, identifier, memory: self.request.engine.working_memory() };
-        let mut repeats = stored.filter(|_| !matches!(mode, Fill::Replace | Fill::Append)).map(Repeats::new);
+        let compared: Vec<_> = (0..schema.fields().len()).filter(|at| source_of(schema.field(*at)).is_some()).collect();
+        let sieve = |stored| Sieve::of(&shipment.table.name, mode, [&identifying, &compared], self.files(stored));
+        let mut sieve =
+            stored.filter(|_| may_repeat && !matches!(mode, Fill::Replace | Fill::Append)).map(sieve).transpose()?;
 
         let (mut writer, mut counts, mut written) = (staging.writer(schema.clone()), Rows::default(), 0);
         for run in feed.next_shipment() {
@@ -181,8 +193,7 @@ impl<'a> Writer<'a> {
                 })
             };
             let columns = schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?;
-            let keys: Vec<_> = identifying.iter().map(|at| columns[*at].clone()).collect();
-            let kept = repeats.as_mut().map(|repeats| repeats.kept(self, &target.identifier, &keys)).transpose()?;
+            let kept = sieve.as_mut().map(|sieve| sieve.pass(&columns, &mut counts)).transpose()?;
             writer.write(&columns, kept.as_deref())?;
             written += run.len as i64;
         }
@@ -216,41 +227,48 @@ impl<'a> Writer<'a> {
         Ok((files, Rows { deleted: rows.len(), ..Rows::default() }))
     }
 
+    /// Refuses a shipment that has repeated a unique key, or brought rows whose parents are not there.
+    fn check_keys(&self, shipment: &Shipment<'_>) -> Result<()> {
+        let (name, Some(store)) = (&shipment.table.name, self.staging.as_ref().map(Staging::store)) else {
+            return Ok(());
+        };
+        let Outcome { fields, old, kept, added } = &self.outcomes[name];
+        let (added, places) = (Files { store, fields, files: added }, |fields: &SchemaRef, names: &[&str]| {
+            names.iter().map(|name| fields.index_of(name).ok()).collect::<Option<Vec<_>>>()
+        });
+        let existing = self.catalog.schema.position(name).filter(|_| shipment.fill != Some(Fill::Replace));
+        let table = existing.map_or(shipment.table, |place| &self.catalog.schema.tables[place]);
+        for key in table.keys.iter().map(|key| table.names(key)) {
+            let is_modified = shipment.table.names(&shipment.modified).iter().any(|column| key.contains(column));
+            if let Some(columns) = places(fields, &key).filter(|_| is_modified || existing.is_some() && !old.is_empty())
+                && added.repeat(&columns, Files { files: kept, ..added })?
+            {
+                return Err(
+                    Problem::new(format!("`{name}` would have its unique key ({}) twice", key.join(", "))).refused()
+                );
+            }
+        }
+        for [(_, ours), (parent, theirs)] in self.at_risk.iter().filter(|[(child, _), _]| child == name) {
+            let stored = self.catalog.schema.position(parent).map(|place| &self.catalog.tables[place]);
+            let after =
+                self.outcomes.get(parent).map(|parent| (&parent.fields, [&parent.kept[..], &parent.added].concat()));
+            let Some((like, files)) = after.or(stored.map(|parent| (&parent.fields, parent.files.clone()))) else {
+                continue;
+            };
+            let [ours, theirs] = [ours, theirs].map(|names| Vec::from_iter(names.iter().map(String::as_str)));
+            if let Some((ours, theirs)) = places(fields, &ours).zip(places(like, &theirs))
+                && added.dangle(&ours, Files { store, fields: like, files: &files }, &theirs)?
+            {
+                let problem = Problem::new(format!("`{name}` would have rows whose parents `{parent}` lacks"));
+                return Err(problem.hint("`foreign_keys: none` permits that").refused());
+            }
+        }
+        Ok(())
+    }
+
     fn step_name(&self) -> String {
         let step = self.request.step;
         step.copy.clone().or_else(|| step.delete.clone()).unwrap_or_default()
-    }
-}
-
-/// The fill matches one incoming row for each identifier. Rows without a key may repeat one, and a repeat of what the
-/// table has must not look new.
-struct Repeats<'a> {
-    stored: &'a Stored,
-    seen: foldhash::HashSet<u128>,
-    /// The table's identifiers, read when the first repeat comes.
-    held: Option<foldhash::HashSet<u128>>,
-}
-
-impl<'a> Repeats<'a> {
-    fn new(stored: &'a Stored) -> Self {
-        Self { stored, seen: Default::default(), held: None }
-    }
-
-    fn kept(&mut self, writer: &Writer<'_>, identifier: &Identifier, columns: &[ArrayRef]) -> Result<Vec<u32>> {
-        let (keys, mut kept) = (identifier.keys(columns)?, Vec::new());
-        for (row, key) in (0..keys.len()).map(|row| (row as u32, keys.digest(row))) {
-            let is_first = self.seen.insert(key);
-            if !is_first && self.held.is_none() {
-                let held = self.held.insert(Default::default());
-                writer.visit(self.stored, &identifier.columns, |batch| {
-                    identifier
-                        .keys(batch.columns())
-                        .map(|keys| held.extend((0..keys.len()).map(|row| keys.digest(row))))
-                })?;
-            }
-            kept.extend((is_first || self.held.as_ref().is_none_or(|held| !held.contains(&key))).then_some(row));
-        }
-        Ok(kept)
     }
 }
 
@@ -273,8 +291,7 @@ impl Target for Writer<'_> {
 
     fn has_references(&self, key: &Link) -> Result<bool> {
         let (child, mut refers) = (&self.catalog.tables[key.referenced], false);
-        let columns = child.fields.project(&Vec::from_iter(key.pairs.iter().map(|pair| pair.1)))?;
-        self.visit(child, &columns.into(), |batch| {
+        self.files(child).visit(&Vec::from_iter(key.pairs.iter().map(|pair| pair.1)), |batch| {
             refers |= (0..batch.num_rows()).any(|row| batch.columns().iter().all(|column| column.is_valid(row)));
             Ok(())
         })?;
@@ -294,6 +311,29 @@ impl Target for Writer<'_> {
                 self.manifest.tables.insert(table.name.clone(), Entry::of(&plan.schema, *index, decoded));
             }
         }
+        // Any other key holds as far as it does in the source, since every selected parent arrives.
+        for key in plan
+            .schema
+            .foreign_keys
+            .iter()
+            .filter(|key| key.holds_for_all() && plan.step.foreign_keys != ForeignKeys::None)
+        {
+            let shipped = |table| groups.iter().flatten().find(|shipment| shipment.index == table);
+            let is_repointed = |child: &Shipment<'_>| {
+                let follows = |column| shipped(key.base).is_some_and(|parent| parent.modified.contains(&column));
+                key.pairs.iter().any(|pair| child.modified.contains(&pair.1) && !follows(pair.0))
+            };
+            if matches!(plan.fills[key.base], Fill::Update | Fill::None)
+                || shipped(key.referenced).is_some_and(is_repointed)
+            {
+                let end = |table: usize, columns: Vec<usize>| {
+                    let table = &plan.schema.tables[table];
+                    (table.name.clone(), table.names(&columns).into_iter().map(String::from).collect())
+                };
+                let (theirs, ours) = key.pairs.iter().copied().unzip();
+                self.at_risk.push([end(key.referenced, ours), end(key.base, theirs)]);
+            }
+        }
         let name = self.step_name();
         let Place::Folder { path, draft, .. } = &mut self.place else {
             self.staging = Some(staging.clone());
@@ -308,9 +348,9 @@ impl Target for Writer<'_> {
     fn new_keys(&self, shipment: &Shipment<'_>, column: usize) -> Result<NewKeys> {
         let (name, mut greatest) = (&shipment.table.columns[column].name, 0);
         if let Some(stored) = self.stored(shipment) {
-            let own = stored.fields.fields().iter().filter(|field| field.name().eq_ignore_ascii_case(name));
+            let own = stored.fields.fields().iter().position(|field| field.name().eq_ignore_ascii_case(name));
             // Text that is no number cannot equal one that is.
-            self.visit(stored, &datatypes::Schema::new(own.cloned().collect::<Vec<_>>()).into(), |batch| {
+            self.files(stored).visit(own.as_slice(), |batch| {
                 let numbers = cast(batch.column(0), &DataType::Int64)?;
                 greatest = greatest.max(max(numbers.as_primitive::<Int64Type>()).unwrap_or(0));
                 Ok(())
@@ -332,26 +372,28 @@ impl Target for Writer<'_> {
             };
             let (name, schema) = (&shipment.table.name, self.fields(shipment));
             let old = self.stored(shipment).map(|stored| stored.files.clone()).unwrap_or_default();
-            match &mut self.place {
-                Place::Folder { draft, .. } => {
-                    draft.iter().try_for_each(|draft| draft.put(name, &schema, &old, &files))?
-                }
-                Place::Lake { changes, .. } => {
-                    let only_in = |these: &[DataFile], those: &[DataFile]| -> Vec<_> {
-                        these.iter().filter(|file| those.iter().all(|other| other.path != file.path)).cloned().collect()
-                    };
-                    changes
-                        .table(Area::Data.table(name), &schema)
-                        .add(only_in(&files, &old))
-                        .remove(&only_in(&old, &files));
-                }
-            }
+            let (kept, added) = files.into_iter().partition(|file| old.iter().any(|other| other.path == file.path));
+            self.outcomes.insert(name.clone(), Outcome { fields: schema, old, kept, added });
             counts.push(rows);
         }
         Ok(counts)
     }
 
-    fn finish(&mut self, _: &[&Shipment<'_>]) -> Result<Vec<String>> {
+    fn finish(&mut self, shipments: &[&Shipment<'_>]) -> Result<Vec<String>> {
+        for shipment in shipments.iter().filter(|shipment| shipment.fill.is_some()) {
+            self.check_keys(shipment)?;
+        }
+        for (name, Outcome { fields, old, kept, added }) in &self.outcomes {
+            match &mut self.place {
+                Place::Folder { draft, .. } => {
+                    draft.iter().try_for_each(|draft| draft.put(name, fields, old, &[&kept[..], added].concat()))?
+                }
+                Place::Lake { changes, .. } => {
+                    let removed = old.iter().filter(|file| kept.iter().all(|other| other.path != file.path));
+                    changes.table(Area::Data.table(name), fields).add(added.clone()).remove(removed);
+                }
+            }
+        }
         if let Place::Folder { draft: Some(draft), .. } = &self.place {
             draft.seal(&self.manifest)?;
         }

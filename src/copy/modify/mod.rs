@@ -9,7 +9,9 @@ mod resolve;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, StringViewArray, UInt32Array, new_empty_array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, StringViewArray, UInt32Array, new_empty_array, new_null_array,
+};
 use arrow::compute::{cast, concat, interleave};
 use arrow::datatypes::DataType;
 use indexmap::IndexMap;
@@ -28,6 +30,9 @@ use masking::Masking;
 
 /// A table, and one of its columns.
 type Place = (usize, usize);
+
+/// A link, and for each row of a run the key of its base row, as that spells it.
+type Spelled<'a> = (&'a Link, Vec<ArrayRef>);
 
 pub(super) struct Modifier {
     schema: Arc<Schema>,
@@ -159,19 +164,25 @@ impl Modifier {
             }
         }
         let (inputs, mut first) = (Vec::from_iter(inputs), 0);
-        source.read(table, Columns { passed, decoded: &inputs }, rows, &mut |mut run| {
-            let mut row = vec![new_null_array(&DataType::Null, run.len); width];
-            inputs.iter().zip(run.columns.drain(..)).for_each(|(column, values)| row[*column] = values);
+        let changes = wanted.iter().filter_map(|column| self.changes.get(&(table, *column)));
+        let links = changes.flat_map(|change| &change.follows).map(|(link, _)| link);
+        let base_keys: Vec<_> = links.filter(|link| link.has_spellings(&self.schema)).collect();
+        source.read(table, Columns { passed, decoded: &inputs, base_keys: &base_keys }, rows, &mut |mut run| {
+            let (mut row, mut columns) =
+                (vec![new_null_array(&DataType::Null, run.len); width], run.columns.into_iter());
+            inputs.iter().zip(&mut columns).for_each(|(column, values)| row[*column] = values);
             row.push(Arc::new(Int64Array::from_iter_values((first..first + run.len).map(|at| at as i64 + 1))));
-            run.columns =
-                wanted.iter().map(|column| self.values((table, *column), &row, first)).collect::<Result<_>>()?;
+            let spelled: Vec<_> =
+                base_keys.iter().map(|link| (*link, Vec::from_iter(columns.by_ref().take(link.pairs.len())))).collect();
+            let values = |column: &usize| self.values((table, *column), (&row, &spelled), first);
+            run.columns = wanted.iter().map(values).collect::<Result<_>>()?;
             first += run.len;
             take(run)
         })
     }
 
     /// A column's new values for a run that starts at the table's `first` selected row.
-    fn values(&self, place: Place, row: &[ArrayRef], first: usize) -> Result<ArrayRef> {
+    fn values(&self, place: Place, (row, spelled): (&[ArrayRef], &[Spelled<'_>]), first: usize) -> Result<ArrayRef> {
         let old = &row[place.1];
         let Some(Change { own, follows }) = self.changes.get(&place) else { return Ok(old.clone()) };
         if let Some(settled) = self.settled.get(&place) {
@@ -180,17 +191,19 @@ impl Modifier {
         let mut values = match own {
             Own::Masked(masking) => self.fitted(place, &masking.apply(self.key.as_ref(), old)?)?,
             Own::Computed(rule) => {
-                let computed = rule.evaluate(row, old.len());
-                if let Some(error) = computed.errors.first() {
-                    return Err(self.failure(place, &error.message));
-                }
-                self.fitted(place, &computed.values)?
+                let table = &self.schema.tables[place.0];
+                let failed = |reason: String| self.failure(place, "its expression fails on a row", &reason);
+                let values = self.fitted(place, &table.evaluate(rule, row, old.len()).map_err(failed)?)?;
+                if table.columns[place.1].is_number_as_text() { without_trailing_zeros(&values) } else { values }
             }
             Own::Unchanged | Own::Renewed | Own::Omitted => old.clone(),
         };
         // The first link has the last word.
         for (link, followed) in follows.iter().rev() {
-            let keys = self.keys(link, link.pairs.iter().map(|pair| &row[pair.1]))?;
+            let keys = match spelled.iter().find(|(own, _)| *own == link) {
+                Some((_, keys)) => self.keys(link, keys.iter())?,
+                None => self.keys(link, link.pairs.iter().map(|pair| &row[pair.1]))?,
+            };
             let bases = self.indexes[&(link.base, base_columns(link))].find(&keys);
             let met = UInt32Array::from_iter(bases.iter().map(|base| (*base != ABSENT).then_some(*base)));
             let theirs = arrow::compute::take(&self.settled[&(link.base, *followed)], &met, None)?;
@@ -203,12 +216,25 @@ impl Modifier {
     /// Values in a column's own type.
     fn fitted(&self, place: Place, values: &dyn Array) -> Result<ArrayRef> {
         let kind = &self.schema.tables[place.0].columns[place.1].kind;
-        cast_exactly(values, kind).map_err(|error| self.failure(place, &error.to_string()))
+        let unfit = format!("a new value, its own or its parent's, does not fit {kind}");
+        cast_exactly(values, kind).map_err(|error| self.failure(place, &unfit, &error.to_string()))
     }
 
-    fn failure(&self, place: Place, reason: &str) -> crate::Error {
-        let reason = if self.has_secrets { "its expression fails, or a value does not fit its type" } else { reason };
-        Problem::new(format!("{} cannot be modified: {reason}", self.name(place))).refused()
+    fn failure(&self, place: Place, reason: &str, details: &str) -> crate::Error {
+        let details = if self.has_secrets { String::new() } else { format!(": {details}") };
+        Problem::new(format!("{} cannot be modified: {reason}{details}", self.name(place))).refused()
+    }
+
+    /// An error of the source without the values that it may quote, if the step has secrets.
+    pub(super) fn discreet(&self, error: crate::Error) -> crate::Error {
+        if !self.has_secrets || matches!(error, crate::Error::Io { .. }) || crate::interrupt::is_requested() {
+            return error;
+        }
+        let message = error.to_string();
+        let start = message.split([':', '"']).next().unwrap_or_default().trim_end();
+        Problem::new(format!("the selection fails: {start}"))
+            .hint("the rest may quote a value, and this step masks")
+            .refused()
     }
 
     fn name(&self, (table, column): Place) -> String {
@@ -219,4 +245,13 @@ impl Modifier {
 
 fn base_columns(link: &Link) -> Vec<usize> {
     link.pairs.iter().map(|pair| pair.0).collect()
+}
+
+/// Numbers as text, without the zeros that a decimal's scale adds.
+fn without_trailing_zeros(numbers: &ArrayRef) -> ArrayRef {
+    fn trimmed(number: &str) -> &str {
+        let has_fraction = number.contains('.') && !number.contains(['e', 'E']);
+        if has_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+    }
+    Arc::new(numbers.as_string_view().iter().map(|number| number.map(trimmed)).collect::<StringViewArray>())
 }

@@ -8,14 +8,23 @@ use indexmap::{IndexMap, IndexSet};
 use super::masking::Masking;
 use super::{Change, Modifier, Own, Place};
 use crate::copy::plan::{Plan, patterns_first};
-use crate::copy::schema::{Column, Link, Schema};
+use crate::copy::schema::{Column, Link, Schema, is_pattern};
 use crate::error::{Problem, Result, quoted_list};
 use crate::mask::MaskKey;
 use crate::model::{Fill, ForeignKeys, Mask, Modification};
-use crate::rules::{Rule, Scope};
+use crate::rules::Rule;
 
 /// In an expression, the number of the row among its table's selected rows.
 const ROW_NUMBER: &str = "_row";
+
+/// Why a column follows another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tie {
+    ForeignKey,
+    ApplyRule,
+    /// The lake's model nests the parent's column in the child.
+    Nesting,
+}
 
 struct Resolver<'a> {
     plan: &'a Plan<'a>,
@@ -23,9 +32,13 @@ struct Resolver<'a> {
     /// What the step says of a column, and under which pattern.
     stated: HashMap<Place, (&'a str, &'a Modification)>,
     kept: HashSet<Place>,
+    /// Those that `keep` has by their own names, and not by a pattern.
+    named: HashSet<Place>,
+    /// Whether the target computes generated columns, and compares keys as the source does.
+    is_database: bool,
     renewed: HashSet<Place>,
-    /// The links that lead to each column, with the base column and whether the link is a foreign key.
-    incoming: HashMap<Place, Vec<(&'a Link, usize, bool)>>,
+    /// The links that lead to each column, with the base column.
+    incoming: HashMap<Place, Vec<(&'a Link, usize, Tie)>>,
     visited: HashSet<Place>,
     changes: IndexMap<Place, Change>,
     /// The columns whose every value is replaced by a parent's.
@@ -33,9 +46,8 @@ struct Resolver<'a> {
 }
 
 impl Modifier {
-    /// `generates` says whether the target computes generated columns itself.
-    pub(in crate::copy) fn of(plan: &Plan<'_>, target: &Schema, generates: bool) -> Result<Self> {
-        let mut resolver = Resolver::new(plan, target)?;
+    pub(in crate::copy) fn of(plan: &Plan<'_>, target: &Schema, is_database: bool) -> Result<Self> {
+        let mut resolver = Resolver::new(plan, target, is_database)?;
         let changed = || plan.reached.iter().copied().filter(|table| plan.changes(*table) && !plan.deletes());
         let places =
             || changed().flat_map(|table| (0..plan.schema.tables[table].columns.len()).map(move |at| (table, at)));
@@ -47,7 +59,8 @@ impl Modifier {
         let is_mask = |change: &Modification| matches!(change, Modification::Mask(mask) if *mask != Mask::None);
         let has_secrets = plan.step.modify.values().any(is_mask);
         if has_secrets {
-            resolver.check_nothing_leaks(places(), generates)?;
+            resolver.check_nothing_leaks(places())?;
+            places().try_for_each(|place| resolver.check_nothing_is_derived(place))?;
         }
         let (changes, key) = (resolver.changes, MaskKey::from_environment());
         let is_keyed = |change: &Change| matches!(change.own, Own::Masked(masking) if masking.is_keyed());
@@ -66,27 +79,47 @@ impl Modifier {
 }
 
 impl<'a> Resolver<'a> {
-    fn new(plan: &'a Plan<'a>, target: &'a Schema) -> Result<Self> {
+    fn new(plan: &'a Plan<'a>, target: &'a Schema, is_database: bool) -> Result<Self> {
         let (mut stated, mut kept, mut incoming) = (HashMap::new(), HashSet::new(), HashMap::<_, Vec<_>>::new());
+        let mut named = HashSet::new();
         for (index, pattern) in plan.step.keep.iter().enumerate() {
-            kept.extend(plan.schema.columns_matching(pattern).map_err(plan.invalid(&format!("keep/{index}")))?);
+            let places = plan.schema.columns_matching(pattern).map_err(plan.invalid(&format!("keep/{index}")))?;
+            named.extend(places.iter().filter(|_| !is_pattern(pattern)));
+            kept.extend(places);
         }
         for (pattern, change) in patterns_first(&plan.step.modify) {
             for place in plan.schema.columns_matching(pattern).map_err(plan.invalid(&format!("modify/{pattern}")))? {
                 stated.insert(place, (pattern.as_str(), change));
             }
         }
-        kept.extend(
-            stated.extract_if(|_, (_, change)| **change == Modification::Mask(Mask::None)).map(|(place, _)| place),
-        );
-        let keys = plan.schema.foreign_keys.iter().map(|link| (link, true));
-        for (link, is_key) in keys.chain(plan.applies.iter().map(|link| (link, false))) {
+        stated.retain(|place, (pattern, _)| !(is_pattern(pattern) && named.contains(place)));
+        for (place, (pattern, _)) in stated.extract_if(|_, (_, change)| **change == Modification::Mask(Mask::None)) {
+            kept.insert(place);
+            named.extend((!is_pattern(pattern)).then_some(place));
+        }
+        let keys = plan.schema.foreign_keys.iter().map(|link| (link, Tie::ForeignKey));
+        for (link, tie) in keys.chain(plan.applies.iter().map(|link| (link, Tie::ApplyRule))) {
             for (base, column) in &link.pairs {
-                incoming.entry((link.referenced, *column)).or_default().push((link, *base, is_key));
+                incoming.entry((link.referenced, *column)).or_default().push((link, *base, tie));
             }
         }
+        for (link, base, column) in &plan.schema.nested {
+            incoming.entry((link.referenced, *column)).or_default().push((link, *base, Tie::Nesting));
+        }
         let (renewed, visited, covered) = Default::default();
-        Ok(Self { plan, target, stated, kept, renewed, incoming, visited, changes: IndexMap::new(), covered })
+        Ok(Self {
+            plan,
+            target,
+            stated,
+            kept,
+            named,
+            is_database,
+            renewed,
+            incoming,
+            visited,
+            changes: IndexMap::new(),
+            covered,
+        })
     }
 
     fn column(&self, (table, column): Place) -> &'a Column {
@@ -104,7 +137,7 @@ impl<'a> Resolver<'a> {
 
     fn foreign_keys_of(&self, place: Place) -> impl Iterator<Item = (&'a Link, usize)> {
         let incoming = self.incoming.get(&place).into_iter().flatten();
-        incoming.filter(|(.., is_key)| *is_key).map(|(link, base, _)| (*link, *base))
+        incoming.filter(|(.., tie)| *tie == Tie::ForeignKey).map(|(link, base, _)| (*link, *base))
     }
 
     /// The key column that `append` numbers, as a load would choose it. There is none where the step makes the keys
@@ -161,10 +194,7 @@ impl<'a> Resolver<'a> {
                 })
             }
             Modification::Expression(sql) | Modification::Generate(sql) => {
-                let mut scope = Scope::new();
-                for column in &self.plan.schema.tables[place.0].columns {
-                    scope.add(None, &column.name, column.kind.clone());
-                }
+                let mut scope = self.plan.schema.tables[place.0].scope();
                 scope.add(None, ROW_NUMBER, DataType::Int64);
                 let rule = Rule::parse(sql, &scope).map_err(|error| self.plan.invalid(&path)(error.into()))?;
                 // A type that rules do not have is left to Arrow's cast.
@@ -183,8 +213,12 @@ impl<'a> Resolver<'a> {
             Own::Masked(masking) => masking.stated == Mask::Nullify,
             ref other => matches!(other, Own::Omitted | Own::Renewed),
         };
-        for (link, column, is_key) in self.incoming.get(&place).cloned().filter(|_| !is_cut).unwrap_or_default() {
-            let base = (link.base, column);
+        for (link, column, tie) in self.incoming.get(&place).cloned().filter(|_| !is_cut).unwrap_or_default() {
+            let (base, is_key) = ((link.base, column), tie == Tie::ForeignKey);
+            let is_respelled = link.has_spellings(&self.plan.schema) && link.holds_for_all();
+            if tie == Tie::Nesting && (self.stated.contains_key(&place) || self.named.contains(&place)) {
+                continue;
+            }
             // On a cycle of columns, the change starts where the step states it.
             if self.stated.contains_key(&place) && self.leads_to(place, base) {
                 continue;
@@ -192,10 +226,14 @@ impl<'a> Resolver<'a> {
             self.resolve(base)?;
             let Some(theirs) = self.changes.get(&base) else {
                 self.check_key_survives(place, &change, base, is_key)?;
+                // In Parquet keys are equal only if their bytes are, so a child gets its parent's spelling.
+                if is_key && is_respelled && !self.is_database && !self.stated.contains_key(&place) {
+                    change.follows.push((link.clone(), column));
+                }
                 continue;
             };
             let takes_their_mask = |masking: Masking| match change.own {
-                Own::Unchanged => is_key || !self.kept.contains(&place),
+                Own::Unchanged => tie != Tie::ApplyRule || !self.kept.contains(&place),
                 Own::Masked(own) => own.stated == masking.stated,
                 _ => false,
             };
@@ -211,14 +249,33 @@ impl<'a> Resolver<'a> {
                 Own::Omitted => continue,
                 Own::Masked(masking) if takes_their_mask(masking) => {
                     change.own = Own::Masked(masking);
-                    if theirs.follows.is_empty() {
+                    if theirs.follows.is_empty() && !is_respelled {
                         continue;
                     }
                 }
+                Own::Masked(masking) if is_key && self.is_masked_by_name(place) => {
+                    let stated = masking.stated;
+                    let (parent, child) = (self.name(base), self.name(place));
+                    let problem = Problem::new(format!(
+                        "`{child}` refers to `{parent}`, so it takes that one's `mask: {stated}`"
+                    ));
+                    return Err(self.plan.invalid("modify")(problem.hint(format!("leave `{child}` out of `modify`"))));
+                }
                 _ => {}
             }
+            if !link.holds_for_all() {
+                let problem = Problem::new(format!(
+                    "`{}` refers to single partitions, so only a mask can follow its key",
+                    self.name(place)
+                ));
+                return Err(self.plan.invalid("modify")(problem));
+            }
             change.follows.push((link.clone(), column));
-            if is_key && self.plan.reached.contains(&link.base) && self.plan.step.foreign_keys != ForeignKeys::None {
+            if is_key
+                && (!matches!(theirs.own, Own::Unchanged) || self.covered.contains(&base))
+                && self.plan.reached.contains(&link.base)
+                && self.plan.step.foreign_keys != ForeignKeys::None
+            {
                 self.covered.insert(place);
             }
         }
@@ -226,6 +283,14 @@ impl<'a> Resolver<'a> {
             self.changes.insert(place, change);
         }
         Ok(())
+    }
+
+    fn is_masked_by_name(&self, place: Place) -> bool {
+        matches!(self.stated.get(&place), Some((pattern, Modification::Mask(_))) if !is_pattern(pattern))
+    }
+
+    fn is_masked(&self, place: Place) -> bool {
+        self.changes.get(&place).is_some_and(|change| matches!(change.own, Own::Masked(_)))
     }
 
     /// Whether links pass one column's changes on to another.
@@ -251,18 +316,36 @@ impl<'a> Resolver<'a> {
         ))
     }
 
-    fn check_nothing_leaks(&self, places: impl Iterator<Item = Place>, generates: bool) -> Result<()> {
+    /// Whether the target computes a column itself.
+    fn is_left(&self, place: Place) -> bool {
+        self.is_database && self.existing(place).unwrap_or(self.column(place)).is_generated
+    }
+
+    /// Refuses a value that is computed from the clear value of a masked column, unless `keep` names it.
+    fn check_nothing_is_derived(&self, place: Place) -> Result<()> {
+        let (inputs, how) = match self.changes.get(&place).map(|change| &change.own) {
+            Some(Own::Computed(rule)) => (rule.columns().iter().copied().filter(|at| *at != place.1).collect(), "is"),
+            None if self.column(place).is_generated => {
+                (Vec::from_iter(0..self.plan.schema.tables[place.0].columns.len()), "may be")
+            }
+            _ => return Ok(()),
+        };
+        let masked = inputs.into_iter().map(|column| (place.0, column)).find(|input| self.is_masked(*input));
+        let Some(masked) = masked.filter(|_| !self.named.contains(&place) && !self.is_left(place)) else {
+            return Ok(());
+        };
+        let (name, masked) = (self.name(place), self.name(masked));
+        let problem =
+            Problem::new(format!("`{name}` {how} computed from the clear values of `{masked}`, which is masked"));
+        Err(self.plan.invalid("modify")(
+            problem.hint(format!("mask it, or write `{name}` in `keep` if it may be seen")),
+        ))
+    }
+
+    fn check_nothing_leaks(&self, places: impl Iterator<Item = Place>) -> Result<()> {
         let is_clear = |place: &Place| {
-            let column = self.column(*place);
-            let is_left = generates && self.existing(*place).unwrap_or(column).is_generated;
-            // A generated value was computed from the clear ones.
-            let may_reveal = column.is_generated
-                && self
-                    .changes
-                    .iter()
-                    .any(|(other, change)| other.0 == place.0 && matches!(change.own, Own::Masked(_)));
-            (column.is_free_text || may_reveal)
-                && !is_left
+            self.column(*place).is_free_text
+                && !self.is_left(*place)
                 && !self.kept.contains(place)
                 && !self.covered.contains(place)
                 && self.changes.get(place).is_none_or(|change| matches!(change.own, Own::Unchanged))

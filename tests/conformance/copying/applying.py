@@ -166,3 +166,13 @@ def check_parquet_from_other_tools(case: Case) -> None:
     pyarrow.parquet.write_table(table, case.folder / "in/single.parquet")
     case.run({"delete": "d", "in": "in"} | start("single", "id = 1"), "--yes")
     same(case.parquet("in/single.parquet", "id"), [2])
+
+
+def check_numbers_and_times_at_their_limits(case: Case) -> None:
+    source = case.database("""CREATE TABLE t (id int PRIMARY KEY, n numeric, at timestamptz);
+        INSERT INTO t VALUES (1, 100, NULL), (2, 12345678901234567.89, '294276-12-31 23:59:59Z')""")
+    case.copy(source, target := case.database(), start("t") | {"modify": {"t.n": {"expression": "n * 1.1"}}})
+    same(target.values("SELECT n::text FROM t ORDER BY id"), ["110", "13580246791358024.679"])
+    says(case.copy(source, "out", start("t"), status=1)["error"], "`at` has a time after the year")
+    case.copy(source, "out", start("t") | {"modify": {"t.at": "omit"}})
+    same(case.copy("out", "large", start("t", "n > 100"))["rows"]["inserted"], 1)

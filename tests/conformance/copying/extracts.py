@@ -42,9 +42,18 @@ def check_a_cursor_takes_each_row_once(case: Case) -> None:
     says(case.run(loading(case, source, [], cursor="updated"), status=2)["error"], "did you mean `updated_at`")
 
 
+def check_an_infinite_time_is_quarantined_and_holds_no_cursor(case: Case) -> None:
+    source = case.database(TABLE + "INSERT INTO t (id, updated_at) VALUES (4, 'infinity')")
+    step = loading(case, source, [], cursor="updated_at")
+    same(case.run(step)["rows"]["quarantined"], 1)
+    source.execute("INSERT INTO t (id, updated_at) VALUES (5, '2026-03-01Z')")
+    same((outcome(case.run(step)), case.parquet("lake/data/t", "id")), (("succeeded", 1), [1, 2, 3, 5]))
+
+
 def check_changes_merge_by_key(case: Case) -> None:
     source = case.database(TABLE)
     step = loading(case, source, ["id"], cursor="updated_at")
+    case.environment["PGOPTIONS"] = "-c TimeZone=Asia/Kolkata"
     case.run(step)
     source.execute("UPDATE t SET price = 9.99, updated_at = '2026-03-01Z' WHERE id = 2")
     batch = case.run(step)

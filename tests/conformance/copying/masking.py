@@ -54,6 +54,7 @@ def check_a_leak_or_a_mistake_is_refused(case: Case) -> None:
         says(case.copy(source, target, step, status=2)["error"], *words)
     failing = masked(MASKS)
     failing["modify"]["person.pay"] = {"expression": "cast(first AS int)"}
+    failing["keep"] = "person.pay"
     assert "secret" not in case.copy(source, target, failing, status=1)["error"]
     case.environment["SLUICEBOX_MASK_KEY"] = ""
     says(case.copy(source, target, masked(MASKS), status=2)["error"], "SLUICEBOX_MASK_KEY")
@@ -77,6 +78,20 @@ def check_a_key_goes_round_a_cycle_and_a_generated_column_does_not_leak(case: Ca
     for table in "ab":
         case.copy(source, target := case.database(), start("a") | {"modify": {f"{table}.id": {"expression": "id + 5"}}})
         same((target.ids("a"), target.ids("b")), ([6], [6]))
-    says(
-        case.copy(source, "out", start("a") | {"modify": {"a.pay": {"mask": "hash"}}}, status=2)["error"], "`a.yearly`"
-    )
+    step: Step = start("a") | {"modify": {"a.pay": {"mask": "hash"}}}
+    says(case.copy(source, "out", step | {"keep": "a.*"}, status=2)["error"], "`a.yearly` may be computed")
+    case.copy(source, "out", step | {"keep": "a.yearly"})
+
+
+def check_no_side_way_lets_a_clear_value_out(case: Case) -> None:
+    source = case.database("""
+        CREATE TABLE t (email text, other text, room text, EXCLUDE (room WITH =),
+            tag text, loud text GENERATED ALWAYS AS (upper(tag)) STORED UNIQUE);
+        INSERT INTO t VALUES ('secret@a', 'x', 'r1', 'a'), ('secret@b', 'y', 'r2', 'b')""")
+    step: Step = start("t") | {"modify": {"t.*": {"mask": "redact"}}}
+    case.copy(source, target := case.database(), step | {"keep": "t.other"})
+    same(target.rows("SELECT email, other FROM t ORDER BY 2"), [("REDACTED", "x"), ("REDACTED", "y")])
+    error = case.copy(source, target, step | start("t", "email::int = 1"), status=1)["error"]
+    assert "invalid input syntax" in error and "secret" not in error, error
+    step["modify"]["t.other"] = {"expression": "email"}
+    says(case.copy(source, target, step, status=2)["error"], "`t.other` is computed from the clear values of `t.email`")
