@@ -159,6 +159,17 @@ impl<'a> Character<'a> {
         (profile.shape == Shape::Text && !is_address(profile) && is_needed && !self.agrees_on(is_date)).then_some(title)
     }
 
+    /// Whether several fields with digits are always nearly the same and never quite, as serial numbers are.
+    fn is_serial(&self) -> bool {
+        let is_serial = |(field, profile): &(usize, &Profile)| {
+            profile.is_nearly_unique()
+                && profile.digits > 0.05
+                && self.equal[*field] < 0.15
+                && self.firmness[*field] > 0.4
+        };
+        self.profiles.iter().enumerate().filter(is_serial).count() > 1
+    }
+
     /// Whether the field that says most is never equal, and the fields that do agree could not single a thing out.
     fn lacks_identity(&self) -> bool {
         let fields = || self.profiles.iter().enumerate();
@@ -243,7 +254,7 @@ pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
     let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
     let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
     let is_mistaken = kin.across_sources < ACROSS_SOURCES
-        && (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || kin.lacks_identity());
+        && (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || kin.lacks_identity() || kin.is_serial());
     is_mistaken.then(|| (0..kin.profiles.len()).filter(|field| kin.equal[*field] < 0.4).collect())
 }
 

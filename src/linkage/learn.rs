@@ -7,7 +7,7 @@ use super::coupling::Dependence;
 use super::kinship::{self, Hidden};
 use super::level::{Grade, Level, Likeness};
 use super::sample::Sample;
-use super::shares::{Count, Shares};
+use super::shares::{Count, Shares, equal_share};
 use super::weights::{Evidence, Kinship, Weights, ratio};
 
 const MOST_ROUNDS: usize = 24;
@@ -309,7 +309,7 @@ impl<'a> Learner<'a> {
                 .for_each(|(kin, belief)| kin.pairs[pair.group] += pair.weight * f64::from(*belief));
         }
         // The sample may have missed about this many, so none is never certain.
-        let unseen = 0.5 * (self.population.records as f64 / self.sample.records.len().max(1) as f64).powi(2);
+        let unseen = 0.5 / self.sample.share.powi(2);
         let groups = &self.population.groups;
         for (kinship, kin) in self.weights.kinships.iter_mut().zip(&self.kin) {
             let overall = (kin.pairs.iter().sum::<f64>() + unseen) / groups.iter().sum::<f64>().max(1.0);
@@ -340,8 +340,9 @@ impl<'a> Learner<'a> {
         for number in 0..self.kin.len() {
             let kin = &self.kin[number];
             let update = |(field, assumed): (usize, &Shares)| {
-                let seen = assumed.updated(&self.count(field, |beliefs| beliefs[number]));
-                (self.held(&seen, field, kin.bounds[field], kin.pairs.iter().sum()), seen.of(Level::is_equal))
+                let seen = self.count(field, |beliefs| beliefs[number]);
+                let held = self.held(&assumed.updated(&seen), field, kin.bounds[field], kin.pairs.iter().sum());
+                (held, equal_share(&seen))
             };
             (self.kin[number].shares, self.kin[number].equal) = kin.assumed.par_iter().enumerate().map(update).unzip();
         }

@@ -19,6 +19,7 @@ mod kinship;
 mod learn;
 mod level;
 mod matcher;
+mod placeholder;
 mod sample;
 mod shares;
 #[cfg(test)]
@@ -38,12 +39,17 @@ const GROUP: usize = 64;
 
 /// The records to link, by column.
 pub(crate) struct Records {
-    pub columns: Vec<Column>,
+    columns: Vec<Column>,
     /// The number of each record's source, from 0.
     pub sources: Vec<u16>,
 }
 
 impl Records {
+    pub(crate) fn new(mut columns: Vec<Column>, sources: Vec<u16>) -> Self {
+        placeholder::drop_placeholders(&mut columns);
+        Self { columns, sources }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.sources.len()
     }

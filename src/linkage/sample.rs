@@ -12,10 +12,13 @@ use super::column::Profile;
 use super::compare::Field;
 use super::keys::{self, Blocks, Hashes, Part, key_hashes, mix, split};
 use super::level::Level;
+use super::placeholder::row_hash;
 
 /// Pairs are drawn among this many records, or one in [`LEAST_SHARE`] if that is more.
 const RECORDS: usize = 100_000;
 const LEAST_SHARE: usize = 16;
+/// One record repeated a thousand times would make more pairs than all the other duplicates, and drown them.
+const MOST_COPIES: usize = 8;
 const DRAWS_AT_RANDOM: f64 = 20_000.0;
 const DRAWS_FROM_BLOCKS: f64 = 120_000.0;
 /// The fields that say most are also sampled two at a time.
@@ -32,6 +35,8 @@ pub(super) struct Sample {
     /// For each part, over the records among which pairs were drawn.
     pub hashes: Vec<Hashes>,
     pub records: Vec<u32>,
+    /// The chance that each record had of being one of those.
+    pub share: f64,
 }
 
 pub(super) struct Pair {
@@ -55,8 +60,14 @@ struct Draw<'a> {
 impl Sample {
     pub(super) fn draw(records: &Records, fields: &[Field], profiles: &[Profile]) -> Self {
         let share = (RECORDS as f64 / records.len() as f64).clamp(1.0 / LEAST_SHARE as f64, 1.0);
-        let chosen: Vec<u32> =
-            (0..records.len() as u32).filter(|record| uniform(u64::from(*record), 0) < share).collect();
+        let mut copies = HashMap::<u64, usize>::new();
+        let is_among_first = |record: &u32| {
+            let copies = copies.entry(row_hash(&records.columns, *record as usize)).or_default();
+            *copies += 1;
+            *copies <= MOST_COPIES
+        };
+        let chosen = (0..records.len() as u32).filter(|record| uniform(u64::from(*record), 0) < share);
+        let chosen: Vec<u32> = chosen.filter(is_among_first).collect();
         let (parts, keys) = keys_to_draw_by(fields, profiles);
         let hashes: Vec<Hashes> = parts.par_iter().map(|part| Hashes::new(*part, &records.columns, &chosen)).collect();
 
@@ -83,7 +94,7 @@ impl Sample {
         let (pairs, levels) =
             (places.par_iter().map(pair).collect(), places.par_iter().flat_map_iter(compare).collect());
         drop(draws);
-        Self { pairs, levels, fields: fields.len(), parts, hashes, records: chosen }
+        Self { pairs, levels, fields: fields.len(), parts, hashes, records: chosen, share }
     }
 
     pub(super) fn levels(&self, pair: usize) -> &[Level] {

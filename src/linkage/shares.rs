@@ -35,6 +35,13 @@ impl Count {
     }
 }
 
+/// How often the values of some pairs are equal, or 1 if there are no pairs to speak of.
+pub(super) fn equal_share(counts: &[Count]) -> f64 {
+    let all = Count::sum(&counts[..Level::COUNT]);
+    let assumed = 0.25 * all.resolution();
+    (Count::sum(&counts[..BANDS]).pairs + assumed) / (all.pairs + assumed)
+}
+
 /// For each level, its share of the pairs that have both values.
 #[derive(Clone)]
 pub(super) struct Shares(Vec<f64>);

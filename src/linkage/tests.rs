@@ -15,7 +15,7 @@ fn column<S: AsRef<str>>(texts: &[S]) -> Column {
 
 fn records(rows: &[Vec<String>]) -> Records {
     let of_field = |field: usize| column(&Vec::from_iter(rows.iter().map(|row| &row[field])));
-    Records { columns: (0..rows[0].len()).map(of_field).collect(), sources: vec![0; rows.len()] }
+    Records::new((0..rows[0].len()).map(of_field).collect(), vec![0; rows.len()])
 }
 
 fn clusters(rows: &[Vec<String>]) -> Vec<u32> {
@@ -119,4 +119,30 @@ fn fields_that_repeat_one_fact_are_no_sign_of_duplicates() {
     let towns: Vec<Vec<String>> = (0..300).map(|_| (0..4).map(|_| word(&mut random)).collect()).collect();
     let row = |_| [towns[random.random_range(0..300)].clone(), vec![word(&mut random), word(&mut random)]].concat();
     assert_eq!(clusters(&Vec::from_iter((0..1000).map(row))), Vec::from_iter(0..1000));
+}
+
+#[test]
+fn records_that_differ_only_in_a_serial_number_stay_apart() {
+    for count in [20, 120, 300, 1000] {
+        let row = |n| vec![format!("Customer {n}"), format!("user{n}@example.com"), format!("555-{n:07}")];
+        assert_eq!(clusters(&Vec::from_iter((0..count).map(row))), Vec::from_iter(0..count), "{count} records");
+    }
+}
+
+#[test]
+fn one_record_repeated_many_times_does_not_drown_the_other_duplicates() {
+    let mut random = StdRng::seed_from_u64(4);
+    let mut rows: Vec<Vec<String>> = (0..500).map(|_| (0..4).map(|_| word(&mut random)).collect()).collect();
+    rows.extend_from_within(..50);
+    rows.extend(vec![rows[99].clone(); 600]);
+    assert_eq!(clusters(&rows), Vec::from_iter((0..500).chain(0..50).chain([99; 600])));
+}
+
+#[test]
+fn a_value_is_a_placeholder_only_among_varied_ones() {
+    let row = |n: usize| {
+        [if n.is_multiple_of(2) { 0 } else { n }, n % 2, n % 5 / 3 * (n % 7), n].map(|n| n.to_string()).to_vec()
+    };
+    let records = records(&Vec::from_iter((0..1000).map(row)));
+    assert_eq!(Vec::from_iter(records.columns.iter().map(Column::filled)), [500, 1000, 1000, 1000]);
 }

@@ -176,7 +176,7 @@ impl<'a> Linked<'a> {
 
     pub(super) fn records(&self, hub: &Hub, attributes: &[&Attribute]) -> Result<Records> {
         let columns = attributes.par_iter().with_max_len(1).map(|attribute| self.interned(hub, attribute));
-        Ok(Records { columns: columns.collect::<Result<_>>()?, sources: self.sources.clone() })
+        Ok(Records::new(columns.collect::<Result<_>>()?, self.sources.clone()))
     }
 
     fn interned(&self, hub: &Hub, attribute: &Attribute) -> Result<Column> {

@@ -400,3 +400,32 @@ fn resolve_survives_a_sheet_even_with_no_settings() {
         assert!(direct == back && back.contains("resolve"), "{back}");
     }
 }
+
+#[test]
+fn duplicates_that_arrive_after_none_was_seen_are_merged() {
+    let mut people = People::new(12);
+    let rows = people.rows(600, 0);
+    let project = loaded(&model(MANY_LINKS, "{}"), &rows);
+    let first = resolve(&project, &[]);
+    let again: Vec<_> = rows[..30].iter().map(|(id, values)| (format!("{id}2"), people.again(values))).collect();
+    project.write("more.csv", csv(&again));
+    project.load(&["person.yaml", "more.csv", "--source", "crm"]);
+    let second = resolve(&project, &[])["resolve"].take();
+    assert_eq!(
+        [&first["resolve"]["merged"], &second["merged"], &second["learned_by"]],
+        [&json!(0), &json!(30), &first["batch_id"]]
+    );
+}
+
+#[test]
+fn a_deleted_record_leaves_the_queue_and_is_not_merged() {
+    let project = loaded(&model("{crm: {}}", "{}"), &People::new(13).rows(200, 40));
+    resolve(&project, &[]);
+    project.write("gone.csv", "id,_op\n7-a,DELETE\n");
+    project.load(&["person.yaml", "gone.csv", "--source", "crm"]);
+    assert_eq!(project.json(0, &["golden", "review", "list", "person"])["total"], 39);
+    assert_eq!(resolve(&project, &[])["resolve"]["review"], 39);
+    project.write("person.yaml", model(MANY_LINKS, "{}"));
+    assert_eq!(resolve(&project, &[])["resolve"]["merged"], 39);
+    assert_ne!(golden_id(&project, "7-a"), golden_id(&project, "7-b"));
+}
