@@ -12,6 +12,7 @@ use crate::error::{Problem, Result};
 use crate::exec::Cause;
 use crate::exec::sealed::SEALED;
 use crate::lake::{Area, BATCH_ID, Counts};
+use crate::model::Type;
 use crate::quarantine::{CAUSE, Ids, QUARANTINE_ID, SOURCE, delivery_of};
 use crate::report::{counted, records, select, table};
 use crate::steward::{Candidate, Choice, Decision, EntryField, Verdict};
@@ -93,18 +94,22 @@ pub(super) fn entry(sluicebox: &mut Sluicebox, request: &Request) -> Result<Repl
             (fields.collect(), Vec::new(), vec!["resubmit", "reject"])
         }
     };
+    let lake = sluicebox.current()?;
+    let model = lake.snapshot().model(entity)?.unwrap_or_default();
     let row = |field: &EntryField| {
+        // A source sends its own id for a reference, and changes for a collection, and neither is what is stored.
+        let kind = model.attribute(&field.field).map(|attribute| attribute.kind);
+        let value = field.value.as_deref().filter(|_| !matches!(kind, Some(Type::Reference | Type::Collection)));
         let beside = |candidate: &Candidate| {
             let golden = candidate.record.values.iter().find(|golden| golden.field == field.field)?;
-            Some(marked(field.value.as_deref(), golden.value.as_deref()))
+            Some(marked(value, golden.value.as_deref()))
         };
-        json!({"field": field, "beside": Vec::from_iter(candidates.iter().map(beside))})
+        json!({"field": field, "read_as": value, "beside": Vec::from_iter(candidates.iter().map(beside))})
     };
-    let lake = sluicebox.current()?;
-    let (delivery, model) = (lake.ledger().delivery(delivery_of(id))?, lake.snapshot().model_versions(entity).last());
+    let delivery = lake.ledger().delivery(delivery_of(id))?;
     let view = json!({
         "file": delivery.map(|(_, delivery)| delivery.path.clone()),
-        "hub": model.map(|model| model["hub"].clone()),
+        "hub": model.hub,
         "entity": entity,
         "entry": entry,
         "is_sealed": is_sealed,

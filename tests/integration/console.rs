@@ -374,14 +374,16 @@ fn a_steward_approves_matches_edits_unlinks_and_merges() {
         {name: opened, type: date}, {name: phones, type: collection, attributes: [{name: number, type: character}]}], \
         hub: {id: id, sources: {crm: {}, web: {approval: {create: true}}}, match: [{name: named, all: [{exact: name}]}]}}";
     let crm = r#"[{"id": "a", "name": "Alder", "opened": "2026-01-02", "phones": [{"number": "555-17"}]}, {"id": "b", "name": "Birch"},
-        {"id": "a2", "name": "ALDER", "opened": "2 Jan 2026"}, {"id": "b2", "name": "birch"}]"#;
+        {"id": "a2", "name": "ALDER", "opened": "2 Jan 2026", "phones": [{"number": "555-17"}]}, {"id": "b2", "name": "birch"}]"#;
     let project =
         Project::with(&[("m.yaml", model), ("crm.json", crm), ("web.csv", "id,name,opened\nw,Cedar,\nx,Elm,never\n")]);
     project.load(&["m.yaml", "crm.json", "--source", "crm"]);
     project.load(&["m.yaml", "web.csv", "--source", "web"]);
     let console = Console::of(&project);
     let links = || project.sql("SELECT id, _golden_id FROM links.shop ORDER BY id");
-    assert!(console.get("/quarantine/shop/10000000003").body.contains(r#"<td class="same">2026-01-02"#));
+    let beside = console.get("/quarantine/shop/10000000003").body;
+    assert!(beside.contains(r#"<td class="same">2026-01-02"#));
+    assert_eq!(beside.matches(r#"class="different""#).count(), 1, "only the name differs");
     console.get("/golden/shop?q=555-17").says("Record 1 Alder").says("1 to 1 of 1");
     console.get("/golden/shop?q=b").says("Record 2 Birch");
 
