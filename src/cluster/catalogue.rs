@@ -30,6 +30,7 @@ fn kinds() -> Vec<Kind> {
         job::<fill::Numbering>(),
         sink::<fill::Storing>(),
         job::<quarantine::Superseding>(),
+        job::<quarantine::ClosingEntries>(),
         job::<profile::Measuring>(),
         job::<profile::Partitioning>(),
         job::<profile::Deriving>(),

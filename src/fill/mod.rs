@@ -27,7 +27,7 @@ pub(crate) use generate::{FindingGreatest, ListingRecords, Numbering};
 pub(crate) use meetings::{Matching, Meeting};
 pub(crate) use ranges::{forget_range, note_joined_range};
 pub(crate) use rank::Rank;
-pub(crate) use spread::{SentTarget, by_core, by_rows, for_files};
+pub(crate) use spread::{SentTarget, by_core, by_rows, by_size, for_files};
 
 use crate::error::Result;
 use crate::exec::keys::Keys;

@@ -26,7 +26,7 @@ pub(crate) fn for_files<J: Job<Share = Vec<DataFile>>>(
 }
 
 /// Shares of some items, each of which stands for a file.
-pub(super) fn by_size<T>(cluster: &Cluster, items: Vec<T>, file: impl Fn(&T) -> &DataFile) -> Vec<Vec<T>> {
+pub(crate) fn by_size<T>(cluster: &Cluster, items: Vec<T>, file: impl Fn(&T) -> &DataFile) -> Vec<Vec<T>> {
     cluster.shares(items, |item| file(item).bytes, TASK_FILE_BYTES)
 }
 

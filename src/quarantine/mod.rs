@@ -1,5 +1,6 @@
 //! Quarantine entries: opening them, and closing them.
 
+mod closed;
 mod open;
 mod overtaken;
 mod records;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+pub(crate) use closed::{ClosingEntries, write_closed};
 pub(crate) use open::{Open, delivery_of, ids_of};
 pub(crate) use overtaken::Overtaken;
 pub(crate) use records::{as_records, record_schema};
@@ -52,26 +54,6 @@ pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) 
     columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));
     columns.push(Arc::new(Int64Array::from_value(batch_id as i64, rows)));
     columns
-}
-
-/// Writes the chosen entries of some files of open ones as closed by a batch.
-pub(crate) fn write_closed(
-    staging: &Staging,
-    files: &[DataFile],
-    open: &SchemaRef,
-    is_chosen: impl Fn(i64) -> bool,
-    (resolution, batch_id): (Resolution, u64),
-) -> Result<Vec<DataFile>> {
-    let mut closed = staging.writer(resolved_schema(open));
-    for file in files {
-        for entries in FileReader::open(staging.store(), file)?.read(open)? {
-            let entries = entries?;
-            let ids = (0..).zip(ids_of(&entries));
-            let rows: Vec<u32> = ids.filter(|(_, id)| is_chosen(**id)).map(|(row, _)| row).collect();
-            closed.write(&resolve(entries.columns(), resolution, batch_id), Some(&rows))?;
-        }
-    }
-    closed.finish()
 }
 
 /// The ids in some files that have `_quarantine_id`.
