@@ -24,7 +24,8 @@ class Member:
         self.process.wait()
 
     def tasks(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.log.read_text().splitlines() if line.startswith('{"event":"task"')]
+        whole_lines = self.log.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in whole_lines if line.startswith('{"event":"task"')]
 
 
 class Cluster:

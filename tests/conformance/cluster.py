@@ -39,7 +39,7 @@ ORDERS, PEOPLE = 120_000, 15_000
 AREAS = ["data", "quarantine", "golden", "links", "bi", "eda", "iqm"]
 KEY = "a key for the tests of the cluster"
 # So little that a batch of the stock model outgrows a task, and is shuffled in several slices.
-SMALL_MEMORY = "8M"
+SMALL_MEMORY = "4M"
 
 STOCK = """
 entity: stock
@@ -65,8 +65,8 @@ steps:
   - {check: no_debts, query: SELECT * FROM totals WHERE worth < 0}
 """
 QUERIES = Path(__file__).with_name("cluster_queries.sql").read_text().split(";")[:-1]
-# Integration tests whose commands are run again with `--master`. Those left out count files, or bring a key.
-SUITE = ["fill::", "formats::", "outputs::", "reading::", "stages::", "--skip", "memory"]
+# Integration tests whose commands are run again with `--master`. Those about memory count one process's files.
+SUITE = ["fill::", "formats::", "outputs::", "reading::", "stages::", "collections::", "--skip", "memory"]
 
 
 def until(condition: Callable[[], object], what: str) -> None:
@@ -121,6 +121,7 @@ class Trial:
         for generator, rows in [(orders, ORDERS), (people, PEOPLE)]:
             (folder / generator.__name__).mkdir()
             generator(folder / generator.__name__, rows, np.random.default_rng(1))
+        self.write_stock()
         self.references: dict[str, Any] = {}
 
     def start(self, lake: str, *arguments: str) -> subprocess.Popen[str]:
@@ -196,7 +197,9 @@ class Trial:
                 self.call(f"s3://{BUCKET}/denied", *self.run_orders(cluster), status=1, saying="403")
             self.environment = {"SLUICEBOX_MASK_KEY": KEY}
 
-    def keys_merges_and_outputs_are_shuffled(self) -> None:
+    def write_stock(self) -> None:
+        """Three deliveries that overlap, repeat keys and lack values."""
+
         def rows(ids: range, turn: int, with_note: bool) -> str:
             def row(id: int) -> str:
                 units = "" if id % 19 == 0 else -1 if (id + turn) % 97 == 0 else (id * 7 + turn * (id % 3)) % 50
@@ -214,6 +217,8 @@ class Trial:
         for name, text in files.items():
             (self.folder / name).write_text(text)
         (self.folder / "in/2.csv.gz").write_bytes(gzip.compress(rows(range(30_000, 70_000), 1, True).encode()))
+
+    def keys_merges_and_outputs_are_shuffled(self) -> None:
         with self.two_executors("--memory", SMALL_MEMORY) as (cluster, executors):
             master, lake = ["--master", cluster.address], self.folder / "on-stock"
             self.require_local_result(
@@ -253,6 +258,13 @@ class Trial:
             victim.kill()
             self.require_local_result("orders", self.finish(driver), lake)
             assert writers(stored(lake, 2)) == marks(survivor)
+
+    def an_executor_killed_in_a_shuffle_loses_nothing(self) -> None:
+        with self.two_executors("--memory", SMALL_MEMORY) as (cluster, (victim, _)):
+            driver = self.start("no-shuffle", "run", "stock-pipeline.yaml", "--master", cluster.address)
+            until(lambda: any(task["work"] == "Meeting" for task in victim.tasks()), "a merge's first slice")
+            victim.kill()
+            self.require_local_result("stock-pipeline", self.finish(driver), self.folder / "no-shuffle")
 
     def a_killed_scheduler_fails_the_batch(self) -> None:
         with self.two_executors() as (cluster, executors):
@@ -334,6 +346,7 @@ CHECKS = [
     Trial.keys_merges_and_outputs_are_shuffled,
     Trial.queries_equal_local_ones,
     Trial.a_killed_executor_loses_and_repeats_nothing,
+    Trial.an_executor_killed_in_a_shuffle_loses_nothing,
     Trial.a_killed_scheduler_fails_the_batch,
     Trial.a_killed_driver_leaves_nothing,
     Trial.what_is_amiss_is_refused,

@@ -1,6 +1,7 @@
 //! Ballista schedules, shuffles and reruns. This module gives it our plans, our codec and our errors.
 
 mod codec;
+mod cores;
 mod driver;
 mod executor;
 mod failure;

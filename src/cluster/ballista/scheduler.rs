@@ -21,6 +21,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 use super::codec::Codec;
+use super::cores::Cores;
 use super::executor::Identity;
 use super::protocol::{self, CAPACITY, HEARTBEAT_SECONDS, MESSAGE_BYTES, SILENCE, VERSION};
 use crate::cluster::{Event, OnEvent};
@@ -40,7 +41,9 @@ pub(crate) fn run_scheduler(address: SocketAddr, on_event: OnEvent) -> Result<()
         let incoming = TcpIncoming::bind(address)?.with_nodelay(Some(true));
         let address = incoming.local_addr()?;
         let config = config(address);
-        let scheduler = create_scheduler(BallistaCluster::new_from_config(&config).await?, config.into()).await?;
+        let cluster = BallistaCluster::new_from_config(&config).await?;
+        let cluster = BallistaCluster::new(Cores::of(cluster.cluster_state()), cluster.job_state());
+        let scheduler = create_scheduler(cluster, config.into()).await?;
         let (gate, most) = (Gate { scheduler, on_event: on_event.clone() }, MESSAGE_BYTES as usize);
         let service = SchedulerGrpcServer::new(gate).max_encoding_message_size(most).max_decoding_message_size(most);
         on_event(Event::Listening(address));

@@ -61,7 +61,8 @@ impl Slots {
             let outcome = catch_unwind(AssertUnwindSafe(|| work(&order, &shared, step, fed)));
             let outcome = outcome.unwrap_or_else(|panic| Err(Error::bug(&*panic)));
             let error = outcome.as_ref().err().map(Error::to_string);
-            on_event(Event::Task { work: order.name().into(), took: started.elapsed(), error });
+            let work = format!("{}{}", order.name(), if matches!(step, Step::Scatter(_)) { "/scatter" } else { "" });
+            on_event(Event::Task { work, took: started.elapsed(), error });
             let _ = reply.send(outcome);
         });
         loop {
