@@ -43,17 +43,20 @@ impl RowSet {
     }
 
     pub(super) fn add(&mut self, other: &Self) {
+        if self.is_empty() {
+            return self.clone_from(other);
+        }
         other.0.iter().for_each(|(at, bits)| *self.0.entry(*at).or_default() |= bits);
     }
 
     /// Takes time by its own size, not the other's.
     pub(super) fn without(&self, other: &Self) -> Self {
-        self.masked(|at| !other.word(at))
+        if other.is_empty() { self.clone() } else { self.masked(|at| !other.word(at)) }
     }
 
     /// Takes time by its own size, not the other's.
     pub(super) fn within(&self, other: &Self) -> Self {
-        self.masked(|at| other.word(at))
+        if other.is_empty() { Self::default() } else { self.masked(|at| other.word(at)) }
     }
 
     fn masked(&self, mask: impl Fn(u64) -> u64) -> Self {

@@ -152,8 +152,9 @@ impl Selector<'_> {
         let bases = self.meeting(rule.link.base, rule.when, rows)?;
         let joined = self.join(rule, rule.direction(), &bases)?;
         let met = self.meeting(rule.link.referenced, rule.condition, &joined)?;
-        self.found.rules[index].failed_when.add(&rows.without(&bases));
-        self.found.rules[index].failed_where.add(&joined.without(&met));
+        let tally = &mut self.found.rules[index];
+        rule.when.inspect(|_| tally.failed_when.add(&rows.without(&bases)));
+        rule.condition.inspect(|_| tally.failed_where.add(&joined.without(&met)));
         let admitted = self.admit(rule.link.referenced, met)?;
         self.found.rules[index].reached.add(&admitted);
         Ok(admitted)
