@@ -99,8 +99,9 @@ pub(super) fn in_order<'a>(
         matched: None,
     };
     let (mut refusals, mut waiting, is_uneventful) = (BTreeMap::new(), Waiting::default(), turns.are_uneventful());
-    for (entity, entry) in
-        (0..).zip(&incoming.dormant).filter(|(entity, _)| incoming.operations[*entity as usize].contributes())
+    for (entity, entry) in (0..)
+        .zip(&incoming.dormant)
+        .filter(|(entity, entry)| !entry.is_overtaken && incoming.operations[*entity as usize].contributes())
     {
         waiting.add(&turns, incoming, entity, entry.cause)?;
     }
@@ -129,8 +130,11 @@ pub(super) fn in_order<'a>(
             };
             match effect {
                 Ok(effect) => {
-                    if !waiting.is_empty() && matches!(effect, Effect::Created | Effect::Linked) {
-                        waiting.call(incoming.identities.of_entity[entity as usize]);
+                    if !waiting.is_empty() {
+                        waiting.overtake(plan, incoming, entity);
+                        if matches!(effect, Effect::Created | Effect::Linked) {
+                            waiting.call(incoming.identities.of_entity[entity as usize]);
+                        }
                     }
                     if !is_uneventful {
                         turns.end(steps.records, entity, &steps.faults);

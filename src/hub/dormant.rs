@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::exec::sealed::SEALED;
 use crate::exec::{Cause, Judged, Layout, Stage};
 use crate::lake::{BATCH_ID, DELIVERY_ID, DataFile};
-use crate::quarantine::{self, CAUSE, QUARANTINE_ID, SOURCE};
+use crate::quarantine::{self, CAUSE, Overtaken, QUARANTINE_ID, SOURCE};
 
 /// One source's waiting entries as entities, in the order in which they arrived.
 #[derive(Default)]
@@ -25,6 +25,8 @@ pub(super) struct Entry {
     pub cause: Cause,
     /// The batch that opened it.
     pub batch_id: u64,
+    /// Whether it omits fields that a later entity has sent again. It then waits for the batch to be over.
+    pub is_overtaken: bool,
 }
 
 impl Dormant {
@@ -63,7 +65,9 @@ impl Dormant {
         }
         let entries =
             quarantine::unseal(take_record_batch(&entries, &sort_to_indices(&entries[QUARANTINE_ID], None, None)?)?)?;
-        let compiled = plan.row_stages()?;
+        let ids = quarantine::ids_of(&entries).iter().copied().collect();
+        let overtaken = Overtaken::in_snapshot(store.staging.store(), &store.snapshot, &plan.model.entity, &ids)?;
+        let (entries, compiled) = (overtaken.omit(entries)?, plan.row_stages()?);
         let records = quarantine::record_schema(&compiled);
         let (schema, mut runs) = (compiled.judge.output_schema(&records), Vec::new());
         for rows in partition(std::slice::from_ref(&entries[DELIVERY_ID]))?.ranges() {
@@ -74,7 +78,7 @@ impl Dormant {
         }
         let entry = |row: usize| {
             let (id, batch_id) = (quarantine::ids_of(&entries)[row], integers(&entries[BATCH_ID])[row] as u64);
-            Some(Entry { id, cause: cause_of(&entries, row)?, batch_id })
+            Some(Entry { id, cause: cause_of(&entries, row)?, batch_id, is_overtaken: overtaken.has_any(id) })
         };
         Ok(Self { runs, entries: (0..entries.num_rows()).filter_map(entry).collect() })
     }

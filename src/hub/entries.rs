@@ -43,7 +43,7 @@ pub(super) fn update(
         plan,
         store,
         incoming,
-        successors: successors(incoming, refused.chain(stored.identities.values().copied())),
+        successors: successors(incoming, woken, refused.chain(stored.identities.values().copied())),
         woken: woken.iter().map(|entry| (entry.id, !is_own(entry))).collect(),
         resolved: store.staging.writer(store.tables.resolved.schema.clone()),
         changes: Changes::default(),
@@ -92,17 +92,22 @@ fn entry_ids(batch: &RecordBatch) -> &[i64] {
 }
 
 /// For each of some identities, the entities that can supersede its entries, in order.
-fn successors(incoming: &Incoming, identities: impl Iterator<Item = u32>) -> HashMap<u32, Vec<u32>> {
+fn successors(incoming: &Incoming, woken: &[Entry], identities: impl Iterator<Item = u32>) -> HashMap<u32, Vec<u32>> {
     let mut successors: HashMap<_, _> = identities.map(|identity| (identity, Vec::new())).collect();
+    let is_woken = |entry: &Entry| woken.binary_search_by_key(&entry.id, |woken| woken.id).is_ok();
     if !successors.is_empty() {
         for ((entity, identity), operation) in (0..).zip(&incoming.identities.of_entity).zip(&incoming.operations) {
             if let Some(list) = successors.get_mut(identity)
-                && entity as usize >= incoming.dormant.len()
+                && incoming.dormant.get(entity as usize).is_none_or(is_woken)
                 && (operation.contributes() || *operation == Operation::Delete)
             {
                 list.push(entity);
             }
         }
+    }
+    if !woken.is_empty() {
+        // Entities that are resubmitted may be older than the dormant ones before them.
+        successors.values_mut().for_each(|list| list.sort_by_key(|entity| incoming.lineage(*entity)));
     }
     successors
 }
@@ -140,16 +145,11 @@ impl Update<'_> {
             (!self.is_superseded(identity, entry, has)).then_some((entry, identity))
         });
         let is_accepted = |entity: &&u32| refusals.binary_search_by_key(*entity, |refusal| refusal.entity).is_err();
-        // Operations on some items leave the rest of a collection to the entry.
-        let replaces = |entity: u32, field: usize| {
-            let (run, row) = incoming.as_sent(entity);
-            incoming.present[field].value(entity as usize)
-                && run.edits(self.plan.fields[field].name()).is_none_or(|edits| edits.is_null(row))
-        };
         let mut overtaken = Vec::new();
         for (entry, identity) in stored.chain(new) {
             let later = || self.later(identity, entry).iter().filter(is_accepted);
-            let fields = (0..self.plan.fields.len()).filter(|field| later().any(|entity| replaces(*entity, *field)));
+            let fields = (0..self.plan.fields.len())
+                .filter(|field| later().any(|entity| incoming.replaces(self.plan, *entity, *field)));
             overtaken.extend(fields.map(|field| (entry, self.plan.fields[field].name())));
         }
         overtaken.sort_unstable();

@@ -143,6 +143,13 @@ impl<'a> Incoming<'a> {
         self.operations.iter().zip(&self.identities.of_entity).map(may_lack).collect()
     }
 
+    /// Whether an entity sends the whole of a field. Operations on some items leave the rest of a collection alone.
+    pub(super) fn replaces(&self, plan: &Plan, entity: u32, field: usize) -> bool {
+        let (run, row) = self.as_sent(entity);
+        self.present[field].value(entity as usize)
+            && run.edits(plan.fields[field].name()).is_none_or(|edits| edits.is_null(row))
+    }
+
     /// Whether an entity supersedes an entry of its own id that `has` some fields.
     pub(super) fn covers(&self, plan: &Plan, entity: u32, has: impl Fn(usize) -> bool) -> bool {
         let mut sent = (0..self.present.len()).filter(|field| plan.fields[*field].attribute.derive.is_none());

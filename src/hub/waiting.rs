@@ -48,12 +48,21 @@ impl Waiting {
 
     /// Forgets the entities whose entries a later one supersedes.
     pub(super) fn supersede(&mut self, plan: &Plan, incoming: &Incoming, later: u32) {
+        self.forget(incoming, later, |entity| {
+            incoming.covers(plan, later, |field| incoming.present[field].value(entity as usize))
+        });
+    }
+
+    /// Forgets the entities that have stale values now that a later one is accepted. A resubmission leaves those out.
+    pub(super) fn overtake(&mut self, plan: &Plan, incoming: &Incoming, later: u32) {
+        self.forget(incoming, later, |_| (0..plan.fields.len()).any(|field| incoming.replaces(plan, later, field)));
+    }
+
+    /// Forgets some of the entities that arrived before another of their own id.
+    fn forget(&mut self, incoming: &Incoming, later: u32, is_due: impl Fn(u32) -> bool) {
         let Some(earlier) = self.of_identity.get_mut(&incoming.identities.of_entity[later as usize]) else { return };
-        let is_covered = |entity: &mut u32| {
-            incoming.lineage(*entity) < incoming.lineage(later)
-                && incoming.covers(plan, later, |field| incoming.present[field].value(*entity as usize))
-        };
-        earlier.extract_if(.., is_covered).for_each(|entity| _ = self.awaited.remove(&entity));
+        let is_due = |entity: &mut u32| incoming.lineage(*entity) < incoming.lineage(later) && is_due(*entity);
+        earlier.extract_if(.., is_due).for_each(|entity| _ = self.awaited.remove(&entity));
     }
 
     /// Notes that an identity has gained a link.

@@ -12,7 +12,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use super::{Ids, Open, QUARANTINE_ID, ids_of};
 use crate::error::Result;
 use crate::fill::keep_rows;
-use crate::lake::{Area, Changes, Lake, Staging, TableId};
+use crate::lake::{Area, Changes, Lake, Snapshot, Staging, TableId};
+use crate::storage::Store;
 
 /// By entry, the names of its overtaken fields.
 pub(crate) struct Overtaken(foldhash::HashMap<i64, Vec<String>>);
@@ -38,8 +39,12 @@ impl Overtaken {
 
     /// Those of some entries.
     pub(crate) fn of(lake: &Lake, entity: &str, entries: &Ids) -> Result<Self> {
+        Self::in_snapshot(lake.store(), lake.snapshot(), entity, entries)
+    }
+
+    pub(crate) fn in_snapshot(store: &Store, snapshot: &Snapshot, entity: &str, entries: &Ids) -> Result<Self> {
         let ((id, schema), mut found) = (table(entity), foldhash::HashMap::<_, Vec<_>>::default());
-        for rows in Open::in_files(lake.store(), &schema, lake.snapshot().files(&id).to_vec()).read(&schema) {
+        for rows in Open::in_files(store, &schema, snapshot.files(&id).to_vec()).read(&schema) {
             let rows = rows?;
             let names = ids_of(&rows).iter().zip(rows.column(1).as_string_view().iter().flatten());
             for (entry, name) in names.filter(|(entry, _)| entries.contains(*entry)) {
@@ -47,6 +52,10 @@ impl Overtaken {
             }
         }
         Ok(Self(found))
+    }
+
+    pub(crate) fn has_any(&self, entry: i64) -> bool {
+        self.0.contains_key(&entry)
     }
 
     pub(crate) fn has(&self, entry: i64, field: &str) -> bool {

@@ -183,3 +183,15 @@ fn entities_wait_for_masked_ids_without_showing_them() {
     assert_eq!(hub.send("crm", "id,name\nc1,Ada\n")["created"], 2);
     assert_eq!(hub.golden("name manager"), ["Ada|null", "Bob|1"]);
 }
+
+#[test]
+fn an_entity_that_has_waited_brings_back_no_stale_value() {
+    let entities =
+        [r#"{"id":"c2","name":"Old","manager":"c1"}"#, r#"{"id":"c2","name":"New"}"#, r#"{"id":"c1","name":"Ada"}"#];
+    for size in [1, 3] {
+        let mut hub = Hub::of(PERSON);
+        entities.chunks(size).for_each(|entities| drop(hub.send("crm", &entities.join("\n"))));
+        assert_eq!(hub.golden("_golden_id name manager"), ["1|New|2", "2|Ada|null"]);
+        assert!(hub.open("id").is_empty());
+    }
+}
