@@ -211,6 +211,7 @@ def labelled(recipe: Recipe, seed: int) -> pl.DataFrame:
             record = {field: typed[field] or None for field in recipe.fields or typed}
             if recipe.stamped:
                 record |= {"entered": world.day(2015, 8), "balance": f"{world.random.uniform(0, 5000):.2f}"}
+                record |= {"clerk": world.brand(), "ticket": world.digits(12), "note": world.phrase(2, 4)}
             rows.append({"truth": str(number), "source": f"s{source}"} | record)
     world.random.shuffle(rows)
     return pl.DataFrame(rows, infer_schema_length=None)

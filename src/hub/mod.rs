@@ -60,7 +60,7 @@ use records::Records;
 pub(crate) use ruling::{Placement, Ruling};
 pub(crate) use store::GOLDEN_ID;
 pub use store::Sent;
-pub(crate) use store::{HubStore, LinkPlace, MERGED, agreement_schema, printed};
+pub(crate) use store::{HubStore, LinkPlace, MERGED, agreement_schema, integers, printed};
 
 /// How many entities or pairs to prefetch at a time: enough to hide the wait, and few enough to stay in cache.
 const GROUP: usize = 64;

@@ -9,6 +9,8 @@ use super::weights::Coupling;
 const LEAST_LIFT: f64 = 1.5;
 /// Of the pairs that agree on a field, this share must be unrelated. Fewer may well be duplicates gone badly wrong.
 const LEAST_UNRELATED: f64 = 0.4;
+/// Fields tell one fact if agreeing on one brings this much agreement on the other.
+const TIGHT: f64 = 0.15;
 /// As if this many more draws had shown no dependence.
 const CAUTION: f64 = 3.0;
 
@@ -34,6 +36,11 @@ impl Dependence {
     pub(super) fn new(profiles: &[Profile]) -> Self {
         let counts = vec![Default::default(); profiles.len() * GRADES.len() * profiles.len()];
         Self { bits: profiles.iter().map(|profile| profile.bits).collect(), counts }
+    }
+
+    /// From now on, differing in a field is no sign of being unrelated.
+    pub(super) fn overlook(&mut self, field: usize) {
+        self.bits[field] = 0.0;
     }
 
     fn place(&self, (given, grade): (usize, Grade), field: usize) -> usize {
@@ -85,11 +92,34 @@ impl Dependence {
                 let (both, any) = (counts[grade as usize], counts[GRADES.len()]);
                 let share = (both.pairs - both.resolution()) / (any.pairs + CAUTION * any.resolution());
                 if share > LEAST_LIFT * chance || share > 0.5 + chance / 2.0 {
-                    couplings[field][grade as usize].push(Coupling { given: *given, chance: share.log2() as f32 });
+                    couplings[field][grade as usize].push(Coupling {
+                        given: *given,
+                        chance: share.log2() as f32,
+                        is_tight: share > TIGHT.max(4.0 * chance),
+                    });
                 }
             }
             couplings[field][grade as usize].sort_by(|a, b| b.chance.total_cmp(&a.chance));
         }
         couplings
     }
+}
+
+/// For each field, the first of those that are tightly coupled with it, directly or through others.
+pub(super) fn facts(couplings: &[[Vec<Coupling>; GRADES.len()]]) -> Vec<usize> {
+    let mut facts: Vec<usize> = (0..couplings.len()).collect();
+    for (field, couplings) in couplings.iter().enumerate() {
+        for coupling in couplings.iter().flatten().filter(|coupling| coupling.is_tight) {
+            let joined = [facts[field], facts[coupling.given.0]];
+            facts.iter_mut().filter(|fact| joined.contains(fact)).for_each(|fact| *fact = joined[0].min(joined[1]));
+        }
+    }
+    facts
+}
+
+/// Adds up the greatest of what the fields of each fact say.
+pub(super) fn sum_of_facts(facts: &[usize], says: impl Fn(usize) -> f64) -> f64 {
+    let mut most = vec![0f64; facts.len()];
+    facts.iter().enumerate().for_each(|(field, fact)| most[*fact] = most[*fact].max(says(field)));
+    most.iter().sum()
 }

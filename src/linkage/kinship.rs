@@ -4,10 +4,11 @@
 //! pairs are a kind of their own: people who moved, members of a household, variants of a product. Statistics find
 //! such a kinship. Whether it is one thing or two is judged from what its differing fields are like.
 
+use super::character::{AGREES, Character, is_address, is_date, is_name, is_telling};
 use super::column::{Profile, Shape};
-use super::learn::{Bound, Kin, Learner};
+use super::learn::{Bound, Learner};
 use super::level::Level;
-use super::shares::{Count, Shares};
+use super::shares::Count;
 
 /// Two fields differ together if one's differing multiplies the odds of the other's by this much.
 const LEAST_ODDS_RATIO: f64 = 8.0;
@@ -16,14 +17,21 @@ const LEAST_DRAWS: f64 = 6.0;
 const TRIED: usize = 8;
 /// Records of one thing agree firmly on at least this share of what they say.
 const LEAST_FIRMNESS: f64 = 0.36;
-/// A kinship with this many pairs for each plain duplicate is too common to be duplicates gone wrong.
-const COMMON: f64 = 0.6;
+/// Things move more often than they change in other ways, and more of their fields change when they do.
+const FOR_A_MOVE: Allowance = Allowance { pairs: 2.0, firmness: 0.28 };
+const FOR_OTHER_CHANGES: Allowance = Allowance { pairs: 0.6, firmness: 0.42 };
 /// A kinship that is this much commoner across sources than within them may come from the sources' overlap, and one
 /// that is this much commoner must.
 const ACROSS_SOURCES: f64 = 3.0;
 const ONLY_ACROSS_SOURCES: f64 = 10.0;
 /// The most that duplicates are believed to have quite unlike names.
 const NAME_UNLIKE: f64 = 0.12;
+
+/// Beside plain duplicates, the most pairs and the least firmness that a kinship of one thing may have.
+struct Allowance {
+    pairs: f64,
+    firmness: f64,
+}
 
 /// A kinship whose pairs are so far believed to be of another.
 pub(super) struct Hidden {
@@ -93,119 +101,6 @@ pub(super) fn find(learner: &Learner) -> Option<Hidden> {
     hidden.into_iter().find(|hidden| is_new(&hidden.bounds))
 }
 
-/// What the pairs of a kinship are like.
-struct Character<'a> {
-    profiles: &'a [Profile],
-    /// For each field, how often it is equal, and how firmly it agrees from 0 (by chance) to 1 (always equal).
-    equal: Vec<f64>,
-    firmness: Vec<f64>,
-    pairs: f64,
-    /// How much commoner it is across sources than within them.
-    across_sources: f64,
-}
-
-impl<'a> Character<'a> {
-    fn of(kin: &Kin, learner: &Learner<'a>) -> Self {
-        let score = |shares: &Shares| 0.4 * shares.of(Level::is_equal) + 0.6 * shares.of(Level::is_firm);
-        let firmness = kin.shares.iter().zip(&learner.by_chance);
-        let firmness = firmness
-            .map(|(shares, chance)| ((score(shares) - score(chance)) / (1.0 - score(chance)).max(0.01)).max(0.0));
-        let groups = &learner.population.groups;
-        let within = (kin.pairs[1..].iter().sum::<f64>() + 1.0) / groups[1..].iter().sum::<f64>();
-        Self {
-            profiles: learner.population.profiles,
-            equal: kin.equal.clone(),
-            firmness: firmness.collect(),
-            pairs: kin.pairs.iter().sum(),
-            across_sources: kin.pairs[0] / (within * groups[0]).max(1.0),
-        }
-    }
-
-    /// Of all that a record says.
-    fn overall_firmness(&self) -> f64 {
-        let says = self.profiles.iter().map(Profile::says);
-        says.clone().zip(&self.firmness).map(|(bits, firmness)| bits * firmness).sum::<f64>() / says.sum::<f64>()
-    }
-
-    /// The fields that say much and seldom agree.
-    fn weak(&self) -> impl Iterator<Item = usize> + Clone {
-        (0..self.profiles.len()).filter(move |field| self.firmness[*field] < 0.3 && is_telling(&self.profiles[*field]))
-    }
-
-    fn agrees_on(&self, holds: fn(&Profile) -> bool) -> bool {
-        self.profiles
-            .iter()
-            .zip(&self.firmness)
-            .any(|(profile, firmness)| *firmness > 0.3 && is_telling(profile) && holds(profile))
-    }
-
-    /// Whether they agree on an address, and on no date or near-unique text, such as an email address.
-    fn shares_only_an_address(&self) -> bool {
-        let vouches = |profile: &Profile| {
-            is_date(profile)
-                || profile.shape == Shape::Text
-                    && profile.is_nearly_unique()
-                    && !is_address(profile)
-                    && !is_name(profile)
-        };
-        self.agrees_on(is_address) && !self.agrees_on(vouches)
-    }
-
-    /// The text that says most, if the other fields that agree could not single a thing out without it.
-    fn title_alone(&self) -> Option<usize> {
-        let (title, profile) = self.profiles.iter().enumerate().max_by(|a, b| a.1.says().total_cmp(&b.1.says()))?;
-        let others = (0..self.profiles.len()).filter(|field| *field != title && self.firmness[*field] > 0.3);
-        let is_needed = others.map(|field| self.profiles[field].bits).sum::<f64>() < 1.5 * profile.holders.log2();
-        (profile.shape == Shape::Text && !is_address(profile) && is_needed && !self.agrees_on(is_date)).then_some(title)
-    }
-
-    /// Whether several fields with digits are always nearly the same and never quite, as serial numbers are.
-    fn is_serial(&self) -> bool {
-        let is_serial = |(field, profile): &(usize, &Profile)| {
-            profile.is_nearly_unique()
-                && profile.digits > 0.05
-                && self.equal[*field] < 0.15
-                && self.firmness[*field] > 0.4
-        };
-        self.profiles.iter().enumerate().filter(is_serial).count() > 1
-    }
-
-    /// Whether the field that says most is never equal, and the fields that do agree could not single a thing out.
-    fn lacks_identity(&self) -> bool {
-        let fields = || self.profiles.iter().enumerate();
-        let firm = || fields().filter(|(field, profile)| self.firmness[*field] > 0.45 && profile.bits > 2.0);
-        let singles_out = |(field, profile): (usize, &Profile)| {
-            self.equal[field] > 0.15 && profile.bits > 0.6 * (profile.holders / profile.filled).log2()
-        };
-        // A long text may be worded a little differently every time.
-        let is_reworded = |(field, profile): (usize, &Profile)| profile.length > 25.0 && self.firmness[field] > 0.5;
-        fields().any(|(field, profile)| profile.is_nearly_unique() && profile.filled > 0.5 && self.equal[field] < 0.15)
-            && !fields().filter(|(_, profile)| profile.is_nearly_unique()).any(is_reworded)
-            && (firm().count() < 2 || !firm().any(singles_out))
-    }
-}
-
-fn is_telling(profile: &Profile) -> bool {
-    profile.bits > 4.0 && profile.filled > 0.3
-}
-
-fn is_words(profile: &Profile) -> bool {
-    matches!(profile.shape, Shape::Name | Shape::Text) && profile.length < 40.0
-}
-
-fn is_name(profile: &Profile) -> bool {
-    is_words(profile) && profile.digits < 0.02
-}
-
-fn is_date(profile: &Profile) -> bool {
-    profile.shape == Shape::Date
-}
-
-/// Words with a number: the kind of value that one thing has several of over time.
-fn is_address(profile: &Profile) -> bool {
-    is_words(profile) && profile.numbered > 0.6 && profile.bits > 0.6 * profile.holders.log2()
-}
-
 /// Where little but a title tells things apart, two fields cannot be seen to differ together. Pairs whose titles are
 /// only somewhat alike, such as two papers by the same authors, are then set apart if they are many.
 pub(super) fn find_other_titles(learner: &mut Learner) -> Option<Hidden> {
@@ -230,13 +125,14 @@ pub(super) fn judge(learner: &mut Learner) {
     let duplicates = Character::of(&learner.kin[0], learner);
     for number in 1..learner.kin.len() {
         let kin = Character::of(&learner.kin[number], learner);
-        let differing = kin.weak().filter(|field| duplicates.firmness[*field] > 0.3).map(|field| &kin.profiles[field]);
+        let differing =
+            kin.weak().filter(|field| duplicates.firmness[*field] > AGREES).map(|field| &kin.profiles[field]);
         let has = |holds: fn(&Profile) -> bool| differing.clone().any(holds);
-        let is_common = kin.pairs > duplicates.pairs * if has(is_address) { 2.0 } else { COMMON };
-        let is_another = kin.overall_firmness()
-            < duplicates.overall_firmness() * if has(is_address) { 0.28 } else { 0.42 }
+        let Allowance { pairs, firmness } = if has(is_address) { FOR_A_MOVE } else { FOR_OTHER_CHANGES };
+        let is_common = kin.pairs > pairs * duplicates.pairs;
+        let is_another = kin.overall_firmness() < firmness * duplicates.overall_firmness()
             || has(is_name) && (has(is_date) || kin.shares_only_an_address())
-            || kin.title_alone().is_some_and(|title| kin.firmness[title] < 0.3)
+            || kin.title_alone().is_some_and(|title| kin.firmness[title] < AGREES)
             || kin.lacks_identity()
             || is_common;
         // Where sources have few duplicates of their own, what is as common within them is not duplicates either.
@@ -253,8 +149,9 @@ pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
     let says = |field: usize| kin.profiles[field].says();
     let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
     let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
-    let is_mistaken = kin.across_sources < ACROSS_SOURCES
-        && (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || kin.lacks_identity() || kin.is_serial());
+    let differ_too_much = (kin.overall_firmness() < LEAST_FIRMNESS || names_differ) && !kin.is_vouched_for();
+    let is_mistaken =
+        kin.across_sources < ACROSS_SOURCES && (differ_too_much || kin.lacks_identity() || kin.is_serial());
     is_mistaken.then(|| (0..kin.profiles.len()).filter(|field| kin.equal[*field] < 0.4).collect())
 }
 

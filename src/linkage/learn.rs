@@ -3,11 +3,11 @@
 use rayon::prelude::*;
 
 use super::column::Profile;
-use super::coupling::Dependence;
+use super::coupling::{Dependence, facts, sum_of_facts};
 use super::kinship::{self, Hidden};
 use super::level::{Grade, Level, Likeness};
 use super::sample::Sample;
-use super::shares::{Count, Shares, equal_share};
+use super::shares::{Count, Seen, Shares};
 use super::weights::{Evidence, Kinship, Weights, ratio};
 
 const MOST_ROUNDS: usize = 24;
@@ -21,6 +21,10 @@ const HOPELESS: f32 = -8.0;
 /// Later, so are those under these odds, if they are less likely than [`RULED_OUT`] to be related.
 const UNCONVINCING: f32 = 12.0;
 const RULED_OUT: f32 = 1e-4;
+
+/// Pairs are plainly related if they agree on this many times the bits that single a record out.
+pub(super) const PLAIN_IDENTITIES: f64 = 2.0;
+const PLAINEST_PAIRS: usize = 100;
 
 /// How much commoner look-alikes may be across overlapping sources than within them.
 const LOOK_ALIKES_ACROSS: f64 = 1.2;
@@ -63,8 +67,8 @@ pub(super) struct Kin {
     pub shares: Vec<Shares>,
     /// For each field.
     pub bounds: Vec<Bound>,
-    /// For each field, how often it is seen to be equal, whatever its bound.
-    pub equal: Vec<f64>,
+    /// For each field, whatever its bound.
+    pub seen: Vec<Seen>,
     /// How many pairs of each group it has.
     pub pairs: Vec<f64>,
 }
@@ -79,6 +83,8 @@ pub(super) struct Learner<'a> {
     /// For each field, the pairs at each level, and their shares.
     all: Vec<Vec<Count>>,
     pub by_chance: Vec<Shares>,
+    /// For each field, the first of those that tell the same fact, as the parts and the whole of a name do.
+    pub facts: Vec<usize>,
     /// Whether the duplicates come from the overlap of sources that have few of their own. Look-alikes are about as
     /// common within such a source as across two, so whatever is commoner across is duplicates.
     is_overlap: bool,
@@ -90,47 +96,15 @@ pub(super) struct Learner<'a> {
 pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(usize, f64)>) {
     let mut learner = Learner::new(sample, population);
     learner.converge();
-    while learner.kin.len() < MOST_KINSHIPS - 3 {
-        let Some(hidden) = kinship::find(&learner) else { break };
-        learner.split_off(hidden);
-    }
-    if let Some(hidden) = kinship::find_other_titles(&mut learner) {
-        learner.split_off(hidden);
-    }
-    kinship::judge(&mut learner);
-    while learner.kin.len() < MOST_KINSHIPS {
-        let Some(weak) = kinship::mistaken_for_duplicates(&learner) else { break };
-        learner.start_again(weak);
-    }
-    if kinship::is_overlap(&learner) {
-        learner.is_overlap = true;
-        learner.kin[0]
-            .bounds
-            .iter_mut()
-            .filter(|bound| matches!(bound, Bound::FirmAtLeast(_)))
-            .for_each(|bound| *bound = Bound::Free);
-        learner.converge();
-    }
-    let neighbours = kinship::bound_duplicates(&mut learner);
-    match neighbours.filter(|_| learner.kin.len() < MOST_KINSHIPS) {
-        Some(hidden) => learner.split_off(hidden),
-        None => learner.converge(),
-    }
-    let kinships = &learner.weights.kinships;
-    let is_same = |(pair, beliefs): &(usize, [f32; MOST_KINSHIPS])| {
-        let beliefs = kinships.iter().zip(beliefs).filter(|(kinship, _)| kinship.is_same);
-        (*pair, beliefs.map(|(_, belief)| f64::from(*belief)).sum::<f64>())
-    };
-    let matches: Vec<_> = learner.open.iter().map(is_same).filter(|(_, probability)| *probability > 0.05).collect();
+    learner.set_kin_apart();
+    learner.check_duplicates();
+    let matches = learner.matches();
     if learner.is_overlap {
         let plain = matches.iter().filter(|(_, probability)| *probability > 0.9).map(|(pair, _)| &sample.pairs[*pair]);
         let gain = population.gain_from_matching(plain.filter(|pair| pair.group == 0).map(|pair| pair.weight).sum());
-        learner
-            .weights
-            .kinships
-            .iter_mut()
-            .filter(|kinship| kinship.is_same)
-            .for_each(|kinship| kinship.priors[0] += gain);
+        for kinship in learner.weights.kinships.iter_mut().filter(|kinship| kinship.is_same) {
+            kinship.priors[0] += gain;
+        }
     }
     (learner.weights, matches)
 }
@@ -166,7 +140,7 @@ impl<'a> Learner<'a> {
         let kin = vec![Kin {
             shares: assumed.clone(),
             assumed,
-            equal: Vec::new(),
+            seen: Vec::new(),
             bounds: vec![Bound::Free; profiles.len()],
             pairs: vec![0.0; population.groups.len()],
         }];
@@ -174,14 +148,91 @@ impl<'a> Learner<'a> {
         let kinships = vec![Kinship { is_same: true, priors, fields: Vec::new() }];
         let weights = Weights { kinships, couplings: vec![Default::default(); profiles.len()] };
         let dependence = Dependence::new(profiles);
-        let mut learner =
-            Self { sample, population, weights, kin, open: Vec::new(), all, by_chance, is_overlap: false, dependence };
+        let mut learner = Self {
+            sample,
+            population,
+            weights,
+            kin,
+            open: Vec::new(),
+            all,
+            by_chance,
+            facts: Vec::new(),
+            is_overlap: false,
+            dependence,
+        };
         learner.update_weights();
         learner.open = (0..sample.pairs.len()).map(|pair| (pair, [0.0; MOST_KINSHIPS])).collect();
         learner.close(HOPELESS);
+        learner.facts = facts(&learner.dependence.couplings(&learner.all, &learner.by_chance));
+        for field in learner.fields_of_the_record() {
+            learner.dependence.overlook(field);
+        }
         learner.update_couplings();
         learner.close(HOPELESS);
         learner
+    }
+
+    /// The fields on which even the most plainly related pairs agree only by chance, such as when each was entered.
+    fn fields_of_the_record(&self) -> Vec<usize> {
+        let (duplicates, mut evidence) = (&self.weights.kinships[0], Vec::new());
+        let strength = |(pair, _): &(usize, _)| {
+            duplicates.weigh(self.sample.levels(*pair), &mut evidence);
+            (sum_of_facts(&self.facts, |field| evidence[field].weight.into()), *pair)
+        };
+        let least = PLAIN_IDENTITIES * (self.population.records as f64).log2();
+        let mut plainest: Vec<_> = self.open.iter().map(strength).filter(|(bits, _)| *bits > least).collect();
+        plainest.sort_by(|a, b| b.0.total_cmp(&a.0));
+        plainest.truncate(PLAINEST_PAIRS);
+        let is_at_chance = |field: &usize| {
+            let levels = plainest
+                .iter()
+                .map(|(_, pair)| self.sample.levels(*pair)[*field])
+                .filter(|level| *level != Level::MISSING);
+            let (firm, present) =
+                (levels.clone().filter(|level| level.is_firm()).count() as f64, levels.count() as f64);
+            present > 2.0 && firm / present < self.by_chance[*field].of(Level::is_firm) + 0.25
+        };
+        (0..self.facts.len()).filter(is_at_chance).collect()
+    }
+
+    /// Finds the kinships among what were taken for duplicates, and leaves room for those that the checks may add.
+    fn set_kin_apart(&mut self) {
+        while self.kin.len() < MOST_KINSHIPS - 3 {
+            let Some(hidden) = kinship::find(self) else { break };
+            self.split_off(hidden);
+        }
+        if let Some(hidden) = kinship::find_other_titles(self) {
+            self.split_off(hidden);
+        }
+        kinship::judge(self);
+    }
+
+    /// Makes sure that what is left behaves as duplicates do.
+    fn check_duplicates(&mut self) {
+        while self.kin.len() < MOST_KINSHIPS {
+            let Some(weak) = kinship::mistaken_for_duplicates(self) else { break };
+            self.start_again(weak);
+        }
+        self.is_overlap = kinship::is_overlap(self);
+        if self.is_overlap {
+            // The contrast between the groups now tells how alike duplicates are, so it need not be assumed.
+            for bound in self.kin[0].bounds.iter_mut().filter(|bound| matches!(bound, Bound::FirmAtLeast(_))) {
+                *bound = Bound::Free;
+            }
+            self.converge();
+        }
+        match kinship::bound_duplicates(self).filter(|_| self.kin.len() < MOST_KINSHIPS) {
+            Some(neighbours) => self.split_off(neighbours),
+            None => self.converge(),
+        }
+    }
+
+    fn matches(&self) -> Vec<(usize, f64)> {
+        let probability = |(pair, beliefs): &(usize, [f32; MOST_KINSHIPS])| {
+            let beliefs = self.weights.kinships.iter().zip(beliefs).filter(|(kinship, _)| kinship.is_same);
+            (*pair, beliefs.map(|(_, belief)| f64::from(*belief)).sum::<f64>())
+        };
+        self.open.iter().map(probability).filter(|(_, probability)| *probability > 0.05).collect()
     }
 
     /// Closes the pairs that are not believed to be related, and whose odds would be under `bar` even if nothing spoke
@@ -342,9 +393,9 @@ impl<'a> Learner<'a> {
             let update = |(field, assumed): (usize, &Shares)| {
                 let seen = self.count(field, |beliefs| beliefs[number]);
                 let held = self.held(&assumed.updated(&seen), field, kin.bounds[field], kin.pairs.iter().sum());
-                (held, equal_share(&seen))
+                (held, Seen::of(&seen))
             };
-            (self.kin[number].shares, self.kin[number].equal) = kin.assumed.par_iter().enumerate().map(update).unzip();
+            (self.kin[number].shares, self.kin[number].seen) = kin.assumed.par_iter().enumerate().map(update).unzip();
         }
     }
 

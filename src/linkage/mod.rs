@@ -9,6 +9,7 @@
 //! 4. The pairs that share a key are scored, and [`cluster`] joins them.
 
 mod blocking;
+mod character;
 mod cluster;
 mod column;
 mod compare;

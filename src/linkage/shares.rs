@@ -35,11 +35,23 @@ impl Count {
     }
 }
 
-/// How often the values of some pairs are equal, or 1 if there are no pairs to speak of.
-pub(super) fn equal_share(counts: &[Count]) -> f64 {
-    let all = Count::sum(&counts[..Level::COUNT]);
-    let assumed = 0.25 * all.resolution();
-    (Count::sum(&counts[..BANDS]).pairs + assumed) / (all.pairs + assumed)
+/// What some pairs show of a field, with next to nothing assumed.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    /// How often its values are equal, and how often they agree firmly.
+    pub equal: f64,
+    pub firm: f64,
+}
+
+impl Seen {
+    pub(super) fn of(counts: &[Count]) -> Self {
+        let all = Count::sum(&counts[..Level::COUNT]);
+        let share = |holds: fn(Level) -> bool, assumed_draws: f64| {
+            let pairs: f64 = Level::all().filter(|level| holds(*level)).map(|level| counts[level.index()].pairs).sum();
+            (pairs + assumed_draws * all.resolution()) / (all.pairs + assumed_draws * all.resolution())
+        };
+        Self { equal: share(Level::is_equal, 0.25), firm: share(Level::is_firm, 1.5) }
+    }
 }
 
 /// For each level, its share of the pairs that have both values.

@@ -146,3 +146,13 @@ fn a_value_is_a_placeholder_only_among_varied_ones() {
     let records = records(&Vec::from_iter((0..1000).map(row)));
     assert_eq!(Vec::from_iter(records.columns.iter().map(Column::filled)), [500, 1000, 1000, 1000]);
 }
+
+#[test]
+fn fields_that_differ_in_any_two_records_do_not_hide_the_duplicates() {
+    let mut random = StdRng::seed_from_u64(5);
+    let mut rows: Vec<Vec<String>> = (0..500).map(|_| vec![word(&mut random), word(&mut random)]).collect();
+    rows.iter_mut().for_each(|row| row.push(format!("{}@{}.example.org", word(&mut random), word(&mut random))));
+    rows.extend_from_within(..100);
+    rows.iter_mut().for_each(|row| row.extend((0..5).map(|_| word(&mut random))));
+    assert_eq!(clusters(&rows), Vec::from_iter((0..500).chain(0..100)));
+}

@@ -38,6 +38,8 @@ pub(super) struct Coupling {
     pub given: (usize, Grade),
     /// How likely the grade then is.
     pub chance: f32,
+    /// Whether the two fields tell one fact.
+    pub is_tight: bool,
 }
 
 /// What one field says about a pair, for one kinship.

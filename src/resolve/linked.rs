@@ -2,20 +2,19 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::filter;
-use arrow::datatypes::{Field, Int64Type, Schema};
+use arrow::datatypes::{Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use crate::error::{Problem, Result};
+use crate::hub::{GOLDEN_ID, integers};
 use crate::lake::{Area, BATCH_ID, DataFile, FileReader, Snapshot};
 use crate::linkage::{Column, ColumnBuilder, Records};
 use crate::model::{Attribute, Hub};
 use crate::quarantine::SOURCE;
 use crate::storage::Store;
 use crate::text;
-
-const GOLDEN_ID: &str = "_golden_id";
 
 /// Links by source and then by golden id, however the files divide them. A link's place is its record's number.
 pub(crate) struct Linked<'a> {
@@ -35,10 +34,6 @@ struct Part<'a> {
     golden_ids: Vec<i64>,
     /// Which rows are links of live records, unless all are.
     live: Option<BooleanArray>,
-}
-
-fn integers(column: &ArrayRef) -> &[i64] {
-    column.as_primitive::<Int64Type>().values()
 }
 
 /// One column of a file. It is null if the table does not have it yet.

@@ -45,7 +45,7 @@ pub(super) use files::{LIVE, SOURCE_NOTE, Table, Tables};
 pub(crate) use lookup::LinkPlace;
 pub use outbox::Sent;
 pub(super) use pending::BaseVersions;
-pub(super) use segment::integers;
+pub(crate) use segment::integers;
 pub(super) use select::KnownLink;
 pub(crate) use show::printed;
 pub(super) use unresolved::Unresolved;
