@@ -15,7 +15,7 @@ const MOST_ROUNDS: usize = 24;
 const ROUNDS_PER_COUPLING: usize = 4;
 /// Rounds end once fewer than this share of the related pairs change kinship.
 const SETTLED: f64 = 0.002;
-const MOST_KINSHIPS: usize = 8;
+const MOST_KINSHIPS: usize = 10;
 /// Pairs that would have lower odds than this even if nothing spoke against them are unrelated from the start.
 const HOPELESS: f32 = -8.0;
 /// Later, so are those under these odds, if they are less likely than [`RULED_OUT`] to be related.
