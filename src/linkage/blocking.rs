@@ -136,7 +136,7 @@ fn candidates(parts: &[Part], all: &Patterns, duplicates: &Patterns, overhead: f
             (0..parts.len()).filter(|part| fits(*stem, part)).map(candidate).collect()
         };
         let mut longer: Vec<Candidate> = stems.par_iter().flat_map_iter(extend).collect();
-        longer.sort_by(|a, b| a.parts.cmp(&b.parts));
+        longer.sort_by_key(|key| key.parts);
         longer.dedup_by_key(|key| key.parts);
         longer.sort_by(|a, b| b.reach.total_cmp(&a.reach));
         stems = longer
