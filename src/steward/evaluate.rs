@@ -58,10 +58,13 @@ pub struct Evaluation {
     pub f1: f64,
 }
 
-/// By source and id, in lower case and as written: the number of a label, and the source of the record that took it.
+/// The number of a label, and the source of the record that took it.
+type Label = (u32, Option<usize>);
+
 struct Labels {
     has_sources: bool,
-    by_source: HashMap<String, HashMap<Box<str>, (u32, Option<usize>)>>,
+    /// By source in lower case, and then by id.
+    by_source: HashMap<String, HashMap<Box<str>, Label>>,
 }
 
 fn pairs<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> u64 {
