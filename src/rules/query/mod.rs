@@ -3,6 +3,7 @@
 mod aggregate;
 mod compile;
 mod explode;
+mod grouping;
 mod names;
 mod planner;
 mod portable;
@@ -53,6 +54,7 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
     let mut statement = parse_statement(tokens)?;
     check_read_only(&statement)?;
     names::name_results(&mut statement);
+    grouping::resolve_positions(&mut statement);
     explode::rewrite_lateral_views(&mut statement)?;
     aggregate::resolve(state, &mut statement)?;
     let statement = Planned::Statement(Box::new(statement));
