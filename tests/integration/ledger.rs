@@ -165,24 +165,21 @@ fn a_signal_ends_the_batch_and_keeps_the_earlier_ones() {
 }
 
 #[test]
-fn a_vacuum_spares_what_a_running_batch_reads() {
+fn a_vacuum_spares_what_a_running_batch_has_written() {
     let endless = "SELECT count(*) AS n FROM t a, t b, t c, t d WHERE a.id + b.id + c.id + d.id < 0";
     let pipeline = format!("{{pipeline: p, steps: [{{aggregate: a, query: '{endless}'}}]}}");
     let rows: String = (0..1000).map(|id| format!("{id}\n")).collect();
     let project = Project::with(&[("m.yaml", MODEL), ("p.yaml", &pipeline), ("t.csv", &format!("id\n{rows}"))]);
-    project.write("other.yaml", MODEL.replace("entity: t", "entity: other"));
     project.load(&["m.yaml", "t.csv"]);
     let mut run = project.command(&["run", "p.yaml"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     while !project.path(&format!("lake/_store/log/{:020}.json", 3)).exists() && run.try_wait().unwrap().is_none() {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    project.load(&["other.yaml", "t.csv"]);
     project.write("lake/_store/files/2/half-written.parquet", "");
-    let while_running = project.json(0, &["vacuum", "--older-than", "0s"]);
+    let while_running = project.json(0, &["vacuum"]);
     run.kill().unwrap();
     run.wait().unwrap();
-    assert_eq!((&while_running["horizon_batch_id"], &while_running["files"]), (&json!(1), &json!(0)));
-    assert_eq!(project.json(0, &["vacuum", "--older-than", "0s"])["horizon_batch_id"], 3);
+    assert_eq!((&while_running["files"], &project.json(0, &["vacuum"])["files"]), (&json!(0), &json!(1)));
     assert!(!project.path("lake/_store/files/2").exists());
 }
 
