@@ -24,6 +24,7 @@ mod project;
 mod quarantine;
 mod reading;
 mod references;
+mod released_lakes;
 mod retail;
 mod rollback;
 mod rules;

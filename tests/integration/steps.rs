@@ -222,7 +222,10 @@ fn queries_explode_arrays_and_know_sparks_aggregates() {
             format!("SELECT max_by(name, n), min_by(name, n), percentile(n, 0.5), length(listagg(name)) FROM {rows}"),
             &["b|a|2.5|3"],
         ),
-        (format!("SELECT upper(name), sum(n) FROM {rows} WHERE n > 0 GROUP BY ROLLUP(1) ORDER BY 1"), &["null|5", "A|1", "B|4"]),
+        (
+            format!("SELECT upper(name), sum(n) FROM {rows} WHERE n > 0 GROUP BY ROLLUP(1) ORDER BY 1"),
+            &["null|5", "A|1", "B|4"],
+        ),
         (format!("SELECT max_by(name, n) FROM {rows} WHERE n IS NULL"), &["null"]),
     ] {
         assert_eq!(project.sql(&query), wanted, "{query}");

@@ -34,10 +34,15 @@ pub(super) fn compile(plan: LogicalPlan, options: &ConfigOptions) -> Result<Logi
         let compiler = Compiler { schema: &schema, is_join: matches!(plan, LogicalPlan::Join(_)) };
         let names = NamePreserver::new(&plan);
         plan.map_expressions(|expression| {
-            let compile =
-                |expression: Expr| Ok(Transformed::yes(names.save(&expression).restore(compiler.compile(&expression)?)));
+            let compile = |expression: Expr| {
+                Ok(Transformed::yes(names.save(&expression).restore(compiler.compile(&expression)?)))
+            };
             // Each key of a grouping set is a column, and keeps its own name.
-            if matches!(expression, Expr::GroupingSet(_)) { expression.map_children(compile) } else { compile(expression) }
+            if matches!(expression, Expr::GroupingSet(_)) {
+                expression.map_children(compile)
+            } else {
+                compile(expression)
+            }
         })?
         .map_data(LogicalPlan::recompute_schema)
     })?;
