@@ -40,6 +40,13 @@ fn infer_takes_the_narrowest_type_that_changes_no_value() {
 }
 
 #[test]
+fn infer_keeps_the_columns_of_a_file_whose_records_stop_short() {
+    let project = Project::with(&[("in.csv", "id,name,born,died\n1,a\n2,b,1900\n3,c\n4,d,1901,1980\n5,e,1902\n")]);
+    let output = project.call(&["model", "infer", "in.csv"]);
+    assert!(output.stdout.contains("name: died") && output.stderr.contains("4 of its records"), "{output:?}");
+}
+
+#[test]
 fn infer_finds_the_table_in_any_format() {
     let (project, attributes) = inferred("Sales, 2025;;\n\nName;Sum;Stock\nA;1,5;1.234\nB;2,25;12\n");
     assert_eq!(attributes, "name:character sum:numeric stock:integer");

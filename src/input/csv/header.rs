@@ -100,7 +100,9 @@ fn guess(text: &[u8], is_whole: bool, separators: &[u8]) -> Option<(Vec<String>,
         let alike = rows.iter().filter(|row| row.len() == width).count();
         // Decimal commas can split the records alike, but they do not split the header.
         let splits = width > 1 && 2 * alike >= rows.len() - header;
-        Some(((splits, alike, width), (rows.swap_remove(header), *separator, ends[header])))
+        // Some programs leave out the empty fields at a record's end.
+        let is_ragged = !splits && header == 0 && rows.iter().all(|row| (2..=width).contains(&row.len()));
+        Some(((splits, is_ragged, alike, width), (rows.swap_remove(header), *separator, ends[header])))
     };
     separators.iter().rev().filter_map(under).max_by_key(|(score, _)| *score).map(|(_, header)| header)
 }
