@@ -72,7 +72,13 @@ fn check_history(seed: u64) -> BTreeSet<String> {
 #[test]
 fn the_hub_equals_the_one_at_a_time_model() {
     let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(40, |count| count.parse().unwrap());
-    let causes: BTreeSet<_> = (0..histories).flat_map(check_history).collect();
+    let mut causes = BTreeSet::new();
+    // It goes on until the rarest cause has arisen: a pending link, a change, and then an echo of the old value.
+    for seed in 0..histories + 200 {
+        if seed < histories || causes.len() < 13 {
+            causes.extend(check_history(seed));
+        }
+    }
     assert_eq!(causes.len(), 13, "every cause of a hub should arise: {causes:?}");
 }
 
