@@ -68,12 +68,16 @@ def seaweed(weed: Path, folder: Path) -> Iterator[tuple[int, Any]]:
             aws_access_key_id=KEY_ID,
             aws_secret_access_key=SECRET,
             region_name="us-east-1",
-            config=botocore.config.Config(proxies={}, retries={"max_attempts": 0}, defaults_mode="legacy"),
+            config=botocore.config.Config(proxies={}, retries={"max_attempts": 2}, defaults_mode="legacy"),
         )
         deadline = time.monotonic() + 120
         while True:
             try:
-                client.create_bucket(Bucket=BUCKET)
+                if not client.list_buckets()["Buckets"]:
+                    client.create_bucket(Bucket=BUCKET)
+                # Buckets can be made before there is a volume to hold their bytes.
+                client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(1 << 20))
+                client.delete_object(Bucket=BUCKET, Key="ready")
                 break
             except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
                 assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
