@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::error::Problem;
 use crate::exec::judge::{BiColumn, BiTrial, JudgedAttribute};
 use crate::model::{Attribute, Bi, Mask, Model, Type};
-use crate::rules::{Rule, Scope};
+use crate::rules::{Rule, Scope, quoted_name, string_literal};
 
 /// The columns for a table of the model's rows.
 pub(crate) fn bi_columns(model: &Model, table: &Schema, problems: &mut Vec<Problem>) -> Vec<BiColumn> {
@@ -48,7 +48,7 @@ pub(super) fn trials(
 }
 
 fn column(model: &Model, attribute: &Attribute, bi: &Bi, scope: &Scope) -> Result<BiColumn, Problem> {
-    let itself = format!("`{}`", attribute.name.replace('`', "``"));
+    let itself = quoted_name(&attribute.name);
     let mut value = Rule::parse(bi.transform.as_ref().unwrap_or(&itself), scope)?;
     let mut pattern = bi.format.as_deref();
     if let Some(kind) = pattern.and_then(|format| Type::deserialize(serde_json::Value::from(format)).ok()) {
@@ -74,8 +74,7 @@ fn column(model: &Model, attribute: &Attribute, bi: &Bi, scope: &Scope) -> Resul
             kind if kind.is_numeric() => "format_number",
             _ => return Err(Problem::new("`format` is the name of a type, or a pattern for a date or a number")),
         };
-        let literal = pattern.replace('\\', "\\\\").replace('\'', "\\'");
-        finish(&mut column, format!("{function}(value, '{literal}')"))?;
+        finish(&mut column, format!("{function}(value, {})", string_literal(pattern)))?;
     }
     if let Some(length) = bi.length.filter(|_| *column.data_type() == DataType::Utf8View) {
         finish(&mut column, format!("substring(value, 1, {})", length.min(i32::MAX as usize)))?;

@@ -19,13 +19,10 @@ mod sql;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
-use crate::engine::Resources;
+use crate::engine::{Resources, STACK_BYTES};
 use crate::error::{Error, Result};
 use guard::Guard;
 use site::Site;
-
-/// Rules may nest deeply, and are walked recursively.
-const STACK_BYTES: usize = 16 << 20;
 
 /// The console of one lake, with a port on the loopback interface and a new token.
 pub struct Console {

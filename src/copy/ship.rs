@@ -9,6 +9,7 @@ use super::report::{CopiedTable, CopyFinding, FindingKind};
 use super::schema::Direction;
 use super::select::Selection;
 use super::{Job, Selected, Subset};
+use crate::engine::STACK_BYTES;
 use crate::error::{Error, Problem, Result};
 use crate::lake::{Rows, Staging, lineage_fields};
 use crate::model::Fill;
@@ -16,8 +17,6 @@ use crate::postgres::Run;
 
 /// How many runs may wait for the target. They let the source go on while the target builds an index.
 const RUNS_AHEAD: usize = 32;
-/// Expressions are evaluated on the reading thread, and may nest deeply.
-const STACK_BYTES: usize = 16 << 20;
 
 pub(super) fn ship(job: &mut Job<'_>, selected: &mut Selected, staging: &Staging, on_rows: &dyn Fn(u64)) -> Result<()> {
     let Job { subset: Subset { source, plan }, target, modifier, groups } = job;
@@ -38,6 +37,7 @@ pub(super) fn ship(job: &mut Job<'_>, selected: &mut Selected, staging: &Staging
             let sender = sender;
             read_all(source, modifier, &shipments, &sender).unwrap_or_else(|error| drop(sender.send(Err(error))));
         };
+        // Expressions are evaluated on the reading thread.
         let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, read);
         reader.map_err(|error| Error::io("start threads", error))?;
         let feed = Feed { runs, on_rows };

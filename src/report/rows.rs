@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::api::Sluicebox;
 use crate::error::Result;
 use crate::exec::sealed::SEALED;
+use crate::rules::quoted_name;
 
 /// No view waits longer than this for one of its own queries.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -74,5 +75,5 @@ pub(crate) fn select(sluicebox: &mut Sluicebox, sql: &str) -> Result<Vec<Map<Str
 
 /// A table's name in a query, whatever characters it has.
 pub(crate) fn table(area: &'static str, name: &str) -> String {
-    format!("{area}.`{}`", name.replace('`', "``"))
+    format!("{area}.{}", quoted_name(name))
 }

@@ -19,6 +19,7 @@ mod functions;
 mod java_regex;
 mod node;
 mod query;
+mod quote;
 mod rule;
 mod scope;
 mod syntax;
@@ -33,6 +34,7 @@ pub use java_regex::java_regex;
 // These take DataFusion's types, which change with its version.
 #[doc(hidden)]
 pub use query::{check_syntax, describe_function, plan_query, rebuild_function, session, tables_read};
+pub(crate) use quote::{quoted_name, string_literal};
 pub use rule::{Evaluated, Rule};
 pub use scope::Scope;
 pub(crate) use time::clock;

@@ -96,7 +96,7 @@ pub(super) fn type_name(data_type: &DataType) -> String {
 
 fn quoted(name: &str) -> String {
     let plain = name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    if plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+    if plain { name.to_owned() } else { super::quoted_name(name) }
 }
 
 pub(super) fn is_datetime(data_type: &DataType) -> bool {

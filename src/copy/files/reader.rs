@@ -22,7 +22,7 @@ use crate::error::{Problem, Result};
 use crate::exec::keys::Keys;
 use crate::lake::{DataFile, FileReader};
 use crate::postgres::Run;
-use crate::rules::{self, Rule, RuleError, Scope};
+use crate::rules::{self, Rule, RuleError, Scope, quoted_name, string_literal};
 
 /// In a join by `on`, the column of the rows' places, and how many rows of each side are joined at a time.
 const PLACE: &str = "_sluicebox_place";
@@ -396,6 +396,6 @@ impl Source for Reader<'_> {
     }
 
     fn equals(&self, column: &str, value: &str) -> String {
-        format!("`{}` = '{}'", column.replace('`', "``"), value.replace('\\', r"\\").replace('\'', r"\'"))
+        format!("{} = {}", quoted_name(column), string_literal(value))
     }
 }

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::text;
 use crate::rules::scope::same_name;
+use crate::rules::{quoted_name, string_literal};
 
 /// Reads `x ->` or `(x, i) ->`.
 pub(super) fn parameters(parser: &mut Parser) -> Result<Vec<String>, ParserError> {
@@ -46,8 +47,8 @@ pub(super) fn arguments(parser: &mut Parser) -> Result<Vec<Expr>, ParserError> {
 /// Text that the lexer reads as `token`.
 fn source(token: &Token) -> String {
     match token {
-        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
-        Token::Word(word) if word.quote_style.is_some() => format!("`{}`", word.value.replace('`', "``")),
+        Token::SingleQuotedString(text) => string_literal(text),
+        Token::Word(word) if word.quote_style.is_some() => quoted_name(&word.value),
         other => other.to_string(),
     }
 }
