@@ -14,8 +14,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 
-pub use ledger::{BatchDetails, Lineage, TracedRow};
-pub use models::{Consolidated, ListedModel, ModelVersion};
+pub(crate) use ledger::{BatchDetails, TracedRow};
+pub(crate) use models::{ListedModel, ModelVersion};
 
 use crate::engine::{Engine, Resources};
 use crate::error::{Problem, Result};
@@ -46,7 +46,7 @@ pub struct QueryResult<'a> {
 
 /// What [`Sluicebox::check_model`] found in a valid model.
 #[derive(Clone, Debug)]
-pub struct ModelCheck {
+pub(crate) struct ModelCheck {
     /// The model's entity.
     pub entity: String,
     /// What the model probably does not mean.
@@ -82,17 +82,17 @@ impl Sluicebox {
     }
 
     /// Describes a pipeline's steps, and changes nothing.
-    pub fn explain(&self, pipeline: &Pipeline) -> Result<Vec<StepExplanation>> {
+    pub(crate) fn explain(&self, pipeline: &Pipeline) -> Result<Vec<StepExplanation>> {
         self.engine.pool.install(|| pipeline::explain(&self.lake, &self.engine, pipeline))
     }
 
     /// For each copy and delete of a pipeline, by name: why it selects the row `TABLE:KEY`, or does not.
-    pub fn why_selected(&self, pipeline: &Pipeline, row: &str) -> Result<Vec<(String, crate::Why)>> {
+    pub(crate) fn why_selected(&self, pipeline: &Pipeline, row: &str) -> Result<Vec<(String, crate::copy::Why)>> {
         self.engine.pool.install(|| pipeline::why(&self.lake, &self.engine, pipeline, row))
     }
 
     /// For each copy and delete of a pipeline, by name: its tables and rules, with no row counted.
-    pub fn relations(&self, pipeline: &Pipeline) -> Result<Vec<(String, crate::CopyReport)>> {
+    pub(crate) fn relations(&self, pipeline: &Pipeline) -> Result<Vec<(String, crate::copy::CopyReport)>> {
         self.engine.pool.install(|| pipeline::outlines(&self.lake, &self.engine, pipeline))
     }
 
@@ -122,7 +122,7 @@ impl Sluicebox {
 
     /// Checks a model, which is a file or an entity of the lake, and then checks `files` against it. A hub's files
     /// are read as `source` writes them. Nothing is written.
-    pub fn check_model(&self, model: &str, source: Option<&str>, files: &[PathBuf]) -> Result<ModelCheck> {
+    pub(crate) fn check_model(&self, model: &str, source: Option<&str>, files: &[PathBuf]) -> Result<ModelCheck> {
         let (snapshot, folder) = (self.lake.snapshot(), Path::new(model).parent().unwrap_or(Path::new("")));
         self.engine.pool.install(|| {
             let model = pipeline::read_model(model, Path::new(""), snapshot)?.map_err(Problem::invalid)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::prelude::SessionContext;
 
-pub use rows::{BatchRow, CheckRow, DeliveryRow};
+pub(crate) use rows::{BatchRow, CheckRow, DeliveryRow};
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;

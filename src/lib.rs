@@ -1,25 +1,39 @@
 //! A metadata-driven ETL engine and master-data hub, on Arrow and DataFusion.
 //!
-//! An entity is described once, in a [`model::Model`]. A [`model::Pipeline`] names the files to load with it.
-//! [`Sluicebox::run`] compiles each model to a plan, runs it, and commits accepted rows, quarantine and golden records
-//! to a lake of plain Parquet.
+//! An entity is described once, in a meta-model. A [`Pipeline`] names the files to load with it. [`Sluicebox::run`]
+//! compiles each model to a plan, runs it, and commits accepted rows, quarantine and golden records to a lake of plain
+//! Parquet. Models and pipelines are the same YAML or JSON that the `sluicebox` command reads.
+//!
+//! The methods of [`Sluicebox`] change a lake, and each returns an [`outcome`]. [`Sluicebox::query`] reads all of it,
+//! the ledger and the quarantine too, as Arrow.
 //!
 //! ```
-//! use sluicebox::model::{Pipeline, Variables};
-//! use sluicebox::{Resources, RunOptions, Sluicebox, Status};
+//! use sluicebox::arrow::util::pretty::print_batches;
+//! use sluicebox::outcome::Status;
+//! use sluicebox::stewardship::{Action, Choice};
+//! use sluicebox::{Pipeline, Resources, Rollback, RunOptions, Sluicebox};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let lake = folder.path().to_str().unwrap();
-//! let pipeline = Pipeline::read("pipelines/retail.yaml".as_ref(), &Variables::new())?;
 //! let mut sluicebox = Sluicebox::open(lake, Resources::default())?;
-//! let report = sluicebox.run(&pipeline, &RunOptions::default())?;
+//! let report = sluicebox.run(&Pipeline::read("pipelines/retail.yaml", &[])?, &RunOptions::default())?;
 //! assert_eq!(report.status, Status::Succeeded);
 //!
-//! for batch in sluicebox.query("SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1")?.batches {
-//!     println!("{:?}", batch?);
-//! }
+//! let causes = sluicebox.query("SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1")?;
+//! print_batches(&causes.batches.collect::<Result<Vec<_>, _>>()?)?;
+//!
+//! let action = Action { entity: "orders".into(), reason: Some("test orders".into()), ..Action::default() };
+//! let choice = Choice { condition: Some("_cause = 'VALIDATION_RULE'".into()), ..Choice::default() };
+//! let rejected = sluicebox.reject_entries(&action, &choice)?;
+//! assert!(rejected.entries > 0);
+//!
+//! // A steward's action is a batch like any other.
+//! sluicebox.roll_back(&Rollback { batches: Vec::from_iter(rejected.batch_id), ..Rollback::default() })?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A load makes many large, short-lived buffers. The command uses `mimalloc` as its global allocator for that, and a
+//! program that wants the same speed should too.
 //!
 //! # Architecture
 //!
@@ -41,7 +55,7 @@ mod error;
 mod text;
 
 mod interrupt;
-pub mod model;
+mod model;
 mod task;
 
 mod convert;
@@ -52,6 +66,8 @@ mod storage;
 
 mod lake;
 mod linkage;
+// For the tests, which hold rules to Spark's answers without a lake.
+#[doc(hidden)]
 pub mod rules;
 
 mod input;
@@ -96,27 +112,34 @@ mod report;
 
 mod console;
 
+// For the binary, and for the tests that generate its reference.
+#[doc(hidden)]
 pub mod cli;
 
-pub use api::{BatchDetails, Lineage, TracedRow};
-pub use api::{Consolidated, ListedModel, ModelCheck, ModelVersion, QueryResult, Sluicebox};
-pub use browse::{CauseSummary, Matches, ReasonSummary, Search};
-pub use catalog::{BatchRow, CheckRow, DeliveryRow};
-pub use compile::StageDescription;
-pub use console::Console;
-pub use copy::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind, Why};
+/// The version of Arrow that [`QueryResult`] is made of.
+pub use arrow;
+
+pub use api::{QueryResult, Sluicebox};
 pub use engine::Resources;
 pub use error::{Error, Place, Problem, Result};
-pub use hub::Sent;
-pub use hub::view::{Comparison, PartOutcome, RuleOutcome};
-pub use hub::view::{GoldenRecord, GoldenValue, GoldenVersion, SourceLink, ValueChange};
-pub use inspect::{FailureGroup, FileCheck, Inferred, Preview, PreviewRow};
-pub use lake::{Counts, Rows};
-pub use maintain::{CompactedTable, VacuumReport};
-pub use pipeline::{BatchReport, Progress, Pushed, RunOptions, RunReport, Status, StepExplanation, TableReport};
-pub use resolve::{FieldWeight, LearnedOdds, ResolveReport, ReviewLink, ReviewPair, ReviewReason};
-pub use rollback::{ChangedTable, Rollback, RollbackReport, RolledBackBatch, Since};
-pub use steward::{Action, ActionReport, Candidate, ChangesReport, Choice, Decision, EntryField, EntryView};
-pub use steward::{AreaSummary, Explanation, GoldenReport, Subject, Verdict};
-pub use steward::{Evaluation, ReviewList, ReviewView, Truth};
-pub use verify::{Finding, Verification};
+pub use model::Pipeline;
+pub use pipeline::{Progress, RunOptions};
+pub use rollback::{Rollback, Since};
+
+/// What each change to a lake reports. These serialise to what `--json` prints.
+pub mod outcome {
+    pub use crate::copy::{CopiedTable, CopyReport};
+    pub use crate::hub::Sent;
+    pub use crate::lake::{Counts, Rows};
+    pub use crate::maintain::{CompactedTable, VacuumReport};
+    pub use crate::pipeline::{BatchReport, RunReport, Status, TableReport};
+    pub use crate::resolve::ResolveReport;
+    pub use crate::rollback::{ChangedTable, RollbackReport, RolledBackBatch};
+    pub use crate::steward::{ActionReport, ChangesReport, GoldenReport};
+    pub use crate::verify::{Finding, Verification};
+}
+
+/// What a steward decides, and about which entries or golden records.
+pub mod stewardship {
+    pub use crate::steward::{Action, Choice, Decision, Subject, Verdict};
+}

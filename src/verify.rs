@@ -10,6 +10,7 @@ use crate::lake::{DataFile, Lake};
 
 /// What a verification found.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Verification {
     /// How many log entries it read.
     pub log_entries: u64,
@@ -25,6 +26,7 @@ pub struct Verification {
 
 /// One thing that is not as the log says.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// The file or folder, within the lake.
     pub path: String,

@@ -30,7 +30,7 @@ impl Sluicebox {
     }
 
     /// The first rows of a query's answer. The query is stopped if they take longer than `patience`.
-    pub fn first_rows(
+    pub(crate) fn first_rows(
         &mut self,
         sql: &str,
         as_of: Option<u64>,
@@ -62,26 +62,26 @@ impl Sluicebox {
     }
 
     /// An entity's open entries by cause and by the rules that they broke. With a batch, only those that it judged last.
-    pub fn quarantine_causes(&mut self, entity: &str, batch: Option<u64>) -> Result<Vec<CauseSummary>> {
+    pub(crate) fn quarantine_causes(&mut self, entity: &str, batch: Option<u64>) -> Result<Vec<CauseSummary>> {
         browse::causes(&Open::of(self.current()?, entity)?, batch)
     }
 
     /// Some of the open entries that a search finds, as they are stored. `page` counts from 0, in order of id.
-    pub fn search_entries(&mut self, entity: &str, search: &Search, page: Range<usize>) -> Result<Matches> {
+    pub(crate) fn search_entries(&mut self, entity: &str, search: &Search, page: Range<usize>) -> Result<Matches> {
         self.lake.refresh()?;
         let finder = Finder::new(self.lake.store(), self.table(Area::Quarantine, entity)?, QUARANTINE_ID, search)?;
         self.engine.pool.install(|| finder.page(page.start, page.len()))
     }
 
     /// The id of every open entry that a search finds.
-    pub fn search_entry_ids(&mut self, entity: &str, search: &Search) -> Result<Vec<i64>> {
+    pub(crate) fn search_entry_ids(&mut self, entity: &str, search: &Search) -> Result<Vec<i64>> {
         self.lake.refresh()?;
         let finder = Finder::new(self.lake.store(), self.table(Area::Quarantine, entity)?, QUARANTINE_ID, search)?;
         self.engine.pool.install(|| finder.ids())
     }
 
     /// Some of the golden records that a search finds. A source's own id finds the record that it is linked to.
-    pub fn search_golden(&mut self, entity: &str, search: &Search, page: Range<usize>) -> Result<Matches> {
+    pub(crate) fn search_golden(&mut self, entity: &str, search: &Search, page: Range<usize>) -> Result<Matches> {
         self.lake.refresh()?;
         let (store, words) = (self.lake.store(), search.words.trim());
         let mut finder = Finder::new(store, self.table(Area::Golden, entity)?, GOLDEN_ID, search)?;
@@ -104,7 +104,7 @@ impl Sluicebox {
     }
 
     /// Checks a model that is in no file against the lake's other models, and returns what it probably does not mean.
-    pub fn check_draft(&mut self, model: &Model) -> Result<Vec<Problem>> {
+    pub(crate) fn check_draft(&mut self, model: &Model) -> Result<Vec<Problem>> {
         self.lake.refresh()?;
         self.engine.pool.install(|| {
             let compiled = self.compile_draft(model, None)?;
@@ -116,7 +116,7 @@ impl Sluicebox {
     }
 
     /// What a model's row stages make of the first records of a file, which a hub reads as `source` writes it.
-    pub fn preview(&self, model: &Model, source: Option<&str>, file: &Path, most: usize) -> Result<Preview> {
+    pub(crate) fn preview(&self, model: &Model, source: Option<&str>, file: &Path, most: usize) -> Result<Preview> {
         self.engine
             .pool
             .install(|| inspect::preview(&self.compile_draft(model, source)?, &input::Found::file(file)?, most))
@@ -126,5 +126,23 @@ impl Sluicebox {
         let settings = model.hub.as_ref().zip(source).and_then(|(hub, source)| hub.sources.get(source));
         let reading = settings.map_or_else(|| model.clone(), |settings| model.for_source(settings));
         pipeline::compile_in_lake(&reading, self.lake.snapshot())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Resources;
+
+    #[test]
+    fn a_query_that_takes_too_long_is_stopped() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut sluicebox = Sluicebox::open(folder.path().to_str().unwrap(), Resources::default()).unwrap();
+        let endless =
+            "WITH n AS (SELECT explode(sequence(1, 5000)) AS n) SELECT sum(a.n % b.n * c.n) FROM n a, n b, n c";
+        let error = sluicebox.first_rows(endless, None, 1, Duration::from_millis(200)).unwrap_err();
+        assert!(error.to_string().contains("the query was stopped"), "{error}");
+        // This waits for the threads, so it shows that they have stopped too.
+        drop(sluicebox);
     }
 }

@@ -9,36 +9,42 @@ use crate::steward::{EntryView, Explanation, GoldenReport, Reader, Subject};
 
 impl Sluicebox {
     /// Whether the lake has an entity of this name whose model has a `hub`.
-    pub fn is_hub(&mut self, entity: &str) -> Result<bool> {
+    pub(crate) fn is_hub(&mut self, entity: &str) -> Result<bool> {
         self.lake.refresh()?;
         Ok(self.lake.snapshot().model(entity)?.is_some_and(|model| model.hub.is_some()))
     }
 
     /// The first few of a hub's open entries, each beside the golden records that it might belong to. Sealed text is
     /// read only if `unseal`, with the mask key.
-    pub fn entry_views(&mut self, entity: &str, choice: &Choice, most: usize, unseal: bool) -> Result<Vec<EntryView>> {
+    pub(crate) fn entry_views(
+        &mut self,
+        entity: &str,
+        choice: &Choice,
+        most: usize,
+        unseal: bool,
+    ) -> Result<Vec<EntryView>> {
         self.look(entity, |hub| hub.entries(choice, most, unseal))
     }
 
     /// The golden id of each of some records or sources' entities.
-    pub fn golden_ids(&mut self, entity: &str, subjects: &[Subject]) -> Result<Vec<i64>> {
+    pub(crate) fn golden_ids(&mut self, entity: &str, subjects: &[Subject]) -> Result<Vec<i64>> {
         self.look(entity, |hub| hub.golden_ids(subjects))
     }
 
     /// The first few of some golden records, with their sources and history. A merged id gives its survivor, and an
     /// end-dated record is found only by its id.
-    pub fn golden_records(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<Vec<GoldenRecord>> {
+    pub(crate) fn golden_records(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<Vec<GoldenRecord>> {
         self.look(entity, |hub| hub.records(&Vec::from_iter(hub.choose(choice)?.into_iter().take(most))))
     }
 
     /// What each match rule makes of `a`, in the place of an incoming entity, and `b`. The values of a sealed entry are
     /// shown only if `unseal`.
-    pub fn why(&mut self, entity: &str, a: &Subject, b: &Subject, unseal: bool) -> Result<Explanation> {
+    pub(crate) fn why(&mut self, entity: &str, a: &Subject, b: &Subject, unseal: bool) -> Result<Explanation> {
         self.look(entity, |hub| hub.why(a, b, unseal, true))
     }
 
     /// The same without the learned weights, for which every link must be read.
-    pub fn why_by_rules(&mut self, entity: &str, a: &Subject, b: &Subject) -> Result<Explanation> {
+    pub(crate) fn why_by_rules(&mut self, entity: &str, a: &Subject, b: &Subject) -> Result<Explanation> {
         self.look(entity, |hub| hub.why(a, b, false, false))
     }
 
@@ -86,14 +92,14 @@ impl Sluicebox {
         })
     }
 
-    /// The staging areas that hold entities, of every hub. A load stages with [`Step::stage`](crate::model::Step::stage).
-    pub fn staging_areas(&mut self) -> Result<Vec<AreaSummary>> {
+    /// The staging areas that hold entities, of every hub.
+    pub(crate) fn staging_areas(&mut self) -> Result<Vec<AreaSummary>> {
         self.lake.refresh()?;
         steward::areas(&self.lake)
     }
 
     /// Some entities of a staging area, in order, each with what it would have done when it was staged.
-    pub fn staged(
+    pub(crate) fn staged(
         &mut self,
         entity: &str,
         name: &str,

@@ -9,12 +9,12 @@ use crate::steward::{Action, Choice, Evaluation, GoldenReport, Reader, ReviewLis
 impl Sluicebox {
     /// The likeliest `most` of some pairs in a hub's review queue. A choice has their `_review_id`s, or a condition on
     /// the columns of `review.<entity>`.
-    pub fn review_pairs(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<ReviewList> {
+    pub(crate) fn review_pairs(&mut self, entity: &str, choice: &Choice, most: usize) -> Result<ReviewList> {
         self.review_page(entity, choice, 0..most)
     }
 
     /// The same for any stretch of the queue, counted from 0.
-    pub fn review_page(&mut self, entity: &str, choice: &Choice, page: Range<usize>) -> Result<ReviewList> {
+    pub(crate) fn review_page(&mut self, entity: &str, choice: &Choice, page: Range<usize>) -> Result<ReviewList> {
         self.look(entity, |hub| hub.review(choice, page))
     }
 
@@ -29,7 +29,7 @@ impl Sluicebox {
     }
 
     /// Measures a hub's golden records against a file of labels.
-    pub fn evaluate(&mut self, entity: &str, truth: &Truth) -> Result<Evaluation> {
+    pub(crate) fn evaluate(&mut self, entity: &str, truth: &Truth) -> Result<Evaluation> {
         let Self { lake, engine } = self;
         lake.refresh()?;
         engine.pool.install(|| Reader::new(lake, engine, entity)?.evaluate(engine, truth))

@@ -13,7 +13,7 @@ use crate::verify::{Verification, verify};
 
 /// Everything that the ledger knows of one batch.
 #[derive(Clone, Debug, Serialize)]
-pub struct BatchDetails {
+pub(crate) struct BatchDetails {
     /// Its row in `ledger.batches`.
     #[serde(flatten)]
     pub batch: BatchRow,
@@ -29,19 +29,19 @@ pub struct BatchDetails {
     pub rolled_back: Vec<u64>,
     /// For a copy or a delete, its tables and rules.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub copy: Option<crate::CopyReport>,
+    pub copy: Option<crate::copy::CopyReport>,
     /// Its step, as it was written.
     pub definition: Value,
     /// For a steward's action, what it was about: such as `entries`, `golden_ids`, or the attributes that it `set`.
     pub acted_on: BTreeMap<String, Value>,
     /// For a resolve, what it did and learned.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub resolve: Option<crate::ResolveReport>,
+    pub resolve: Option<crate::resolve::ResolveReport>,
 }
 
 /// Where some rows came from.
 #[derive(Clone, Debug, Serialize)]
-pub struct Lineage {
+pub(crate) struct Lineage {
     /// Their table.
     pub table: String,
     /// An entry for each row. A golden record has one for each of its links.
@@ -54,7 +54,7 @@ pub struct Lineage {
 
 /// One row, and its origin.
 #[derive(Clone, Debug, Serialize)]
-pub struct TracedRow {
+pub(crate) struct TracedRow {
     /// The batch that wrote it.
     pub batch_id: Option<u64>,
     /// The delivery that it came in.
@@ -71,13 +71,13 @@ pub struct TracedRow {
 
 impl Sluicebox {
     /// Every batch, in order of id.
-    pub fn batches(&mut self) -> Result<Vec<BatchRow>> {
+    pub(crate) fn batches(&mut self) -> Result<Vec<BatchRow>> {
         self.lake.refresh()?;
         self.lake.ledger().batches()?.into_iter().map(|batch| BatchRow::of(&self.lake, batch)).collect()
     }
 
     /// Everything that the ledger knows of a batch.
-    pub fn batch(&mut self, id: u64) -> Result<BatchDetails> {
+    pub(crate) fn batch(&mut self, id: u64) -> Result<BatchDetails> {
         self.lake.refresh()?;
         let unknown =
             || Problem::new(format!("there is no batch {id}")).hint("`sluicebox batch list` shows them").invalid();
@@ -97,7 +97,7 @@ impl Sluicebox {
             models: batch.models.clone(),
             input_batches: lake.ledger().inputs_of(batch)?.iter().map(|input| input.id).collect(),
             rolled_back: batch.undoes.iter().map(|undo| undo.batch).collect(),
-            copy: crate::CopyReport::of_batch(batch),
+            copy: crate::copy::CopyReport::of_batch(batch),
             definition: batch.definition.clone(),
             acted_on: if batch.kind == BatchKind::Steward { batch.details.clone() } else { BTreeMap::new() },
             resolve: batch
@@ -124,7 +124,7 @@ impl Sluicebox {
     }
 
     /// Traces up to `most` rows of a table, those for which a Spark SQL condition is true, to where they came from.
-    pub fn lineage(&mut self, table: &str, condition: Option<&str>, most: usize) -> Result<Lineage> {
+    pub(crate) fn lineage(&mut self, table: &str, condition: Option<&str>, most: usize) -> Result<Lineage> {
         self.lake.refresh()?;
         let id = self.traceable(table)?;
         if let Some(condition) = condition {

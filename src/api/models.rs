@@ -15,7 +15,7 @@ use crate::pipeline::{self, Pushed};
 
 /// Which of an entity's models to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ModelVersion {
+pub(crate) enum ModelVersion {
     /// The one in force.
     Current,
     /// By its number, from 1.
@@ -26,7 +26,7 @@ pub enum ModelVersion {
 
 /// One version of one entity's model.
 #[derive(Clone, Debug, Serialize)]
-pub struct ListedModel {
+pub(crate) struct ListedModel {
     /// The entity.
     pub entity: String,
     /// From 1.
@@ -45,7 +45,7 @@ pub struct ListedModel {
 
 /// What [`Sluicebox::consolidate_models`] did.
 #[derive(Clone, Debug, Serialize)]
-pub struct Consolidated {
+pub(crate) struct Consolidated {
     /// The file that holds the archived and tracked models.
     pub path: String,
     /// How many it holds.
@@ -56,25 +56,25 @@ pub struct Consolidated {
 
 impl Sluicebox {
     /// Makes a model that loads a file. `input` says how the file is written, where that cannot be told from it.
-    pub fn infer_model(&self, file: &Path, entity: Option<&str>, input: Input) -> Result<Inferred> {
+    pub(crate) fn infer_model(&self, file: &Path, entity: Option<&str>, input: Input) -> Result<Inferred> {
         input.check()?;
         self.engine.pool.install(|| inspect::infer(&self.engine, file, entity, input))
     }
 
     /// The model in a file, or that of an entity in the lake, written as `entity` or `entity@version`.
-    pub fn read_model(&self, name: &str) -> Result<Model> {
+    pub(crate) fn read_model(&self, name: &str) -> Result<Model> {
         pipeline::read_model(name, Path::new(""), self.lake.snapshot())?.map_err(Problem::invalid)
     }
 
     /// Makes a model current, archives the old one, and gives every published file the new schema, as one batch.
     /// A change that the entity's rows do not fit is refused.
-    pub fn push_model(&mut self, model: &Model) -> Result<Pushed> {
+    pub(crate) fn push_model(&mut self, model: &Model) -> Result<Pushed> {
         let Self { lake, engine, .. } = self;
         engine.pool.install(|| pipeline::push(lake, engine, model))
     }
 
     /// A model as the lake stores it.
-    pub fn stored_model(&self, entity: &str, which: ModelVersion) -> Result<Value> {
+    pub(crate) fn stored_model(&self, entity: &str, which: ModelVersion) -> Result<Value> {
         let snapshot = self.lake.snapshot();
         let id = match which {
             ModelVersion::Current => return snapshot.known_model(entity, None).cloned().map_err(Problem::invalid),
@@ -100,7 +100,7 @@ impl Sluicebox {
     }
 
     /// The current model of every entity, or every version of one.
-    pub fn list_models(&self, entity: Option<&str>) -> Result<Vec<ListedModel>> {
+    pub(crate) fn list_models(&self, entity: Option<&str>) -> Result<Vec<ListedModel>> {
         let (snapshot, batches) = (self.lake.snapshot(), self.lake.ledger().batches()?);
         entity.map(|entity| snapshot.known_model(entity, None)).transpose().map_err(Problem::invalid)?;
         let pushes: Vec<_> =
@@ -129,7 +129,7 @@ impl Sluicebox {
     }
 
     /// Packs the files of `meta/archive` and `meta/track` into one.
-    pub fn consolidate_models(&mut self) -> Result<Consolidated> {
+    pub(crate) fn consolidate_models(&mut self) -> Result<Consolidated> {
         self.lake.refresh()?;
         self.lake.publish()?;
         let (models, files_removed) = self.lake.consolidate()?;

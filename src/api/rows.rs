@@ -34,7 +34,7 @@ impl Sluicebox {
     }
 
     /// An entity's open quarantine entries, in order of id. Sealed text is read only if `unseal`, with the mask key.
-    pub fn entries(
+    pub(crate) fn entries(
         &mut self,
         entity: &str,
         choice: &Choice,
@@ -50,24 +50,14 @@ impl Sluicebox {
 
     /// Writes open entries to a `.xlsx` or `.csv` file for correction, and returns how many. Sealed text is
     /// written only if `unseal`.
-    pub fn export_entries(&mut self, entity: &str, choice: &Choice, file: &Path, unseal: bool) -> Result<u64> {
+    pub(crate) fn export_entries(&mut self, entity: &str, choice: &Choice, file: &Path, unseal: bool) -> Result<u64> {
         self.lake.refresh()?;
         steward::export(&self.lake, &self.engine, entity, choice, file, unseal)
     }
 
     /// Resubmits the entries whose rows in an exported file were changed.
-    pub fn import_entries(&mut self, action: &Action, file: &Path) -> Result<ActionReport> {
+    pub(crate) fn import_entries(&mut self, action: &Action, file: &Path) -> Result<ActionReport> {
         self.change(action.dry_run, |lake, engine| action.import(lake, engine, file))
-    }
-
-    /// Sends open entries through the row stages again, with some attributes set to other text.
-    pub fn resubmit_entries(
-        &mut self,
-        action: &Action,
-        choice: &Choice,
-        values: &[(String, String)],
-    ) -> Result<ActionReport> {
-        self.decide_entries(action, choice, &Decision { values: values.to_vec(), ..Decision::default() })
     }
 
     /// Resubmits open entries with what a steward has decided about them.

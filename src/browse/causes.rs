@@ -17,7 +17,7 @@ const MOST_KINDS: usize = 1000;
 
 /// The open entries with one `_cause`.
 #[derive(Clone, Debug, Serialize)]
-pub struct CauseSummary {
+pub(crate) struct CauseSummary {
     /// Their `_cause`.
     pub cause: String,
     /// How many there are.
@@ -28,7 +28,7 @@ pub struct CauseSummary {
 
 /// Entries whose reasons differ only in the values that they quote: those that broke the same rules.
 #[derive(Clone, Debug, Serialize)]
-pub struct ReasonSummary {
+pub(crate) struct ReasonSummary {
     /// How many there are.
     pub entries: u64,
     /// The `_quarantine_id` of one.

@@ -13,8 +13,8 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use parquet::arrow::arrow_reader::RowSelection;
 use rayon::prelude::*;
 
+pub(crate) use causes::CauseSummary;
 pub(crate) use causes::causes;
-pub use causes::{CauseSummary, ReasonSummary};
 use word::Word;
 
 use crate::error::{Problem, Result};
@@ -31,7 +31,7 @@ const RUN_ROWS: usize = 32_768;
 
 /// What to look for. It is never read as SQL or as a pattern.
 #[derive(Clone, Debug, Default)]
-pub struct Search {
+pub(crate) struct Search {
     /// Each word must be the row's id, or occur in one of its values, in any case. Sealed text is not looked at.
     pub words: String,
     /// Columns, each with the value that it must have.
@@ -40,7 +40,7 @@ pub struct Search {
 
 /// One page of what a search found.
 #[derive(Clone, Debug)]
-pub struct Matches {
+pub(crate) struct Matches {
     /// How many rows it found in all.
     pub total: usize,
     /// Those of the page, in order of id.

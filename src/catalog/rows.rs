@@ -11,7 +11,7 @@ use crate::lake::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Lake, Mem
 
 /// One batch: a row of `ledger.batches`.
 #[derive(Clone, Debug, Serialize)]
-pub struct BatchRow {
+pub(crate) struct BatchRow {
     /// Ids increase, and are never used twice.
     pub batch_id: u64,
     /// Its verb, such as `load`, `aggregate` or `rollback`.
@@ -81,7 +81,7 @@ impl BatchRow {
 
 /// One file as a batch read it, or an aggregate's inputs: a row of `ledger.deliveries`.
 #[derive(Clone, Debug, Serialize)]
-pub struct DeliveryRow {
+pub(crate) struct DeliveryRow {
     /// What its rows have as `_delivery_id`.
     pub delivery_id: u64,
     /// The batch that read it.
@@ -139,7 +139,7 @@ impl DeliveryRow {
 
 /// The result of one check, or the rows that one cause or rule caught: a row of `ledger.checks`.
 #[derive(Clone, Debug, Serialize)]
-pub struct CheckRow {
+pub(crate) struct CheckRow {
     /// The batch that made it.
     pub batch_id: u64,
     /// The delivery that it is about, if it is about one.

@@ -6,8 +6,9 @@ use console::style;
 use super::arguments::{Global, PipelineFile};
 use super::terminal::{columns, count, plain};
 use super::{Ending, print, print_json};
+use crate::copy::{CopyReport, CopyRule, FindingKind, RuleKind, Why};
 use crate::error::quoted_list;
-use crate::{CopyReport, CopyRule, FindingKind, Resources, Result, RuleKind, Why};
+use crate::{Resources, Result};
 
 #[derive(Args)]
 pub(super) struct Explain {

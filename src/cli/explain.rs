@@ -5,7 +5,8 @@ use console::style;
 use super::arguments::{Global, PipelineFile};
 use super::terminal::{columns, plain};
 use super::{Ending, print, print_json};
-use crate::{Resources, Result, StepExplanation};
+use crate::pipeline::StepExplanation;
+use crate::{Resources, Result};
 
 pub(super) fn explain(global: &Global, file: &PipelineFile) -> Result<Ending> {
     let pipeline = file.read()?;

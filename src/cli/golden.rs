@@ -12,7 +12,8 @@ use super::arguments::{Format, Global, assignment};
 use super::quarantine::{Signature, doer};
 use super::terminal::{count, counted, plain};
 use super::{Ending, hub_views, print, print_done, print_json, sql};
-use crate::{Action, Choice, Error, GoldenReport, Problem, QueryResult, Resources, Result, Sluicebox, Subject, text};
+use crate::steward::{Action, Choice, GoldenReport, Subject};
+use crate::{Error, Problem, QueryResult, Resources, Result, Sluicebox, text};
 
 #[derive(Subcommand)]
 pub(super) enum Command {

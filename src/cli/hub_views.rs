@@ -3,7 +3,8 @@
 use console::{style, truncate_str};
 
 use super::terminal::{columns, plain, shell_word};
-use crate::{Comparison, EntryView, Explanation, GoldenRecord, GoldenVersion, PartOutcome, SourceLink};
+use crate::hub::view::{Comparison, GoldenRecord, GoldenVersion, PartOutcome, SourceLink};
+use crate::steward::{EntryView, Explanation};
 
 /// Where values stand side by side, each is cut to this width. `--json` has them whole.
 const WIDTH: usize = 48;

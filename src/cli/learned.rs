@@ -11,7 +11,9 @@ use super::quarantine::{Signature, doer};
 use super::terminal::{columns, count, counted, plain, shell_word};
 use super::{Ending, print, print_done, print_json, run};
 use crate::model::{Pipeline, Step};
-use crate::{Choice, LearnedOdds, Problem, ResolveReport, Resources, Result, ReviewReason, ReviewView, Truth};
+use crate::resolve::{LearnedOdds, ResolveReport, ReviewReason};
+use crate::steward::{Choice, ReviewView, Truth};
+use crate::{Problem, Resources, Result};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -99,7 +101,7 @@ pub(super) fn learned(global: &Global, command: Command) -> Result<Ending> {
         Command::Resolve { model, how } => {
             let step =
                 Step { definition: serde_json::json!({"resolve": model}), resolve: Some(model), ..Step::default() };
-            let pipeline = Pipeline { name: "resolve".into(), steps: vec![step], ..Pipeline::default() };
+            let pipeline = Pipeline::of_step("resolve", step);
             run::execute(global, &pipeline, (Vec::new(), false), &how, how.settings()?)
         }
         Command::Review(Review::List { pairs, limit }) => list(global, &pairs, limit),

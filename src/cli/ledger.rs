@@ -9,7 +9,10 @@ use super::arguments::Global;
 use super::summary::effects;
 use super::terminal::{columns, count, counted, plain};
 use super::{Ending, print, print_json};
-use crate::{BatchDetails, BatchRow, Finding, Resources, Result, TracedRow};
+use crate::api::{BatchDetails, TracedRow};
+use crate::catalog::BatchRow;
+use crate::verify::Finding;
+use crate::{Resources, Result};
 
 /// How many batches a person is shown unless they ask for more.
 const LISTED: usize = 50;

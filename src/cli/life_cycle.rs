@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use super::arguments::Global;
 use super::terminal::{columns, counted, plain, show_problems};
 use super::{Ending, print, print_json};
+use crate::api::{ListedModel, ModelVersion};
 use crate::model::{Change, Input, List, Model, Pipeline, diff, schema, schema_of, to_yaml};
-use crate::{ListedModel, ModelVersion, Resources, Result, Sluicebox};
+use crate::{Resources, Result, Sluicebox};
 
 #[derive(Subcommand)]
 pub(super) enum Command {

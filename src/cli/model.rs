@@ -5,7 +5,8 @@ use console::style;
 use super::arguments::{Global, ModelCommand};
 use super::terminal::{count, counted, plain, show_problems};
 use super::{Ending, print, print_json};
-use crate::{FileCheck, Resources, Result};
+use crate::inspect::FileCheck;
+use crate::{Resources, Result};
 
 pub(super) fn model(global: &Global, command: ModelCommand) -> Result<Ending> {
     let (model, files, source) = match command {

@@ -11,7 +11,8 @@ use super::summary::effects;
 use super::terminal::{columns, count, counted, plain, shell_word};
 use super::{Ending, hub_views, print, print_done, print_json, sql};
 use crate::exec::sealed::SEALED;
-use crate::{Action, ActionReport, Choice, Decision, Problem, QueryResult, Resources, Result, Verdict};
+use crate::steward::{Action, ActionReport, Choice, Decision, Verdict};
+use crate::{Problem, QueryResult, Resources, Result};
 
 /// How many entries a table shows, unless told.
 const SHOWN: usize = 100;

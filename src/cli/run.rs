@@ -8,11 +8,12 @@ use super::conf::Settings;
 use super::progress::Bar;
 use super::{Ending, print, print_json, summary, terminal};
 use crate::model::{List, Pipeline, Step};
-use crate::{Problem, Result, RunOptions, Status};
+use crate::pipeline::Status;
+use crate::{Problem, Result, RunOptions};
 
 impl PipelineFile {
     pub(super) fn read(&self) -> Result<Pipeline> {
-        Pipeline::read(&self.pipeline, &self.variables.iter().cloned().collect())
+        Pipeline::read(&self.pipeline, &Vec::from_iter(self.variables.iter().map(|(name, value)| (&**name, &**value))))
     }
 }
 
@@ -53,13 +54,7 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
         definition,
         ..Step::default()
     };
-    execute(
-        global,
-        &Pipeline { name: "load".into(), steps: vec![step], ..Pipeline::default() },
-        (Vec::new(), false),
-        &how,
-        settings,
-    )
+    execute(global, &Pipeline::of_step("load", step), (Vec::new(), false), &how, settings)
 }
 
 pub(super) fn execute(

@@ -8,7 +8,8 @@ use serde_json::json;
 use super::arguments::{Global, Machine, size};
 use super::terminal::plain;
 use super::{Ending, print, print_done};
-use crate::{Console, Error, Resources, Result};
+use crate::console::Console;
+use crate::{Error, Resources, Result};
 
 #[derive(Args)]
 pub(super) struct Report {

@@ -6,7 +6,8 @@ use super::arguments::{Format, Global};
 use super::quarantine::{Signature, tell, write_entries};
 use super::terminal::{columns, count, plain};
 use super::{Ending, print, print_json};
-use crate::{AreaSummary, Choice, Problem, Resources, Result, Sluicebox};
+use crate::steward::{AreaSummary, Choice};
+use crate::{Problem, Resources, Result, Sluicebox};
 
 /// The columns that a table shows.
 const BRIEF: [&str; 7] = ["_quarantine_id", "_source", "_result", "_golden_id", "_rule", "_cause", "_reason"];

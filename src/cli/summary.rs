@@ -4,7 +4,8 @@ use console::{style, truncate_str};
 
 use super::arguments::DEFAULT_LAKE;
 use super::terminal::{columns, count, counted, plain, shell_word};
-use crate::{BatchReport, Rows, RunReport, Status};
+use crate::lake::Rows;
+use crate::pipeline::{BatchReport, RunReport, Status};
 
 /// The most lines of one kind for one batch, and the most characters of an example.
 const MOST_LINES: usize = 8;

@@ -10,7 +10,8 @@ use serde_json::json;
 use super::arguments::{Global, Machine};
 use super::terminal::{columns, count, counted, plain};
 use super::{Ending, print, print_done};
-use crate::{Resources, Result, RolledBackBatch, Since};
+use crate::rollback::RolledBackBatch;
+use crate::{Resources, Result, Since};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["batches", "deliveries", "process"])))]

@@ -9,7 +9,7 @@ use crate::text;
 
 /// What one row stage does for an entity.
 #[derive(Clone, Debug, Serialize)]
-pub struct StageDescription {
+pub(crate) struct StageDescription {
     /// The stage's name.
     pub stage: &'static str,
     /// One line for each thing that it does.

@@ -22,7 +22,7 @@ pub(crate) use approval::{Conditions, Demand, conditions};
 pub(crate) use attribute::date_format;
 pub(crate) use attribute::imputation;
 pub(crate) use bi::bi_columns;
-pub use explain::StageDescription;
+pub(crate) use explain::StageDescription;
 pub(crate) use explain::describe;
 pub(crate) use feed::reading_with;
 pub(crate) use hub::{HubRules, StepRules, hub_rules};

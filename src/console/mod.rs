@@ -25,7 +25,7 @@ use guard::Guard;
 use site::Site;
 
 /// The console of one lake, with a port on the loopback interface and a new token.
-pub struct Console {
+pub(crate) struct Console {
     listener: TcpListener,
     port: u16,
     guard: Arc<Guard>,
@@ -34,7 +34,7 @@ pub struct Console {
 
 impl Console {
     /// Takes a port on 127.0.0.1, or any free one for 0.
-    pub fn bind(lake: &str, resources: Resources, port: u16) -> Result<Self> {
+    pub(crate) fn bind(lake: &str, resources: Resources, port: u16) -> Result<Self> {
         let failed = |error| Error::io(format!("listen on 127.0.0.1:{port}"), error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(failed)?;
         listener.set_nonblocking(true).map_err(failed)?;
@@ -43,22 +43,22 @@ impl Console {
     }
 
     /// Its port.
-    pub fn port(&self) -> u16 {
+    pub(crate) fn port(&self) -> u16 {
         self.port
     }
 
     /// What each request must prove that it knows. A program sends it as `Authorization: Bearer TOKEN`.
-    pub fn token(&self) -> &str {
+    pub(crate) fn token(&self) -> &str {
         &self.guard.token
     }
 
     /// The address that lets a browser in.
-    pub fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         format!("http://127.0.0.1:{}/?token={}", self.port, self.token())
     }
 
     /// Answers requests until the process ends.
-    pub fn serve(self) -> Result<()> {
+    pub(crate) fn serve(self) -> Result<()> {
         let failed = |error| Error::io("serve the console", error);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().thread_stack_size(STACK_BYTES).build().map_err(failed)?;

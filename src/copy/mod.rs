@@ -22,8 +22,9 @@ mod why;
 
 use std::path::Path;
 
-pub use report::{CopiedTable, CopyFinding, CopyReport, CopyRule, FindingKind, RuleKind};
-pub use why::Why;
+pub use report::{CopiedTable, CopyReport};
+pub(crate) use report::{CopyRule, FindingKind, RuleKind};
+pub(crate) use why::Why;
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result};

@@ -12,6 +12,7 @@ use crate::model::is_default;
 /// What a `copy` or a `delete` selected, by which rules, and what became of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct CopyReport {
     /// The source, without credentials.
     pub from: String,
@@ -20,18 +21,19 @@ pub struct CopyReport {
     /// The tables that the rules reach, nearest to the start first.
     pub tables: IndexMap<String, CopiedTable>,
     /// The starts, and then the edges of the relation graph.
-    pub rules: Vec<CopyRule>,
+    pub(crate) rules: Vec<CopyRule>,
     /// The tables that no rule leads to.
     pub unreached: Vec<String>,
     /// The tables that `exclude` names.
     pub excluded: Vec<String>,
     /// What may not be as the step's author meant it.
-    pub findings: Vec<CopyFinding>,
+    pub(crate) findings: Vec<CopyFinding>,
 }
 
 /// What became of one table's rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct CopiedTable {
     /// Rows in the subset. The next five counts divide them up.
     pub selected: u64,
@@ -58,7 +60,7 @@ pub struct CopiedTable {
 /// Where a rule comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RuleKind {
+pub(crate) enum RuleKind {
     /// The step's `start`.
     #[default]
     Start,
@@ -73,7 +75,7 @@ pub enum RuleKind {
 /// One rule, and its rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct CopyRule {
+pub(crate) struct CopyRule {
     /// Where it comes from.
     pub kind: RuleKind,
     /// The table that it leads from. A start has none.
@@ -97,7 +99,7 @@ pub struct CopyRule {
 
 /// Something to look at.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CopyFinding {
+pub(crate) struct CopyFinding {
     /// What sort of thing.
     pub kind: FindingKind,
     /// A sentence that names its tables and rules.
@@ -107,7 +109,7 @@ pub struct CopyFinding {
 /// The sorts of [`CopyFinding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum FindingKind {
+pub(crate) enum FindingKind {
     /// A condition or a reduction left rows out.
     Cut,
     /// A table has far more or far fewer rows than in the last run.
@@ -194,7 +196,7 @@ impl CopyReport {
     }
 
     /// The tables and rules as a Mermaid flowchart. Rules that go up to parents are dotted.
-    pub fn mermaid(&self) -> String {
+    pub(crate) fn mermaid(&self) -> String {
         let is_plain = |c: char| c.is_alphanumeric() || " _.,:=()'-".contains(c);
         let text = |text: &str| -> String {
             text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()

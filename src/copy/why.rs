@@ -18,7 +18,7 @@ const MOST_VISITS: usize = 64;
 
 /// Why a row is selected, or is not.
 #[derive(Clone, Debug, Serialize)]
-pub struct Why {
+pub(crate) struct Why {
     /// The row, as `table(key = value)`.
     pub row: String,
     /// Whether the step selects it.

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 /// One golden record: its values, where they came from, and what they were before.
 #[derive(Clone, Debug, Serialize)]
-pub struct GoldenRecord {
+pub(crate) struct GoldenRecord {
     /// Its id.
     pub golden_id: i64,
     /// The id that was asked for, if that record was merged into this one.
@@ -30,7 +30,7 @@ pub struct GoldenRecord {
 
 /// One field of a golden record.
 #[derive(Clone, Debug, Serialize)]
-pub struct GoldenValue {
+pub(crate) struct GoldenValue {
     /// The attribute.
     pub field: String,
     /// The value that survives.
@@ -45,7 +45,7 @@ pub struct GoldenValue {
 
 /// What one source's entity gives to a golden record.
 #[derive(Clone, Debug, Serialize)]
-pub struct SourceLink {
+pub(crate) struct SourceLink {
     /// The source.
     pub source: String,
     /// The source's own id. Stewards' values have none.
@@ -64,7 +64,7 @@ pub struct SourceLink {
 
 /// What one batch did to a golden record.
 #[derive(Clone, Debug, Serialize)]
-pub struct GoldenVersion {
+pub(crate) struct GoldenVersion {
     /// The batch.
     pub batch_id: i64,
     /// Its step, or the steward's action.
@@ -83,7 +83,7 @@ pub struct GoldenVersion {
 
 /// One value before and after a batch.
 #[derive(Clone, Debug, Serialize)]
-pub struct ValueChange {
+pub(crate) struct ValueChange {
     /// The attribute.
     pub field: String,
     /// What it was.
@@ -94,7 +94,7 @@ pub struct ValueChange {
 
 /// What the match rules make of two sets of values. The first takes the place of an incoming entity.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Comparison {
+pub(crate) struct Comparison {
     /// The first rule that holds.
     pub matched_by: Option<String>,
     /// Every rule, in order.
@@ -103,7 +103,7 @@ pub struct Comparison {
 
 /// One match rule, tried on a pair.
 #[derive(Clone, Debug, Serialize)]
-pub struct RuleOutcome {
+pub(crate) struct RuleOutcome {
     /// Its name.
     pub rule: String,
     /// Whether the first of the pair has the values to try it.
@@ -116,7 +116,7 @@ pub struct RuleOutcome {
 
 /// One part of a match rule, tried on a pair.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct PartOutcome {
+pub(crate) struct PartOutcome {
     /// How many parts it is inside.
     pub depth: usize,
     /// `all`, `any`, `not`, `exact` or `fuzzy`.

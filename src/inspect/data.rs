@@ -17,7 +17,7 @@ const EXAMPLES: usize = 3;
 
 /// How a file would fare under a model. Parents and repeated keys are not looked at.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct FileCheck {
+pub(crate) struct FileCheck {
     /// The file, as the user named it.
     pub file: String,
     /// How many records it has.
@@ -32,7 +32,7 @@ pub struct FileCheck {
 
 /// The values of one attribute that fail for one cause.
 #[derive(Clone, Debug, Serialize)]
-pub struct FailureGroup {
+pub(crate) struct FailureGroup {
     /// `None` for records that would not split into fields.
     pub attribute: Option<String>,
     /// The `_cause` that they would get.
@@ -45,7 +45,7 @@ pub struct FailureGroup {
 
 impl FileCheck {
     /// Whether the file has every column that it needs, and no value that would fail.
-    pub fn is_compatible(&self) -> bool {
+    pub(crate) fn is_compatible(&self) -> bool {
         self.missing_columns.is_empty() && self.failures.is_empty()
     }
 }

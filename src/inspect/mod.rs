@@ -6,10 +6,10 @@ mod lint;
 mod practice;
 mod preview;
 
+pub(crate) use data::FileCheck;
 pub(crate) use data::check_file;
-pub use data::{FailureGroup, FileCheck};
-pub use infer::Inferred;
+pub(crate) use infer::Inferred;
 pub(crate) use infer::infer;
 pub(crate) use lint::lint;
+pub(crate) use preview::Preview;
 pub(crate) use preview::preview;
-pub use preview::{Preview, PreviewRow};

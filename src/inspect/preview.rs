@@ -10,7 +10,7 @@ use crate::text;
 
 /// What the row stages would make of some records. Parents, repeated keys and matching are not looked at.
 #[derive(Clone, Debug, Default)]
-pub struct Preview {
+pub(crate) struct Preview {
     /// The attributes in use.
     pub attributes: Vec<String>,
     /// The records, in order.
@@ -21,7 +21,7 @@ pub struct Preview {
 
 /// One record, and what would become of it.
 #[derive(Clone, Debug, serde::Serialize)]
-pub struct PreviewRow {
+pub(crate) struct PreviewRow {
     /// Its number in the file, from 1.
     pub record: i64,
     /// `accepted`, `filtered` or `quarantined`.

@@ -12,6 +12,7 @@ use crate::model::{Fill, is_default};
 /// accepted rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Rows {
     /// Records in the deliveries.
     pub read: u64,
@@ -50,6 +51,7 @@ impl Rows {
 /// A batch's row counts, and what lies behind them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Counts {
     /// The totals.
     pub rows: Rows,

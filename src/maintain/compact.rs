@@ -17,6 +17,7 @@ const LARGE_BYTES: u64 = 32 << 20;
 
 /// One table whose files were joined.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct CompactedTable {
     /// The batch that did it, unless it was a dry run.
     pub batch_id: Option<u64>,

@@ -13,6 +13,7 @@ use crate::lake::{BatchKind, BatchRecord, Changes, FILES, HORIZON, Lake};
 
 /// What a vacuum removed.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct VacuumReport {
     /// Its batch, if it dropped any history and was no dry run.
     pub batch_id: Option<u64>,

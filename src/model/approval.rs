@@ -11,7 +11,7 @@ use super::{List, is_default};
 /// The entities of one source that wait in quarantine until a steward approves them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Approval {
+pub(crate) struct Approval {
     /// Those that would make a new golden record. A condition reads `incoming`.
     #[serde(skip_serializing_if = "is_default")]
     pub create: Option<When>,
@@ -31,7 +31,7 @@ pub struct Approval {
 
 /// `true`, `false`, or a Spark SQL condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum When {
+pub(crate) enum When {
     /// `false`.
     Never,
     /// `true`.

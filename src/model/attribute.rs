@@ -8,7 +8,7 @@ use super::{Bi, Eda, List, Mask, Rules, Type, is_default};
 /// One attribute: where it comes from, its type, and its rules.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Attribute {
+pub(crate) struct Attribute {
     /// The column's name in the lake.
     pub name: String,
     /// The type that values are converted to.
@@ -107,7 +107,7 @@ pub struct Attribute {
 /// What becomes of a row whose value does not convert.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum OnError {
+pub(crate) enum OnError {
     /// It is quarantined.
     #[default]
     Quarantine,
@@ -118,7 +118,7 @@ pub enum OnError {
 /// How nulls are filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Impute {
+pub(crate) enum Impute {
     /// With the attribute's `default`.
     Default,
     /// With the mean of the batch's accepted rows.
@@ -131,22 +131,22 @@ pub enum Impute {
 
 impl Attribute {
     /// Whether the attribute is loaded.
-    pub fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         self.in_use != Some(false)
     }
 
     /// How nulls are filled. A `default` alone means `impute: default`.
-    pub fn imputation(&self) -> Option<Impute> {
+    pub(crate) fn imputation(&self) -> Option<Impute> {
         self.impute.or(self.default.as_ref().map(|_| Impute::Default))
     }
 
     /// The imputation, if it needs the whole batch.
-    pub fn statistic(&self) -> Option<Impute> {
+    pub(crate) fn statistic(&self) -> Option<Impute> {
         self.impute.filter(|impute| *impute != Impute::Default)
     }
 
     /// The source headers that the attribute answers to, the preferred one first.
-    pub fn headers(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn headers(&self) -> impl Iterator<Item = &String> {
         self.column.iter().chain([&self.name])
     }
 }

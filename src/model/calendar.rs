@@ -16,7 +16,7 @@ pub(crate) const CALENDAR_PREFIX: &str = "calendar";
 /// Calendar columns for one date.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Calendar {
+pub(crate) struct Calendar {
     /// The date or timestamp attribute.
     pub key: String,
     /// The columns to add. The default is year, quarter, month, day and day of the week, with the fiscal year and
@@ -40,7 +40,7 @@ pub struct Calendar {
 /// The span of one published folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Partition {
+pub(crate) enum Partition {
     /// `year=2026/month=1/day=5`
     Day,
     /// `year=2026/month=1`
@@ -52,7 +52,7 @@ pub enum Partition {
 /// The first day of every fiscal year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub struct FiscalStart {
+pub(crate) struct FiscalStart {
     /// From 1 to 12.
     pub month: u8,
     /// From 1 to 28, so that every quarter can start on it.
@@ -61,7 +61,7 @@ pub struct FiscalStart {
 
 /// A calendar column that is computed from the date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CalendarAttribute {
+pub(crate) enum CalendarAttribute {
     /// The year.
     Year,
     /// 1 to 4.
@@ -86,7 +86,7 @@ pub enum CalendarAttribute {
 
 impl CalendarAttribute {
     /// Each one, with what a model calls it.
-    pub const NAMED: [(&str, Self); 10] = [
+    pub(crate) const NAMED: [(&str, Self); 10] = [
         ("year", Self::Year),
         ("quarter", Self::Quarter),
         ("month", Self::Month),
@@ -100,12 +100,12 @@ impl CalendarAttribute {
     ];
 
     /// The one that a model calls `name`.
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         Self::NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, part)| *part)
     }
 
     /// The column's name in the lake.
-    pub fn column(self) -> String {
+    pub(crate) fn column(self) -> String {
         let name = Self::NAMED.iter().find(|(_, part)| *part == self).map_or("", |(name, _)| name);
         format!("{CALENDAR_PREFIX}_{name}")
     }
@@ -124,7 +124,7 @@ impl Calendar {
 
 impl Model {
     /// The entities whose rows are joined to this one's: its parents, and its own calendar.
-    pub fn joined_entities(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn joined_entities(&self) -> impl Iterator<Item = &String> {
         let calendar = self.calendar.iter().filter_map(|calendar| calendar.table.as_ref());
         self.parents.iter().map(|parent| &parent.entity).chain(calendar)
     }

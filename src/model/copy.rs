@@ -21,7 +21,7 @@ const APPLYING: [&str; 4] = ["to", "fill_for", "modify", "keep"];
 
 /// What a step reads. It stands for its places, of which a database has none.
 #[derive(Clone, Debug, Default)]
-pub struct Sources {
+pub(crate) struct Sources {
     /// A load's paths, globs, folders and URLs, or the one environment of a copy.
     pub places: List,
     /// In place of those, a query that a load runs.
@@ -31,7 +31,7 @@ pub struct Sources {
 /// Rows that a load takes from PostgreSQL.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Extract {
+pub(crate) struct Extract {
     /// A `postgres://` URL.
     pub database: String,
     /// One query, in the database's own SQL.
@@ -44,7 +44,7 @@ pub struct Extract {
 /// The rows that a selection starts from.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Start {
+pub(crate) struct Start {
     /// A table, or a pattern.
     pub table: String,
     /// A condition on its rows.
@@ -66,12 +66,12 @@ pub struct Start {
 
 /// One start, or a list of them.
 #[derive(Clone, Debug, Default)]
-pub struct Starts(pub Vec<Start>);
+pub(crate) struct Starts(pub Vec<Start>);
 
 /// Which way a selection follows foreign keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum ForeignKeys {
+pub(crate) enum ForeignKeys {
     /// Down to the children of the start rows, and then up to every parent that a selected row needs.
     #[default]
     Both,
@@ -84,7 +84,7 @@ pub enum ForeignKeys {
 /// A rule that leads from selected rows of one table to rows of another.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Relation {
+pub(crate) struct Relation {
     /// The table that it leads from.
     pub base: String,
     /// The table that it leads to.
@@ -111,7 +111,7 @@ pub struct Relation {
 
 /// Which rows of a table may be selected.
 #[derive(Clone, Debug)]
-pub enum Reduction {
+pub(crate) enum Reduction {
     /// Those that meet a condition.
     Where(String),
     /// Those that a query returns, whole or by their keys.
@@ -128,7 +128,7 @@ struct Template {
 /// What a copy writes in place of a column's values.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Modification {
+pub(crate) enum Modification {
     /// A mask, as loads have them.
     Mask(Mask),
     /// A Spark SQL expression over the source row.
@@ -142,7 +142,7 @@ pub enum Modification {
 /// A rule that has one table applied before another, and passes on the changes to its columns.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ApplyRule {
+pub(crate) struct ApplyRule {
     /// The table that comes first.
     pub base: String,
     /// The table that comes after it.

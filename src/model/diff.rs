@@ -7,7 +7,7 @@ use super::{Attribute, CalendarAttribute, List, Model, Parent, Type, mask_phrase
 
 /// One difference between two versions of a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Change {
+pub(crate) struct Change {
     /// What changed, as a phrase.
     pub description: String,
     /// Whether rows loaded under the old version would lose data or break the new one.
@@ -15,7 +15,7 @@ pub struct Change {
 }
 
 /// The changes from `old` to `new`.
-pub fn diff(old: &Model, new: &Model) -> Vec<Change> {
+pub(crate) fn diff(old: &Model, new: &Model) -> Vec<Change> {
     let mut changes = Vec::new();
     let mut note = |breaking, description| changes.push(Change { description, breaking });
     for before in old.attributes_in_use() {

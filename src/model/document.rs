@@ -142,7 +142,7 @@ impl Document {
 
 /// Where a model or a step was read from, for pointing at its mistakes. It takes no part in comparisons.
 #[derive(Clone, Default)]
-pub struct Origin {
+pub(crate) struct Origin {
     document: Option<Arc<Document>>,
     prefix: String,
     /// Those of the pipeline that it is, or that it is read for.

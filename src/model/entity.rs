@@ -13,7 +13,7 @@ use crate::error::Result;
 /// Everything that is known about one entity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Model {
+pub(crate) struct Model {
     /// The name of the entity and of its tables.
     pub entity: String,
     /// The subject area that it belongs to.
@@ -53,7 +53,7 @@ pub struct Model {
 /// How source files are written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Input {
+pub(crate) struct Input {
     /// The encoding of text that has no byte order mark. The default is UTF-8.
     #[serde(skip_serializing_if = "is_default")]
     pub encoding: Option<String>,
@@ -89,7 +89,7 @@ pub struct Input {
 /// An entity whose columns are nested into each row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Parent {
+pub(crate) struct Parent {
     /// The parent entity.
     pub entity: String,
     /// Each child attribute, with the parent attribute that it equals.
@@ -108,7 +108,7 @@ pub struct Parent {
 /// What becomes of a row whose parent does not exist.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Orphans {
+pub(crate) enum Orphans {
     /// It is quarantined.
     #[default]
     Quarantine,
@@ -120,7 +120,7 @@ pub enum Orphans {
 
 impl Model {
     /// Reads and checks a file of YAML or JSON, or a sheet in CSV or xlsx.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         Self::from_document(Self::document(path)?)
     }
 
@@ -134,7 +134,7 @@ impl Model {
     }
 
     /// Parses and checks YAML or JSON text. Errors name it as `file`.
-    pub fn parse(file: &str, text: &str) -> Result<Self> {
+    pub(crate) fn parse(file: &str, text: &str) -> Result<Self> {
         Self::from_document(Document::parse(file, text)?)
     }
 
@@ -146,12 +146,12 @@ impl Model {
     }
 
     /// The attributes that are loaded, in column order.
-    pub fn attributes_in_use(&self) -> impl Iterator<Item = &Attribute> {
+    pub(crate) fn attributes_in_use(&self) -> impl Iterator<Item = &Attribute> {
         self.attributes.iter().filter(|attribute| attribute.is_in_use())
     }
 
     /// The loaded attribute of this name.
-    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+    pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes_in_use().find(|attribute| attribute.name == name)
     }
 
@@ -178,7 +178,7 @@ impl Input {
     }
 
     /// The zone of timestamps that name none.
-    pub fn time_zone(&self) -> chrono_tz::Tz {
+    pub(crate) fn time_zone(&self) -> chrono_tz::Tz {
         self.time_zone.as_ref().and_then(|name| name.parse().ok()).unwrap_or(chrono_tz::UTC)
     }
 
@@ -202,7 +202,7 @@ impl Input {
 
 impl Parent {
     /// The prefix of the nested columns.
-    pub fn prefix(&self) -> &str {
+    pub(crate) fn prefix(&self) -> &str {
         self.alias.as_deref().unwrap_or(&self.entity)
     }
 }

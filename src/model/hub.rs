@@ -17,7 +17,7 @@ const MAX_ALTERNATIVES: usize = 64;
 /// How a master-data domain links, matches and merges its sources.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Hub {
+pub(crate) struct Hub {
     /// The attribute that holds the source's own entity id.
     pub id: String,
     /// The systems that contribute entities.
@@ -52,7 +52,7 @@ pub struct Hub {
 /// What becomes of an entity that lacks the values for every match rule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum NoRule {
+pub(crate) enum NoRule {
     /// It is quarantined.
     #[default]
     Quarantine,
@@ -63,7 +63,7 @@ pub enum NoRule {
 /// A match rule, or a part of one. It has exactly one of `all`, `any`, `not`, `exact` and `fuzzy`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Match {
+pub(crate) struct Match {
     /// What links and reasons call the rule.
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
@@ -99,7 +99,7 @@ pub struct Match {
 /// A way to score the likeness of two texts, from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Method {
+pub(crate) enum Method {
     /// Jaro's score, raised above 0.7 for a common prefix of up to four characters.
     #[default]
     JaroWinkler,
@@ -116,7 +116,7 @@ pub enum Method {
 /// What a source's `DELETE` does to a golden record that has other links.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum OnDelete {
+pub(crate) enum OnDelete {
     /// The link and its values go, and the record stays.
     #[default]
     Unlink,
@@ -127,7 +127,7 @@ pub enum OnDelete {
 /// One contributing system.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Source {
+pub(crate) struct Source {
     /// Whether one golden record may be linked to several of this source's entities.
     #[serde(skip_serializing_if = "is_default")]
     pub multiple_links: bool,
@@ -151,7 +151,7 @@ pub struct Source {
 /// How one source writes one attribute.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct SourceAttribute {
+pub(crate) struct SourceAttribute {
     /// The source's header, or a list of aliases.
     #[serde(skip_serializing_if = "is_default")]
     pub column: Option<List>,

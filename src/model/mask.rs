@@ -12,7 +12,7 @@ use crate::error::{Problem, quoted_list};
 /// What is stored in place of an attribute's values. A null stays null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Mask {
+pub(crate) enum Mask {
     /// The value itself. It says that what is computed from a masked attribute may be seen.
     None,
     /// A keyed hash: 32 hexadecimal digits for text, and a 64-bit integer for an integer.
@@ -47,17 +47,17 @@ pub enum Mask {
 
 impl Mask {
     /// Whether it needs `$SLUICEBOX_MASK_KEY`.
-    pub fn is_keyed(self) -> bool {
+    pub(crate) fn is_keyed(self) -> bool {
         !matches!(self, Self::None | Self::Redact | Self::Partial | Self::Nullify)
     }
 
     /// Whether different values stay different, so that masked values can identify rows.
-    pub fn is_collision_free(self) -> bool {
+    pub(crate) fn is_collision_free(self) -> bool {
         matches!(self, Self::None | Self::Hash | Self::PreserveFormat | Self::FakeDate)
     }
 
     /// Whether it gives values of this type.
-    pub fn fits(self, kind: Type) -> bool {
+    pub(crate) fn fits(self, kind: Type) -> bool {
         match self {
             Self::None | Self::Nullify => true,
             Self::Hash => kind.is_text() || kind == Type::Integer,
@@ -76,14 +76,14 @@ impl fmt::Display for Mask {
 
 impl Attribute {
     /// The mask, unless it is `none`.
-    pub fn masking(&self) -> Option<Mask> {
+    pub(crate) fn masking(&self) -> Option<Mask> {
         self.mask.filter(|mask| *mask != Mask::None)
     }
 }
 
 impl Model {
     /// Whether source records hold something secret. An attribute that is not in use counts: it is in them too.
-    pub fn has_masks(&self) -> bool {
+    pub(crate) fn has_masks(&self) -> bool {
         self.attributes.iter().any(|attribute| attribute.masking().is_some())
     }
 }

@@ -20,22 +20,22 @@ const ITEM_KEYS: &str = "name type description column format nulls trim optional
 
 impl Attribute {
     /// Whether it holds a list of items.
-    pub fn is_collection(&self) -> bool {
+    pub(crate) fn is_collection(&self) -> bool {
         self.kind == Type::Collection
     }
 
     /// A collection's attributes that are loaded.
-    pub fn items(&self) -> impl Iterator<Item = &Attribute> {
+    pub(crate) fn items(&self) -> impl Iterator<Item = &Attribute> {
         self.attributes.iter().filter(|attribute| attribute.is_in_use())
     }
 
     /// The most items that a collection may have.
-    pub fn most_items(&self) -> usize {
+    pub(crate) fn most_items(&self) -> usize {
         self.max_items.unwrap_or(DEFAULT_MAX_ITEMS)
     }
 
     /// How a hub's tables hold it. A reference is a golden id, and a collection is a list of structs.
-    pub fn stored_type(&self) -> DataType {
+    pub(crate) fn stored_type(&self) -> DataType {
         if !self.is_collection() {
             return self.kind.data_type();
         }

@@ -9,7 +9,7 @@ use crate::error::{Error, Problem, Result};
 
 /// A way to write a model down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notation {
+pub(crate) enum Notation {
     /// YAML.
     Yaml,
     /// JSON.
@@ -22,7 +22,7 @@ pub enum Notation {
 
 impl Notation {
     /// By a file's extension.
-    pub fn of(path: &Path) -> Result<Self> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "yaml" | "yml" => Ok(Self::Yaml),
             "json" => Ok(Self::Json),
@@ -38,7 +38,7 @@ impl Notation {
 
 impl Model {
     /// The model as it is stored: only what its author wrote.
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         serde_json::to_value(self).unwrap_or_default()
     }
 
@@ -48,7 +48,7 @@ impl Model {
     }
 
     /// The bytes of a file that [`Self::read`] reads as this same model.
-    pub fn written_as(&self, notation: Notation) -> Result<Vec<u8>> {
+    pub(crate) fn written_as(&self, notation: Notation) -> Result<Vec<u8>> {
         let rows = |is_guessed| sheet::rows(self, is_guessed).ok_or("a sheet cannot hold all of it".to_owned());
         match notation {
             Notation::Yaml => Ok(to_yaml(&self.to_json()).into()),
@@ -60,7 +60,7 @@ impl Model {
     }
 
     /// Writes a file in the notation that its extension names.
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub(crate) fn write(&self, path: &Path) -> Result<()> {
         let bytes = self.written_as(Notation::of(path)?)?;
         std::fs::write(path, bytes).map_err(|error| Error::io(format!("write {}", path.display()), error))
     }

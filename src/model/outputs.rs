@@ -13,7 +13,7 @@ use super::{Attribute, Type, is_default};
 /// How analysts see an attribute in `bi/<entity>`. Also written as `true`, or as the name alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Bi {
+pub(crate) struct Bi {
     /// The column's name. The default is the attribute's.
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
@@ -34,7 +34,7 @@ pub struct Bi {
 /// An attribute's part in `eda/<entity>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Eda {
+pub(crate) enum Eda {
     /// A number to describe.
     Metric,
     /// Each of its values is described apart.
@@ -45,7 +45,7 @@ pub enum Eda {
 
 impl Attribute {
     /// The name of its column in `bi/<entity>`, if it has one.
-    pub fn bi_name(&self) -> Option<&str> {
+    pub(crate) fn bi_name(&self) -> Option<&str> {
         self.bi.as_ref().map(|bi| bi.name.as_deref().unwrap_or(&self.name))
     }
 }

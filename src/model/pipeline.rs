@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::check::bad_identifier;
-use super::document::{Document, Node, Value};
+use super::document::{Document, Node, Value, read_text};
 use super::variables::expand;
 use super::{ApplyRule, ForeignKeys, Modification, Reduction, Relation, Sources, Starts};
 use super::{Expect, List, OrderBy, Origin, Variables};
@@ -21,24 +21,26 @@ use crate::error::{Problem, Result};
 pub struct Pipeline {
     /// The name under which the ledger knows it.
     #[serde(rename = "pipeline")]
-    pub name: String,
+    pub(crate) name: String,
     /// Free text for people.
     #[serde(default)]
-    pub description: Option<String>,
+    #[expect(dead_code, reason = "only people read it")]
+    description: Option<String>,
     /// Values for `${name}`.
     #[serde(default)]
-    pub vars: IndexMap<String, String>,
+    #[expect(dead_code, reason = "they are replaced before the text is decoded")]
+    vars: IndexMap<String, String>,
     /// The steps, in any order.
-    pub steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     /// The folder that paths are relative to.
     #[serde(skip)]
-    pub folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 /// One step of a pipeline.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub(crate) struct Step {
     /// A model's file, or the name of an entity that the lake knows.
     #[serde(default)]
     pub load: String,
@@ -152,7 +154,7 @@ pub struct Step {
 
 /// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb<'a> {
+pub(crate) enum Verb<'a> {
     /// Loads files with a model.
     Load,
     /// Fills this table from a query.
@@ -167,7 +169,7 @@ pub enum Verb<'a> {
 
 /// What makes a step's files a change feed. With neither part, they are plain rows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Feed {
+pub(crate) struct Feed {
     /// As [`Step::sequence_by`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence_by: Option<String>,
@@ -184,7 +186,7 @@ pub struct Feed {
 
 impl Step {
     /// What the step does. Fails if its keys do not go together.
-    pub fn verb(&self) -> Result<Verb<'_>> {
+    pub(crate) fn verb(&self) -> Result<Verb<'_>> {
         let refuse = |key: &str, problem| Err(self.origin.invalid(key, problem));
         if let Some(name) = self.copy.as_ref().or(self.delete.as_ref()) {
             self.check_places(name)?;
@@ -231,7 +233,7 @@ impl Step {
     }
 
     /// The step's `sequence_by` and `delete_when`.
-    pub fn feed(&self) -> Feed {
+    pub(crate) fn feed(&self) -> Feed {
         Feed {
             sequence_by: self.sequence_by.clone(),
             delete_when: self.delete_when.clone(),
@@ -244,7 +246,7 @@ impl Step {
 /// How rows go into a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
-pub enum Fill {
+pub(crate) enum Fill {
     /// Clear the table first.
     Replace,
     /// Add new rows, and discard those that exist.
@@ -268,7 +270,7 @@ impl fmt::Display for Fill {
 /// How pending files are grouped into batches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Batching {
+pub(crate) enum Batching {
     /// All in one batch.
     #[default]
     Together,
@@ -281,7 +283,7 @@ pub enum Batching {
 /// What a column that the model lacks does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum ExtraColumns {
+pub(crate) enum ExtraColumns {
     /// It is reported, and left out.
     #[default]
     Warn,
@@ -291,7 +293,7 @@ pub enum ExtraColumns {
 
 /// How much of a batch may be quarantined before it fails.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum QuarantineLimit {
+pub(crate) enum QuarantineLimit {
     /// A percentage of the rows read. It applies from 100 rows up.
     Percent(f64),
     /// A number of rows.
@@ -300,7 +302,7 @@ pub enum QuarantineLimit {
 
 impl QuarantineLimit {
     /// Whether `quarantined` rows out of `read` are too many.
-    pub fn is_exceeded(self, quarantined: u64, read: u64) -> bool {
+    pub(crate) fn is_exceeded(self, quarantined: u64, read: u64) -> bool {
         match self {
             Self::Percent(percent) => read >= 100 && quarantined as f64 * 100.0 > percent * read as f64,
             Self::Rows(rows) => quarantined > rows,
@@ -342,14 +344,25 @@ impl<'de> Deserialize<'de> for QuarantineLimit {
 }
 
 impl Pipeline {
-    /// Reads a YAML or JSON file, and replaces each `${name}` from `overrides`, its `vars` or the environment.
-    pub fn read(path: &Path, overrides: &Variables) -> Result<Self> {
-        let document = Document::read(path)?;
+    /// A pipeline that a command makes up, whose paths are relative to the working folder.
+    pub(crate) fn of_step(name: &str, step: Step) -> Self {
+        Self { name: name.into(), steps: vec![step], ..Self::default() }
+    }
+
+    /// Reads a YAML or JSON file, and replaces each `${name}` from `variables`, its `vars` or the environment.
+    pub fn read(path: impl AsRef<Path>, variables: &[(&str, &str)]) -> Result<Self> {
+        Self::parse(&read_text(path.as_ref())?, path, variables)
+    }
+
+    /// The same for text that is in no file. It is taken to stand at `path`, which its own paths are relative to.
+    pub fn parse(text: &str, path: impl AsRef<Path>, variables: &[(&str, &str)]) -> Result<Self> {
+        let path = path.as_ref();
+        let document = Document::parse(&path.display().to_string(), text)?;
         if document.root.child("entity").is_some() && document.root.child("steps").is_none() {
             let problem = Problem::new(format!("{} is a model, not a pipeline", path.display()));
             return Err(problem.hint("load files with it by `sluicebox load MODEL FILE...`").invalid());
         }
-        let mut variables = overrides.clone();
+        let mut variables: Variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         if let Some(Value::Map(declared)) = document.root.child("vars").map(|node| &node.value) {
             for (name, value) in declared {
                 let name = name.text().unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::error::Problem;
 /// A check or an enrichment of each entity before it is matched. It has one of `rule`, `lookup`, `http` and `command`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct QualityStep {
+pub(crate) struct QualityStep {
     /// What reasons and `--skip-step` call it.
     pub name: String,
     /// A condition that must be true for the step to run.
@@ -43,7 +43,7 @@ pub struct QualityStep {
 /// Values to take from another table of the lake.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Lookup {
+pub(crate) struct Lookup {
     /// The entity whose rows, or golden records, are searched.
     pub entity: String,
     /// Each attribute, with the column that it must equal.
@@ -59,7 +59,7 @@ pub struct Lookup {
 /// A service that takes a JSON array of objects by POST, and answers with one of the same length.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Http {
+pub(crate) struct Http {
     /// Where it is. `${name}` is replaced when the step runs, so the lake never holds the value.
     pub url: String,
     /// The attributes that it is sent.

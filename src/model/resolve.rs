@@ -9,7 +9,7 @@ use super::{Attribute, Hub, List, is_default};
 /// How a `resolve` step finds the golden records that are one thing. Every key may be left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Resolve {
+pub(crate) struct Resolve {
     /// The attributes to compare. The default is all but the id and collections.
     #[serde(skip_serializing_if = "is_default")]
     pub attributes: List,

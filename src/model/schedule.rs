@@ -11,7 +11,7 @@ use crate::error::Problem;
 
 /// The order in which a step's files load.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum OrderBy {
+pub(crate) enum OrderBy {
     /// As `from` lists them, and by path within each pattern. A run of digits counts as a number.
     #[default]
     Name,
@@ -88,7 +88,7 @@ impl<'de> Visitor<'de> for OrderForms {
 /// What a step expects of each delivery, and when it expects one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Expect {
+pub(crate) struct Expect {
     /// How many records each has.
     pub rows: Option<Bounds>,
     /// A regular expression for its last line, which is not loaded. A group named `rows` states its records.
@@ -103,7 +103,7 @@ pub struct Expect {
 /// The least and the most that a count may be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Bounds {
+pub(crate) struct Bounds {
     /// The least.
     pub min: Option<u64>,
     /// The most.
@@ -112,7 +112,7 @@ pub struct Bounds {
 
 impl Bounds {
     /// Whether a count is within them.
-    pub fn contains(self, count: u64) -> bool {
+    pub(crate) fn contains(self, count: u64) -> bool {
         (self.min.unwrap_or(0)..=self.max.unwrap_or(u64::MAX)).contains(&count)
     }
 }
@@ -130,7 +130,7 @@ impl fmt::Display for Bounds {
 /// How often a delivery is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Period {
+pub(crate) enum Period {
     /// Every day.
     Day,
     /// Monday to Friday.
@@ -143,7 +143,7 @@ pub enum Period {
 
 impl Period {
     /// The first day of the period that `date` is in.
-    pub fn start(self, date: NaiveDate) -> NaiveDate {
+    pub(crate) fn start(self, date: NaiveDate) -> NaiveDate {
         match self {
             Self::Day | Self::Weekday => date,
             Self::Week => date.week(Weekday::Mon).checked_first_day().unwrap_or(date),
@@ -152,7 +152,7 @@ impl Period {
     }
 
     /// The first day of the next period that is due after that of `date`. A holiday excuses its whole period.
-    pub fn next_due(self, date: NaiveDate, holidays: &[NaiveDate]) -> Option<NaiveDate> {
+    pub(crate) fn next_due(self, date: NaiveDate, holidays: &[NaiveDate]) -> Option<NaiveDate> {
         let next = |start: &NaiveDate| match self {
             Self::Day | Self::Weekday => start.succ_opt(),
             Self::Week => start.checked_add_days(Days::new(7)),

@@ -18,12 +18,12 @@ enum Either {
 }
 
 /// The JSON Schema that a model or a pipeline meets.
-pub fn schema() -> Value {
+pub(crate) fn schema() -> Value {
     schema_of::<Either>()
 }
 
 /// The JSON Schema of a [`Model`] or of a [`Pipeline`] alone. It is draft 7, which editors know best.
-pub fn schema_of<T: JsonSchema>() -> Value {
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<T>().to_value();
     admit_unquoted(&mut schema);
     schema

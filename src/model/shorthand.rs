@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// One text, or a list of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct List(pub Vec<String>);
+pub(crate) struct List(pub Vec<String>);
 
 impl Deref for List {
     type Target = [String];
@@ -27,11 +27,11 @@ impl<'de> Deserialize<'de> for List {
 
 /// One rule, a list of rules, or a map of named rules.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rules(pub Vec<NamedRule>);
+pub(crate) struct Rules(pub Vec<NamedRule>);
 
 /// A Spark SQL condition, with the name that its author gave it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamedRule {
+pub(crate) struct NamedRule {
     /// The key in a map of rules.
     pub name: Option<String>,
     /// The condition.
@@ -40,7 +40,7 @@ pub struct NamedRule {
 
 impl NamedRule {
     /// What summaries and warnings call the rule: its name, or else its text.
-    pub fn label(&self) -> &str {
+    pub(crate) fn label(&self) -> &str {
         self.name.as_deref().unwrap_or(self.sql.trim())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The declared type of an attribute.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Type {
+pub(crate) enum Type {
     /// Text.
     #[default]
     Character,
@@ -61,17 +61,17 @@ pub(super) const NAMES: &[&str] = &[
 
 impl Type {
     /// Whether values are text.
-    pub fn is_text(self) -> bool {
+    pub(crate) fn is_text(self) -> bool {
         matches!(self, Self::Character | Self::LongText)
     }
 
     /// Whether values are numbers.
-    pub fn is_number(self) -> bool {
+    pub(crate) fn is_number(self) -> bool {
         matches!(self, Self::Integer | Self::Numeric | Self::Decimal(..))
     }
 
     /// How values are held in Arrow. A collection arrives as text, and [`super::Attribute::stored_type`] knows its items.
-    pub fn data_type(self) -> DataType {
+    pub(crate) fn data_type(self) -> DataType {
         match self {
             Self::Character | Self::LongText | Self::Collection => DataType::Utf8View,
             Self::Integer | Self::Reference => DataType::Int64,
@@ -85,7 +85,7 @@ impl Type {
     }
 
     /// What imputation fills in when the model gives no `default`.
-    pub fn standard_default(self) -> Option<&'static str> {
+    pub(crate) fn standard_default(self) -> Option<&'static str> {
         match self {
             Self::Character | Self::LongText => Some("NOT AVAILABLE"),
             Self::Integer => Some("0"),

@@ -6,7 +6,7 @@ use super::document::{Document, Node, Value};
 use crate::error::{Problem, Result};
 
 /// Values for `${name}` that take precedence over a pipeline's `vars` and the environment.
-pub type Variables = BTreeMap<String, String>;
+pub(crate) type Variables = BTreeMap<String, String>;
 
 /// Replaces each `${name}` in the values under `node`. This follows parsing, so a variable is only ever text.
 pub(super) fn expand(document: &Document, node: &mut Node, variables: &Variables) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::model::{Fill, Pipeline, Step};
 
 /// What one step would do.
 #[derive(Clone, Debug, Serialize)]
-pub struct StepExplanation {
+pub(crate) struct StepExplanation {
     /// The step's name.
     pub step: String,
     /// The entity that it loads.

@@ -20,12 +20,12 @@ mod staged;
 mod tests;
 
 pub(crate) use copying::{outlines, why};
-pub use explain::StepExplanation;
+pub(crate) use explain::StepExplanation;
 pub(crate) use explain::explain;
 pub(crate) use follow::{Following, follow_stewards};
 pub(crate) use hub_entries::EntryJudge;
 pub(crate) use prepare::{compile_against, compile_in_lake, read_model};
-pub use push::Pushed;
+pub(crate) use push::Pushed;
 pub(crate) use push::push;
 pub use report::{BatchReport, Progress, RunReport, Status, TableReport};
 pub(crate) use resubmit::{Edit, Resubmission};

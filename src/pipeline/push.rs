@@ -9,7 +9,7 @@ use crate::model::{Change, Fill, Model, Step, diff};
 
 /// What a push did.
 #[derive(Clone, Debug, serde::Serialize)]
-pub struct Pushed {
+pub(crate) struct Pushed {
     /// The model's entity.
     pub entity: String,
     /// The version that is now current, from 1.

@@ -10,6 +10,7 @@ use crate::lake::{Counts, Ended};
 
 /// What a run did.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RunReport {
     /// `Failed` if any step failed or was held, and otherwise `Succeeded`.
     pub status: Status,
@@ -46,6 +47,7 @@ pub enum Status {
 
 /// One batch, or a step that ran none.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct BatchReport {
     /// `None` if no batch was begun.
     pub batch_id: Option<u64>,
@@ -106,6 +108,7 @@ fn as_text<S: Serializer>(problems: &[Problem], serializer: S) -> Result<S::Ok, 
 
 /// One published table.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct TableReport {
     /// Its name in `sql`.
     pub table: String,

@@ -19,7 +19,7 @@ use object_store::{
 use super::{RunOptions, Status, run};
 use crate::engine::{Engine, Resources};
 use crate::lake::{Area, FileReader, Lake};
-use crate::model::{Pipeline, Variables};
+use crate::model::Pipeline;
 use crate::storage::Store;
 use crate::verify::verify;
 
@@ -118,7 +118,7 @@ fn a_fault_at_any_call_leaves_whole_batches_and_the_next_run_loads_each_once() {
     write("events.yaml", &format!("{{entity: events, {columns}}}"));
     write("states.yaml", &format!("{{entity: states, key: [id], {columns}}}"));
     write("p.yaml", "{pipeline: p, steps: [{load: events.yaml, from: '*.csv'}, {load: states.yaml, from: '*.csv'}]}");
-    let pipeline = Pipeline::read(&folder.path().join("p.yaml"), &Variables::new()).unwrap();
+    let pipeline = Pipeline::read(folder.path().join("p.yaml"), &[]).unwrap();
     let engine = Engine::start(Resources { threads: 1, memory: 256 << 20 }).unwrap();
     let open = |objects: Arc<dyn ObjectStore>| Lake::open(Store::over(objects));
     let succeeds = |lake: &mut Lake| {

@@ -9,7 +9,7 @@ use crate::linkage::probability;
 
 /// How the probability that two records are one thing comes about. Weights are in bits: each doubles the odds.
 #[derive(Clone, Debug, Serialize)]
-pub struct LearnedOdds {
+pub(crate) struct LearnedOdds {
     /// The batch that learned the weights.
     pub learned_by: u64,
     /// The odds for any two records, before anything is compared.
@@ -26,7 +26,7 @@ pub struct LearnedOdds {
 
 /// What one attribute says.
 #[derive(Clone, Debug, Serialize)]
-pub struct FieldWeight {
+pub(crate) struct FieldWeight {
     /// The attribute.
     pub field: String,
     /// The distinct values of the first record's links.

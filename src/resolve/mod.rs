@@ -19,12 +19,12 @@ use crate::interrupt;
 use crate::lake::{Area, Changes, Snapshot};
 use crate::linkage::{Clustering, Constraints, Doubt, Key, Matcher, Part, Records, joined, probability};
 use crate::model::{Attribute, Hub, Model, Resolve};
-pub use explain::{FieldWeight, LearnedOdds};
+pub(crate) use explain::LearnedOdds;
 pub(crate) use explain::{Party, explain};
 use learned::Learned;
 pub(crate) use linked::Linked;
 pub(crate) use review::{Queue, REVIEW_ID};
-pub use review::{ReviewLink, ReviewPair, ReviewReason};
+pub(crate) use review::{ReviewPair, ReviewReason};
 
 /// The `_rule` of a link that a resolve moved.
 const RULE: &str = "resolve";
@@ -34,6 +34,7 @@ pub(crate) const REPORT: &str = "resolve";
 /// What a `resolve` step did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ResolveReport {
     /// The sources' records in the hub.
     pub records: u64,

@@ -16,7 +16,7 @@ pub(crate) const REVIEW_ID: &str = "_review_id";
 
 /// Two golden records that may be one thing.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct ReviewPair {
+pub(crate) struct ReviewPair {
     /// Never reused.
     pub review_id: i64,
     /// That they are one thing.
@@ -31,7 +31,7 @@ pub struct ReviewPair {
 
 /// One side of a [`ReviewPair`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct ReviewLink {
+pub(crate) struct ReviewLink {
     /// Its golden record.
     pub golden_id: i64,
     /// Its source.
@@ -43,7 +43,7 @@ pub struct ReviewLink {
 /// Why a pair waits for review.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum ReviewReason {
+pub(crate) enum ReviewReason {
     /// Its probability is between `review_above` and `merge_above`.
     Uncertain,
     /// It is likely enough to merge, but both records have a link of a source without `multiple_links`.
@@ -52,7 +52,7 @@ pub enum ReviewReason {
 
 impl ReviewReason {
     /// As `review.<entity>` spells it.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Uncertain => "UNCERTAIN",
             Self::MultipleLinks => "MULTIPLE_LINKS",

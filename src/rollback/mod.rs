@@ -44,6 +44,7 @@ pub enum Since {
 
 /// What a rollback did.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RollbackReport {
     /// The rollback's own batch, unless it was a dry run.
     pub batch_id: Option<u64>,
@@ -55,6 +56,7 @@ pub struct RollbackReport {
 
 /// One batch that a rollback took out, wholly or in part.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RolledBackBatch {
     /// Its id.
     pub batch_id: u64,
@@ -72,6 +74,7 @@ pub struct RolledBackBatch {
 
 /// A table's size before and after.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct ChangedTable {
     /// Its name in `sql`.
     pub table: String,

@@ -29,10 +29,7 @@ mod types;
 pub use error::{RowError, RuleError};
 pub use functions::function_reference;
 pub(crate) use java_regex::compile_regex;
-#[doc(hidden)]
 pub use java_regex::java_regex;
-// These take DataFusion's types, which change with its version.
-#[doc(hidden)]
 pub use query::{check_syntax, describe_function, plan_query, rebuild_function, session, tables_read};
 pub(crate) use quote::{quoted_name, string_literal};
 pub use rule::{Evaluated, Rule};

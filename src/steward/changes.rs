@@ -18,6 +18,7 @@ const STEP: &str = "golden changes";
 
 /// What a source was sent.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct ChangesReport {
     /// Its batch, unless it was a dry run.
     pub batch_id: Option<u64>,

@@ -24,7 +24,7 @@ const LABELS: [&str; 5] = ["cluster", "cluster_id", "label", "truth", "entity_id
 
 /// A file that labels the sources' records. Those with one label are one thing.
 #[derive(Clone, Debug, Default)]
-pub struct Truth {
+pub(crate) struct Truth {
     /// In any format that a load reads.
     pub file: PathBuf,
     /// The column of the sources' own ids. The default is the one named as the hub's id.
@@ -37,7 +37,7 @@ pub struct Truth {
 
 /// Pairwise accuracy, over the labelled records that the hub has. One in quarantine stands alone.
 #[derive(Clone, Debug, Serialize)]
-pub struct Evaluation {
+pub(crate) struct Evaluation {
     /// How many such records there are.
     pub records: u64,
     /// The hub's records that have no label, and are left out.

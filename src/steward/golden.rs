@@ -24,6 +24,7 @@ const MOST_IDS: usize = 100;
 
 /// What an action on golden records did.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct GoldenReport {
     /// Its batch, unless it had nothing to act on or was a dry run.
     pub batch_id: Option<u64>,

@@ -69,7 +69,7 @@ impl fmt::Display for Subject {
 
 /// Why two things match, or do not.
 #[derive(Clone, Debug, Serialize)]
-pub struct Explanation {
+pub(crate) struct Explanation {
     /// What each of the two is, in words.
     pub subjects: [String; 2],
     /// The golden record that each belongs to. An entry belongs to none.
@@ -85,7 +85,7 @@ pub struct Explanation {
 
 /// One open entry of a hub, beside the golden records that it might belong to.
 #[derive(Clone, Debug, Serialize)]
-pub struct EntryView {
+pub(crate) struct EntryView {
     /// Its id.
     pub quarantine_id: i64,
     /// Why it is in quarantine, such as `MULTIPLE_MATCHES`.
@@ -116,7 +116,7 @@ pub struct EntryView {
 
 /// One attribute of an entry.
 #[derive(Clone, Debug, Serialize)]
-pub struct EntryField {
+pub(crate) struct EntryField {
     /// The attribute.
     pub field: String,
     /// Its text as it arrived, or `None` if the entity omitted it.
@@ -129,7 +129,7 @@ pub struct EntryField {
 
 /// A golden record that an entry might belong to.
 #[derive(Clone, Debug, Serialize)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     /// The record as it is now.
     pub record: GoldenRecord,
     /// Whether the entry's entity is linked to it.

@@ -19,13 +19,14 @@ use serde::Serialize;
 pub use changes::ChangesReport;
 pub use choose::Choice;
 pub use decision::{Decision, Verdict};
-pub use evaluate::{Evaluation, Truth};
+pub(crate) use evaluate::{Evaluation, Truth};
 pub use golden::GoldenReport;
 pub(crate) use look::Reader;
-pub use look::{Candidate, EntryField, EntryView, Explanation, Subject};
-pub use review::{ReviewList, ReviewView};
+pub use look::Subject;
+pub(crate) use look::{Candidate, EntryField, EntryView, Explanation};
+pub(crate) use review::{ReviewList, ReviewView};
 pub(crate) use sheet::export;
-pub use stage::AreaSummary;
+pub(crate) use stage::AreaSummary;
 pub(crate) use stage::{areas, staged_rows};
 
 use crate::engine::Engine;
@@ -53,6 +54,7 @@ pub struct Action {
 
 /// What a steward's action did.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct ActionReport {
     /// Its batch, unless it had no entry to act on or was a dry run.
     pub batch_id: Option<u64>,

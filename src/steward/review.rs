@@ -16,7 +16,7 @@ use crate::resolve::{Linked, Queue, REVIEW_ID, ReviewPair, merges_of};
 
 /// Some of a hub's review queue.
 #[derive(Clone, Debug, Serialize)]
-pub struct ReviewList {
+pub(crate) struct ReviewList {
     /// How many pairs were chosen.
     pub total: u64,
     /// The likeliest of them.
@@ -25,7 +25,7 @@ pub struct ReviewList {
 
 /// A pair, with both its golden records as they are now.
 #[derive(Clone, Debug, Serialize)]
-pub struct ReviewView {
+pub(crate) struct ReviewView {
     /// The pair.
     #[serde(flatten)]
     pub pair: ReviewPair,

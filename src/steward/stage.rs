@@ -18,7 +18,7 @@ use crate::quarantine::{self, CAUSE, Ids, Open};
 
 /// One staging area that holds entities.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct AreaSummary {
+pub(crate) struct AreaSummary {
     /// Its hub.
     pub entity: String,
     /// Its name.

@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
-use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use regex::Regex;
 use serde_json::Value;
-use sluicebox::{Resources, Sluicebox};
 
 use crate::project::Project;
 
@@ -503,17 +501,6 @@ fn the_sql_box_only_reads_and_stops_at_its_last_row() {
         .says("name none Bolt null 1 row");
     console.post("/sql", &[("query", "DROP TABLE items")]).says("only queries can be run");
     console.post("/sql", &[("query", "SELECT explode(sequence(1, 501))")]).says("499 500 The first 500 rows");
-}
-
-#[test]
-fn a_query_that_takes_too_long_is_stopped() {
-    let project = Project::new();
-    let mut sluicebox = Sluicebox::open(project.path("lake").to_str().unwrap(), Resources::default()).unwrap();
-    let endless = "WITH n AS (SELECT explode(sequence(1, 5000)) AS n) SELECT sum(a.n % b.n * c.n) FROM n a, n b, n c";
-    let error = sluicebox.first_rows(endless, None, 1, Duration::from_millis(200)).unwrap_err();
-    assert!(error.to_string().contains("the query was stopped"), "{error}");
-    // This waits for the threads, so it shows that they have stopped too.
-    drop(sluicebox);
 }
 
 #[test]

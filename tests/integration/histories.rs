@@ -7,10 +7,21 @@ use std::collections::{BTreeMap, HashMap};
 
 use arrow::util::display::array_value_to_string;
 use rand::prelude::*;
-use sluicebox::model::{Fill, List, Pipeline, Step};
-use sluicebox::{Resources, Rollback, RunOptions, Sluicebox, Status};
+use sluicebox::outcome::Status;
+use sluicebox::{Pipeline, Resources, Rollback, RunOptions, Sluicebox};
 
 use crate::project::Project;
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Fill {
+    Merge,
+    Insert,
+    Update,
+    Append,
+    Replace,
+    None,
+}
 
 const MODES: [Fill; 9] = [
     Fill::Merge,
@@ -99,17 +110,16 @@ impl Lake {
             self.project.write(name, format!("id,at,op,v,file\n{}", rows.iter().map(line).collect::<String>()));
         }
         let is_feed = self.kind.is_feed(load.mode);
-        let step = Step {
-            load: "t.yaml".into(),
-            from: List(load.files.iter().map(|file| file.name.clone()).collect()).into(),
-            fill: Some(load.mode),
-            sequence_by: (is_feed && self.kind.has_sequence).then(|| "at".into()),
-            delete_when: is_feed.then(|| "op = 'D'".into()),
-            allow_empty: true,
-            ..Step::default()
-        };
-        let pipeline =
-            Pipeline { name: "p".into(), steps: vec![step], folder: self.project.path(""), ..Pipeline::default() };
+        let step = serde_json::json!({
+            "load": "t.yaml",
+            "from": Vec::from_iter(load.files.iter().map(|file| &file.name)),
+            "fill": load.mode,
+            "sequence_by": (is_feed && self.kind.has_sequence).then_some("at"),
+            "delete_when": is_feed.then_some("op = 'D'"),
+            "allow_empty": true,
+        });
+        let text = serde_json::json!({"pipeline": "p", "steps": [step]}).to_string();
+        let pipeline = Pipeline::parse(&text, self.project.path("p.json"), &[]).unwrap();
         let report = self.sluicebox.run(&pipeline, &RunOptions { reload, ..RunOptions::default() }).unwrap();
         assert_eq!(report.batches[0].status, Status::Succeeded, "{report:?}");
         let batch = report.batches[0].batch_id.unwrap();

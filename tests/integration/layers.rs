@@ -15,7 +15,7 @@ fn source() -> &'static Path {
 fn layers() -> HashMap<String, usize> {
     let root = std::fs::read_to_string(source().join("lib.rs")).unwrap();
     let (module, export) =
-        (Regex::new(r"(?m)^(?:pub )?mod (\w+);").unwrap(), Regex::new(r"pub use (\w+)::([^;]+);").unwrap());
+        (Regex::new(r"(?m)^(?:pub )?mod (\w+);").unwrap(), Regex::new(r"(?m)^pub use (\w+)::([^;]+);").unwrap());
     let mut layers = HashMap::new();
     for (layer, group) in root.split("\n\n").enumerate() {
         layers.extend(module.captures_iter(group).map(|found| (found[1].to_owned(), layer)));

@@ -23,6 +23,7 @@ use crate::lake::{Changes, DataFile};
 
 /// How many golden records a source is told to create, to update and to delete.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Sent {
     /// Records that it has no link to. Each opens a pending link.
     pub created: u64,

@@ -19,7 +19,7 @@ use profile::{Profile, Readings};
 
 /// A model made from a file.
 #[derive(Clone, Debug)]
-pub struct Inferred {
+pub(crate) struct Inferred {
     /// The model.
     pub model: Model,
     /// What its author should look at.
