@@ -20,7 +20,7 @@ use super::keys::{ABSENT, KeyIndex, Keys, Slice, describe};
 use super::stage::{Batches, Stage};
 use super::{Judged, Layout, Verdict};
 use crate::error::{Problem, Result};
-use crate::lake::{DataFile, FileReader};
+use crate::lake::{DataFile, FileReader, RowGroup, row_groups};
 use crate::model::Orphans;
 use crate::storage::Store;
 use crate::text;
@@ -126,14 +126,8 @@ impl Nest {
             let rows = UInt32Array::from(self.slice.rows(&keys));
             batch.columns().iter().map(|column| Ok(text::compact(take(column, &rows, None)?))).collect()
         };
-        let read_file = |file: &DataFile| {
-            let reader = FileReader::open(&self.store, file)?;
-            let read_group = |group| {
-                reader.clone().row_groups(vec![group]).read(&self.nesting.parent_columns)?.map(in_slice).collect()
-            };
-            (0..reader.metadata().num_row_groups()).into_par_iter().map(read_group).collect::<Result<Vec<Vec<_>>>>()
-        };
-        Ok(self.files.par_iter().map(read_file).collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
+        let read = |group: RowGroup<'_>| group.reader.read(&self.nesting.parent_columns)?.map(in_slice).collect();
+        Ok(row_groups::<Vec<_>>(&self.store, &self.files, read)?.into_iter().flatten().collect())
     }
 
     fn nest(

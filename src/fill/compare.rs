@@ -12,10 +12,9 @@ use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
 use super::Target;
-use super::files::{Position, RowGroup, row_groups_of};
 use crate::error::Result;
 use crate::exec::keys::Keys;
-use crate::lake::{DataFile, lineage_fields};
+use crate::lake::{DataFile, Position, RowGroup, lineage_fields, row_groups_of};
 
 /// How many columns the first round takes. Each later round takes twice as many as the one before.
 const FIRST_ROUND: usize = 2;

@@ -10,12 +10,12 @@ use arrow::datatypes::{Int64Type, Schema};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::files::{Marks, Position, RowGroup, row_groups};
+use super::files::Marks;
 use super::spread::{SentTarget, Span, by_rows};
 use super::{Filled, Rank, Target};
 use crate::error::Result;
 use crate::exec::keys::Slice;
-use crate::lake::{DataFile, lineage_fields};
+use crate::lake::{DataFile, Position, RowGroup, lineage_fields, row_groups};
 use crate::task::wire::Packed;
 use crate::task::{Cluster, Shuffle};
 

@@ -8,12 +8,12 @@ use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::files::{columns, row_groups};
+use super::files::columns;
 use super::ranges::forget_range;
 use super::{Target, for_files};
 use crate::error::{Error, Problem, Result};
 use crate::exact::cast_exactly;
-use crate::lake::{DELIVERY_ID, DataFile, FileReader, ROW, Staging, by_names};
+use crate::lake::{DELIVERY_ID, DataFile, FileReader, ROW, Staging, by_names, row_groups};
 use crate::storage::Store;
 use crate::task::Job;
 use crate::task::wire::Packed;

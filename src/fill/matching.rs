@@ -11,12 +11,12 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::compare::Pair;
-use super::files::{Marks, Position, RowGroup, row_groups};
+use super::files::Marks;
 use super::ranges::Ranges;
 use super::{Rank, Target, holds_deletes};
 use crate::error::Result;
 use crate::exec::keys::{ABSENT, Keys, Slice};
-use crate::lake::{DataFile, Rows};
+use crate::lake::{DataFile, Position, RowGroup, Rows, row_groups};
 use crate::model::Fill;
 
 /// An incoming row takes about this much to remember, at the peak.

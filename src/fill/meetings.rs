@@ -9,14 +9,14 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::compare::digest;
-use super::files::{Marks, Position, RowGroup, row_groups};
+use super::files::Marks;
 use super::matching::{Fate, ROW_BYTES, hash};
 use super::ranges::Ranges;
 use super::spread::{SentTarget, Span, by_core, by_rows};
 use super::{Rank, Target, holds_deletes};
 use crate::error::Result;
 use crate::exec::keys::Slice;
-use crate::lake::DataFile;
+use crate::lake::{DataFile, Position, RowGroup, row_groups};
 use crate::model::Fill;
 use crate::task::wire::Packed;
 use crate::task::{Cluster, Job, Shuffle};

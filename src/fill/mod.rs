@@ -22,7 +22,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 
 pub(crate) use absent::Storing;
 pub(crate) use duplicates::{FindingLosers, FindingRepeats, Repeat};
-pub(crate) use files::{Dropping, Reshaping, RowGroup, columns, keep_rows, row_groups};
+pub(crate) use files::{Dropping, Reshaping, columns, keep_rows};
 pub(crate) use generate::{FindingGreatest, ListingRecords, Numbering};
 pub(crate) use meetings::{Matching, Meeting};
 pub(crate) use ranges::{forget_range, note_joined_range};

@@ -8,9 +8,8 @@ use parquet::file::statistics::Statistics;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use super::files::row_groups;
 use crate::error::Result;
-use crate::lake::DataFile;
+use crate::lake::{DataFile, row_groups};
 
 const LEAST: &str = "least_key";
 const GREATEST: &str = "greatest_key";

@@ -3,10 +3,9 @@
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::files::Position;
 use super::{Identifier, Target, columns};
 use crate::error::Result;
-use crate::lake::{DataFile, Staging, by_names};
+use crate::lake::{DataFile, Position, Staging, by_names};
 use crate::storage::Store;
 use crate::task::{Cluster, Job};
 

@@ -19,6 +19,7 @@ mod past;
 mod publish;
 mod read;
 mod record;
+mod row_groups;
 mod snapshot;
 mod staging;
 mod table;
@@ -35,12 +36,11 @@ pub(crate) use publish::exchange;
 pub(crate) use read::{FileReader, batch_rows, with_text_as_views};
 pub(crate) use record::{ARCHIVE, BatchKind, BatchRecord, BatchStatus, CheckRecord, DeliveryRecord, Undo};
 pub use record::{Counts, Rows};
-pub(crate) use snapshot::MASK_KEY_COUNTER;
-pub(crate) use snapshot::{HORIZON, Snapshot};
+pub(crate) use row_groups::{Position, RowGroup, row_groups, row_groups_of};
+pub(crate) use snapshot::{HORIZON, MASK_KEY_COUNTER, Snapshot};
 pub(crate) use staging::{FILES, Staging, TableWriter};
 pub(crate) use table::columns as by_names;
 pub(crate) use table::{
     Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
 };
-pub(crate) use transaction::Follower;
-pub(crate) use transaction::{Ended, Lake};
+pub(crate) use transaction::{Ended, Follower, Lake};

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
-use crate::fill::{for_files, row_groups};
-use crate::lake::{DataFile, by_names};
+use crate::fill::for_files;
+use crate::lake::{DataFile, by_names, row_groups};
 use crate::model::Impute;
 use crate::storage::Store;
 use crate::task::wire::{Packed, Values};

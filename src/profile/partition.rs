@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::days::Days;
 use super::{MADE_FROM, Subject, digest, made_from, noting};
 use crate::error::Result;
-use crate::fill::{for_files, row_groups};
-use crate::lake::{Area, Changes, DataFile, FileReader, NO_DAY, Staging, by_names};
+use crate::fill::for_files;
+use crate::lake::{Area, Changes, DataFile, FileReader, NO_DAY, Staging, by_names, row_groups};
 use crate::model::{Model, Partition};
 use crate::task::Job;
 

@@ -11,8 +11,8 @@ use super::{Ids, QUARANTINE_ID};
 use crate::error::Result;
 use crate::exec::entries::IS_ORPHAN;
 use crate::exec::keys::Slice;
-use crate::fill::{Rank, SentTarget, Target, by_core, columns, row_groups};
-use crate::lake::{DELIVERY_ID, DataFile, ROW, by_names};
+use crate::fill::{Rank, SentTarget, Target, by_core, columns};
+use crate::lake::{DELIVERY_ID, DataFile, ROW, by_names, row_groups};
 use crate::task::Job;
 
 /// An entry takes about this much to remember.

@@ -7,8 +7,7 @@ use super::groups::{Bundle, Grouped};
 use super::{Study, Touched, schema};
 use crate::error::Result;
 use crate::exec::keys::Slice;
-use crate::fill::row_groups;
-use crate::lake::{DataFile, Staging, by_names};
+use crate::lake::{DataFile, Staging, by_names, row_groups};
 use crate::model::Model;
 use crate::task::{Job, Shuffle};
 
