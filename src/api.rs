@@ -143,10 +143,7 @@ impl Sluicebox {
             }
             let mut checks = Vec::new();
             for pattern in files.iter().map(|file| file.to_string_lossy()) {
-                let found = input::find(Path::new(""), &pattern)?;
-                if found.is_empty() {
-                    return Err(Problem::new(format!("no file matches {pattern}")).refused());
-                }
+                let found = input::find_some(&pattern)?;
                 found.iter().try_for_each(|path| {
                     inspect::check_file(&self.engine, &compiled, path).map(|check| checks.push(check))
                 })?;

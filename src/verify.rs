@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::error::{Problem, Result};
+use crate::error::Result;
 use crate::lake::{DataFile, Lake};
 
 /// What a verification found.
@@ -37,10 +37,8 @@ pub struct Finding {
 pub(crate) fn verify(lake: &mut Lake, repair: bool) -> Result<Verification> {
     let finding = |(path, problem)| Finding { path, problem };
     let gap = lake.find_gap_in_log()?;
-    if lake.snapshot().version == 0 && gap.is_none() {
-        return Err(Problem::new(format!("{} holds no lake", lake.store().display("")))
-            .hint("name one with `--lake`")
-            .invalid());
+    if gap.is_none() {
+        lake.expect_to_exist()?;
     }
     let mut report = Verification { problems: gap.map(finding).into_iter().collect(), ..Verification::default() };
     if !report.problems.is_empty() {

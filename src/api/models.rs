@@ -10,8 +10,9 @@ use super::Sluicebox;
 use crate::error::{Problem, Result, quoted_list};
 use crate::inspect::{self, Inferred};
 use crate::lake::CONSOLIDATED;
-use crate::model::{Input, Model};
+use crate::model::{Extract, Input, Model};
 use crate::pipeline::{self, Pushed};
+use crate::{input, load, postgres};
 
 /// Which of an entity's models to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +56,29 @@ pub(crate) struct Consolidated {
 }
 
 impl Sluicebox {
-    /// Makes a model that loads a file. `input` says how the file is written, where that cannot be told from it.
-    pub(crate) fn infer_model(&self, file: &Path, entity: Option<&str>, input: Input) -> Result<Inferred> {
+    /// Makes a model that loads a file, or a query of the database at `place`. `input` says how a file is written,
+    /// where that cannot be told from it.
+    pub(crate) fn infer_model(
+        &self,
+        place: &str,
+        query: Option<String>,
+        entity: Option<&str>,
+        input: Input,
+    ) -> Result<Inferred> {
         input.check()?;
-        self.engine.pool.install(|| inspect::infer(&self.engine, file, entity, input))
+        self.engine.pool.install(|| {
+            if let Some(query) = query {
+                let rows = load::extract_all(&Extract { database: place.into(), query, cursor: None })?;
+                return inspect::infer(&self.engine, &rows.found, entity, input);
+            }
+            if postgres::is_url(place) {
+                return Err(Problem::new("a database needs `--query` and `--entity`").invalid());
+            }
+            match &input::find_some(place)?[..] {
+                [file] => inspect::infer(&self.engine, file, entity, input),
+                files => Err(Problem::new(format!("{place} matches {} files: name one", files.len())).invalid()),
+            }
+        })
     }
 
     /// The model in a file, or that of an entity in the lake, written as `entity` or `entity@version`.

@@ -23,12 +23,14 @@ impl Sluicebox {
 
     /// Joins the small files of some entities, or of all. No row changes.
     pub fn compact(&mut self, entities: &[String], dry_run: bool) -> Result<Vec<CompactedTable>> {
-        self.change(dry_run, |lake, _| maintain::compact(lake, entities))
+        self.change(dry_run, |lake, _| lake.expect_to_exist().and_then(|()| maintain::compact(lake, entities)))
     }
 
     /// Removes the files of runs that died, and those of history older than an age, if one is given.
     pub fn vacuum(&mut self, older_than: Option<Duration>, dry_run: bool) -> Result<VacuumReport> {
         let Self { lake, engine } = self;
+        lake.refresh()?;
+        lake.expect_to_exist()?;
         let age = older_than.map(|age| TimeDelta::from_std(age).unwrap_or(TimeDelta::MAX));
         engine.pool.install(|| maintain::vacuum(lake, age, dry_run))
     }

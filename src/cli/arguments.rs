@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 
 use crate::Resources;
 use crate::cluster::Address;
@@ -49,7 +49,7 @@ pub(super) enum Command {
     Explain(super::copy::Explain),
     /// Answer a read-only Spark SQL query over the lake
     #[command(after_help = "Example:\n  sluicebox sql 'SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1'")]
-    Sql(Sql),
+    Sql(super::sql::Sql),
     /// Write the sample project into a folder
     #[command(after_help = "Example:\n  sluicebox init demo")]
     Init {
@@ -237,30 +237,6 @@ pub(super) struct Machine {
 pub(super) enum Master {
     Threads(usize),
     Cluster(Address),
-}
-
-#[derive(Args)]
-pub(super) struct Sql {
-    /// Tables are `<area>.<name>`, and `data.` may be left off
-    pub query: String,
-    /// [default: by the extension of `--output`, and otherwise table]
-    #[arg(long)]
-    pub format: Option<Format>,
-    /// Read the lake as it was just after this batch
-    #[arg(long, value_name = "BATCH")]
-    pub as_of: Option<u64>,
-    /// Write the result to this file
-    #[arg(long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    #[command(flatten)]
-    pub machine: Machine,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
-    Table,
-    Csv,
-    Json,
 }
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -8,10 +8,11 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use clap::{Args, Subcommand};
 
-use super::arguments::{Format, Global, assignment};
+use super::arguments::{Global, assignment};
 use super::quarantine::{Signature, doer};
+use super::rows::Format;
 use super::terminal::{count, counted, plain};
-use super::{Ending, hub_views, print, print_done, print_json, sql};
+use super::{Ending, hub_views, print, print_done, print_json};
 use crate::steward::{Action, Choice, GoldenReport, Subject};
 use crate::{Error, Problem, QueryResult, Resources, Result, Sluicebox, text};
 
@@ -195,13 +196,12 @@ fn changes(
     output: Option<PathBuf>,
     format: Option<Format>,
 ) -> Result<Ending> {
-    let is_json = output.as_ref().map_or(global.json, |path| path.extension().is_some_and(|own| own == "json"));
-    let (format, action) =
-        (format.unwrap_or(if is_json { Format::Json } else { Format::Csv }), signature.action(entity));
+    let format = Format::choose(format, output.as_deref(), global)?.unwrap_or(Format::Csv);
+    let action = signature.action(entity);
     let mut sluicebox = global.open_on(&signature.machine)?;
     let report = sluicebox.golden_changes(&action, source, |rows| {
-        let rows = if format == Format::Json { rows } else { with_collections_as_json(rows) };
-        sql::write(rows, format, output.as_deref())?;
+        let rows = if matches!(format, Format::Json | Format::Parquet) { rows } else { with_collections_as_json(rows) };
+        super::rows::write(rows, format, output.as_deref())?;
         // The rows are about to count as seen, so they must outlast a loss of power.
         let sync = |path: &PathBuf| File::open(path).and_then(|file| file.sync_all());
         output

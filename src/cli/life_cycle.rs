@@ -11,7 +11,7 @@ use super::terminal::{columns, counted, plain, show_problems};
 use super::{Ending, print, print_json};
 use crate::api::{ListedModel, ModelVersion};
 use crate::model::{Change, Input, List, Model, Pipeline, diff, schema, schema_of, to_yaml};
-use crate::{Resources, Result, Sluicebox};
+use crate::{Error, Problem, Resources, Result, Sluicebox};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -82,8 +82,11 @@ pub(super) enum Kind {
 
 #[derive(Args)]
 pub(super) struct Infer {
-    /// A file in any format that can be loaded
-    file: PathBuf,
+    /// A file or object in any format that can be loaded, or a `postgres://` URL
+    file: String,
+    /// For a database, the rows to read
+    #[arg(long, value_name = "SQL", requires = "entity")]
+    query: Option<String>,
     /// The entity's name [default: from the file's]
     #[arg(long, value_name = "NAME")]
     entity: Option<String>,
@@ -174,13 +177,20 @@ pub(super) fn run(global: &Global, command: Command) -> Result<Ending> {
 }
 
 fn infer(sluicebox: &Sluicebox, arguments: Infer) -> Result<Answer> {
-    let Infer { file, entity, output, encoding, separator, decimal, header, records, sheets, files } = arguments;
+    let Infer { file, query, entity, output, encoding, separator, decimal, header, records, sheets, files } = arguments;
     let (sheets, files) = (List(sheets), List(files));
     let input = Input { encoding, separator, decimal, header, records, sheets, files, ..Input::default() };
-    let inferred = sluicebox.infer_model(&file, entity.as_deref(), input)?;
+    let inferred = sluicebox.infer_model(&file, query, entity.as_deref(), input).map_err(with_option_hint)?;
     show_problems("warning", &inferred.warnings);
     let json = inferred.model.to_json();
     output.map_or_else(|| Ok((json.clone(), to_yaml(&json))), |output| write(&inferred.model, output))
+}
+
+/// There is no model yet to hold a setting, so a hint names the option for it.
+fn with_option_hint(error: Error) -> Error {
+    let Error::Refused(problem) = error else { return error };
+    let hint = problem.hint.as_ref().map(|hint| hint.replace("`input.", "`--"));
+    Problem { hint, ..problem }.refused()
 }
 
 fn write(model: &Model, output: PathBuf) -> Result<Answer> {

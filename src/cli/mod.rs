@@ -14,6 +14,7 @@ mod life_cycle;
 mod model;
 mod progress;
 mod quarantine;
+mod rows;
 mod run;
 mod serve;
 mod signals;

@@ -6,10 +6,11 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::arguments::{Format, Global, Machine, assignment};
+use super::arguments::{Global, Machine, assignment};
+use super::rows::Format;
 use super::summary::effects;
 use super::terminal::{columns, count, counted, plain, shell_word};
-use super::{Ending, hub_views, print, print_done, print_json, sql};
+use super::{Ending, hub_views, print, print_done, print_json};
 use crate::exec::sealed::SEALED;
 use crate::steward::{Action, ActionReport, Choice, Decision, Verdict};
 use crate::{Problem, QueryResult, Resources, Result};
@@ -242,7 +243,7 @@ pub(super) fn write_entries<'a>(
     brief: &[&str],
     read: impl FnOnce(Option<usize>) -> Result<QueryResult<'a>>,
 ) -> Result<Ending> {
-    let format = format.or(global.json.then_some(Format::Json)).unwrap_or(Format::Table);
+    let format = Format::choose(format, None, global)?.unwrap_or(Format::Table);
     let is_cut = format == Format::Table && limit.is_none();
     let mut result = read(limit.or(is_cut.then_some(SHOWN)))?;
     let rows = std::rc::Rc::new(std::cell::Cell::new(0));
@@ -256,7 +257,7 @@ pub(super) fn write_entries<'a>(
         });
         result = QueryResult { schema, batches: Box::new(batches) };
     }
-    sql::write(result, format, None)?;
+    super::rows::write(result, format, None)?;
     if is_cut && rows.get() == SHOWN {
         print("There may be more: give `--limit` or `--where`.\n")?;
     }
@@ -273,7 +274,7 @@ fn show(global: &Global, entries: &Entries, reveal: bool) -> Result<Ending> {
     }
     let result = sluicebox.entries(&entries.entity, &entries.stated_choice()?, None, reveal)?;
     if global.json {
-        return sql::write(result, Format::Json, None);
+        return super::rows::write(result, Format::Json, None).map(|_| Ending::Done);
     }
     for batch in result.batches {
         let batch = batch?;

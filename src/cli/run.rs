@@ -1,12 +1,12 @@
 //! `run` and `load`.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::arguments::{Global, How, Load, Master, PipelineFile, Run};
 use super::conf::Settings;
 use super::progress::Bar;
 use super::{Ending, print, print_json, summary, terminal};
+use crate::mask::MaskKey;
 use crate::model::{List, Pipeline, Step};
 use crate::pipeline::Status;
 use crate::{Problem, Result, RunOptions};
@@ -31,12 +31,7 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
     let Load { model, files, fill, sequence_by, delete_when, source, stage, max_quarantined, allow_empty, how } =
         arguments;
     let settings = how.settings()?;
-    // A pipeline waits for a file that it has loaded before. Someone who names one now expects it to be there.
-    for file in &files {
-        if crate::input::find(Path::new(""), file)?.is_empty() {
-            return Err(Problem::new(format!("no file matches {file}")).refused());
-        }
-    }
+    files.iter().try_for_each(|file| crate::input::find_some(file).map(drop))?;
     let written: Vec<_> = files.iter().map(|file| crate::secret::without_logins(file)).collect();
     // A shell may have expanded a pattern into thousands, and the deliveries name them all.
     let definition = serde_json::json!({"load": model, "from": written[..written.len().min(10)]});
@@ -71,6 +66,7 @@ pub(super) fn execute(
             Problem::new("a dry run works on this machine alone, since executors could write only to the lake");
         terminal::show_problems("warning", &[problem]);
     }
+    terminal::show_problems("warning", MaskKey::warning().as_slice());
     let bar = Arc::new(Bar::new());
     let report = sluicebox.run(
         pipeline,

@@ -2,8 +2,9 @@
 
 use clap::{Args, Subcommand};
 
-use super::arguments::{Format, Global};
+use super::arguments::Global;
 use super::quarantine::{Signature, tell, write_entries};
+use super::rows::Format;
 use super::terminal::{columns, count, plain};
 use super::{Ending, print, print_json};
 use crate::steward::{AreaSummary, Choice};

@@ -40,6 +40,9 @@ pub(super) struct Rollback {
     /// Why, for the ledger
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Who, for the ledger [default: $SLUICEBOX_USER, or else the login name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
     #[command(flatten)]
     machine: Machine,
 }
@@ -65,7 +68,7 @@ pub(super) struct Vacuum {
 }
 
 pub(super) fn rollback(global: &Global, arguments: Rollback) -> Result<Ending> {
-    let Rollback { batches, deliveries, process, since, cascade, yes, dry_run, reason, machine } = arguments;
+    let Rollback { batches, deliveries, process, since, cascade, yes, dry_run, reason, by, machine } = arguments;
     let request = crate::Rollback {
         batches,
         deliveries,
@@ -74,6 +77,7 @@ pub(super) fn rollback(global: &Global, arguments: Rollback) -> Result<Ending> {
         accept_losses: yes,
         dry_run,
         reason,
+        actor: by,
     };
     let report = global.open_on(&machine)?.roll_back(&request)?;
     if global.json {

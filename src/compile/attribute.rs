@@ -201,7 +201,7 @@ impl From<RuleError> for Problem {
 
 /// One of an attribute's `format` patterns.
 pub(crate) fn date_format(written: &str) -> Result<Arc<dyn Format>, Problem> {
-    Ok(Arc::new(WrittenFormat { written: written.into(), pattern: DatePattern::new(written)? }))
+    Ok(Arc::new(WrittenFormat { written: written.into(), pattern: DatePattern::for_source(written)? }))
 }
 
 #[derive(Debug)]
@@ -217,6 +217,10 @@ impl Format for WrittenFormat {
             time: read.time,
             offset_seconds: read.offset_seconds,
         })
+    }
+
+    fn fits(&self, text: &str) -> bool {
+        self.pattern.fits(text)
     }
 }
 

@@ -104,8 +104,9 @@ fn download(draft: &Draft, extension: &str) -> Result<Reply> {
 /// The draft with the sample's attributes in place of its own, and what its author should look at.
 fn infer(sluicebox: &Sluicebox, request: &Request, draft: &Draft) -> Result<(Draft, Vec<Problem>)> {
     let sample = pasted(request)?.ok_or_else(|| Problem::new("there are no sample rows to infer from").invalid())?;
-    let inferred =
-        sluicebox.infer_model(sample.path(), Some("sample"), Input::default()).map_err(in_sample(&sample))?;
+    let inferred = sluicebox
+        .infer_model(&sample.path().to_string_lossy(), None, Some("sample"), Input::default())
+        .map_err(in_sample(&sample))?;
     let warnings = in_sample(&sample)(Error::Invalid(inferred.warnings)).problems();
     Ok((Draft::of(&inferred.model.to_json()).under_the_heading_of(draft), warnings))
 }

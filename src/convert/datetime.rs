@@ -20,6 +20,9 @@ pub(crate) struct Moment {
 /// One of an attribute's `format` patterns. It displays as written.
 pub(crate) trait Format: fmt::Debug + fmt::Display + Send + Sync {
     fn read(&self, text: &str) -> Option<Moment>;
+
+    /// Whether the text is spelled this way, be it a real date or not.
+    fn fits(&self, text: &str) -> bool;
 }
 
 pub(super) fn date(text: &str, formats: &[Arc<dyn Format>], spellings: &mut Spellings) -> Result<i32, Fault> {
@@ -90,6 +93,10 @@ fn microseconds(time: NaiveTime) -> Result<i64, Fault> {
 fn moment(text: &str, formats: &[Arc<dyn Format>], spellings: &mut Spellings) -> Result<Option<Moment>, Fault> {
     if !formats.is_empty() {
         return match formats.iter().find_map(|format| format.read(text)) {
+            None if formats.iter().any(|format| format.fits(text)) => {
+                let formats = quoted_list(formats.iter().map(|format| format.to_string()));
+                wrong(format!("is no real date or time in the format {formats}"))
+            }
             None => wrong(format!("does not match the format {}", quoted_list(formats.iter().map(|f| f.to_string())))),
             found => Ok(found),
         };

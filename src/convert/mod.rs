@@ -286,7 +286,9 @@ fn narrowed(text: &str) -> Cow<'_, str> {
 fn boolean(text: &str) -> Result<bool, Fault> {
     let is_any = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match (is_any(["true", "t", "yes", "y", "1"]), is_any(["false", "f", "no", "n", "0"])) {
-        (false, false) => wrong("is not true or false"),
+        (false, false) => {
+            wrong("is not true or false: read other words with a `transform`, such as `raw.<name> = 'ja'`")
+        }
         (truth, _) => Ok(truth),
     }
 }

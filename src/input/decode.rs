@@ -186,7 +186,7 @@ impl Read for Decoded {
 /// What is wrong with a line that [`decode`] could not read.
 pub(super) fn not_in_encoding(encoding: &'static Encoding) -> Problem {
     Problem::new(format!("this line has bytes that are not {}", encoding.name()))
-        .hint("name the file's encoding in the model, such as `input: {encoding: windows-1252}`")
+        .hint("name the file's encoding, such as windows-1252, with `input.encoding`")
 }
 
 /// The number of the line at an offset. Lines are counted only by reading again, so that good files never pay for it.

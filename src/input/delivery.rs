@@ -57,6 +57,7 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
+    #[cfg(test)]
     pub(crate) fn of(path: &Path, wanted: &Wanted) -> Result<Self> {
         Self::named(&tidy(path).display().to_string(), path, None, wanted)
     }

@@ -45,7 +45,13 @@ pub(crate) fn find(folder: &Path, pattern: &str) -> Result<Vec<Found>> {
     files.iter().filter_map(look).collect()
 }
 
-/// The same for the keys of a bucket, with one listing of the folder before the first wildcard.
+/// What a command's argument matches. A pipeline waits for its files, but someone who names one expects it to be there.
+pub(crate) fn find_some(pattern: &str) -> Result<Vec<Found>> {
+    let found = Some(find(Path::new(""), pattern)?).filter(|found| !found.is_empty());
+    found.ok_or_else(|| Problem::new(format!("no file matches {pattern}")).refused())
+}
+
+/// The same as [`find`] for the keys of a bucket, with one listing of the folder before the first wildcard.
 fn find_objects(bucket: &Store, pattern: &str) -> Result<Vec<Found>> {
     let wildcard = pattern.find(WILDCARDS);
     if !pattern.is_empty()

@@ -24,7 +24,7 @@ mod workbook;
 
 pub(crate) use delivery::{Delivery, Part, Piece, Pieces, Survey};
 pub(crate) use excerpt::{Excerpt, ExtraColumns};
-pub(crate) use find::{WILDCARDS, find, locate, shown, tidy};
+pub(crate) use find::{WILDCARDS, find, find_some, locate, shown, tidy};
 pub(crate) use found::{Found, Whereabouts, is_still_there};
 pub(crate) use keyed::{ItemReader, ReadItems};
 pub(crate) use pass::Indexing;

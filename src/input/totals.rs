@@ -4,7 +4,8 @@ use arrow::array::{Array, AsArray};
 
 use super::delivery::{Records, Unsplit};
 
-const LABELS: [&str; 8] = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"];
+const LABELS: &str = "total,totals,grand total,subtotal,sum,balance,closing balance,summe,gesamt,gesamtsumme,saldo,endsaldo,\
+                      totale,totaal,total général,somme,solde,suma,summa,razem,итого,合計,合计";
 
 /// Marks the last record as faulty if it has such a label, numbers, and nothing else, and leaves blank a field that
 /// the record before it fills. A firm or a category that is called Total has its other fields.
@@ -14,7 +15,7 @@ pub(super) fn set_aside(records: &mut Records) {
         let columns = records.columns.iter().filter_map(|column| column.as_string_view_opt());
         columns.map(|column| if column.is_valid(row) { column.value(row).trim() } else { "" }).collect()
     };
-    let is_label = |field: &str| LABELS.iter().any(|label| label.eq_ignore_ascii_case(field.trim_end_matches(':')));
+    let is_label = |field: &str| LABELS.split(',').any(|label| label == field.trim_end_matches(':').to_lowercase());
     let is_figure = |field: &str| field.contains(|c: char| c.is_ascii_digit()) && !field.contains(char::is_alphabetic);
     let (earlier, last) = (fields(before), fields(before + 1));
     let (figures, words): (Vec<&str>, Vec<&str>) =

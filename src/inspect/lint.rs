@@ -38,6 +38,15 @@ pub(crate) fn lint(model: &Model, compiled: &Compiled) -> Vec<Problem> {
                 "keep one of the two",
             );
         }
+        if let Some(format) = attribute.format.iter().find(|format| format.contains("yy") && !format.contains("yyy")) {
+            warn(
+                "format",
+                format!("`{format}` puts every year from 2000 to 2099"),
+                &format!(
+                    "if some are earlier, add a `transform` such as `if({name} > DATE '2050-01-01', add_months({name}, -1200), {name})`"
+                ),
+            );
+        }
         for filter in &compiled.filters {
             let on_nulls = filter.rule.evaluate(&nulls, 1).values;
             if on_nulls.is_null(0)

@@ -106,6 +106,13 @@ impl Lake {
         &self.store
     }
 
+    /// For work that a mistyped `--lake` would let succeed with nothing done.
+    pub(crate) fn expect_to_exist(&self) -> Result<()> {
+        let missing =
+            || Problem::new(format!("{} holds no lake", self.store.display(""))).hint("name one with `--lake`");
+        if self.snapshot.version == 0 { Err(missing().invalid()) } else { Ok(()) }
+    }
+
     pub(crate) fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }

@@ -56,12 +56,9 @@ impl Extraction<'_> {
         let last = standing.peek().copied();
 
         let connection = Connection::open(&Settings::of(&self.extract.database)?)?;
-        let (name, file) = (connection.settings.name.clone(), NamedTempFile::new());
-        let file = file.map_err(|error| Error::io("make a temporary file", error))?;
-        let from =
-            last.filter(|last| !self.reload && last.path == name).map(|last| self.cursor_of(last)).transpose()?;
-        let (rows, cursor) = self.write(&connection, from.flatten(), &file)?;
-        let found = Found { name: name.clone(), path: name, ..Found::file(file.path())? };
+        let from = last.filter(|last| !self.reload && last.path == connection.settings.name);
+        let from = from.map(|last| self.cursor_of(last)).transpose()?.flatten();
+        let Written { found, file, rows, cursor } = write(self.extract, &connection, from.unwrap_or_default())?;
         let mut arrival = Arrival::extracted(found, self.wanted)?;
         arrival.position = self
             .extract
@@ -108,69 +105,86 @@ impl Extraction<'_> {
         let edge = edge.as_chunks().0.iter().map(|digest| i64::from_le_bytes(*digest)).collect();
         Ok(Some(Cursor { value: Some(value.to_owned()).filter(|value| !value.is_empty()), edge }))
     }
+}
 
-    /// Writes the rows that come after a cursor. Returns how many they are, and the cursor after them.
-    fn write(&self, connection: &Connection, from: Option<Cursor>, file: &NamedTempFile) -> Result<(u64, Cursor)> {
-        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
-        let (query, from) = (enclosed(&self.extract.query), from.unwrap_or_default());
-        let columns = connection.describe(&format!("SELECT * FROM {query} query"))?;
-        // As text, a number or a time that no attribute can hold is quarantined like any other bad value.
-        let fields = columns.iter().map(|(name, oid, modifier)| match arrow_type(*oid, *modifier) {
-            DataType::Decimal128(..) | DataType::BinaryView | DataType::Date32 | DataType::Timestamp(..) => {
-                Field::new(name, DataType::Utf8View, true)
-            }
-            kind => Field::new(name, kind, true),
-        });
-        let (schema, names) = (
-            Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            Vec::from_iter((0..columns.len()).map(|at| format!("c{at}"))),
-        );
-        let mut list: Vec<_> =
-            names.iter().zip(schema.fields()).map(|(name, field)| selected(name, field.data_type())).collect();
-        let (mut rows, mut next) = (format!("{query} query ({})", names.join(", ")), Cursor::default());
-        if let Some(name) = &self.extract.cursor {
-            let cursor =
-                columns.iter().position(|(own, ..)| own.eq_ignore_ascii_case(name)).map(|at| &names[at]).ok_or_else(
-                    || {
-                        let problem = Problem::new(format!("the query has no column `{name}` for its cursor"));
-                        problem.suggest(name, columns.iter().map(|(name, ..)| name)).invalid()
-                    },
-                )?;
-            let since = from.value.as_ref().map_or("true".into(), |value| format!("{cursor} >= {}", literal(value)));
-            // An infinite value would hold the cursor for ever, so it counts as none.
-            let is_void = format!("({cursor} IS NULL OR {cursor}::text IN ('infinity', 'Infinity', 'NaN'))");
-            let greatest = format!(
-                "SELECT {cursor}::text FROM {rows} WHERE {cursor} IS NOT NULL AND NOT {is_void} AND {since} ORDER BY query.{cursor} DESC LIMIT 1"
-            );
-            next.value = connection.value(&greatest)?.or(from.value.clone());
-            rows += &format!(" WHERE {since} OR {cursor} IS NULL");
-            list.extend([&from.value, &next.value].map(|value| {
-                let value = value.as_deref().map_or("NULL".into(), literal);
-                format!("CASE WHEN {is_void} OR {cursor} = {value} THEN hashtextextended(query::text, 0) END")
-            }));
+/// A query's rows, in a file that goes when this does.
+pub(crate) struct Written {
+    pub found: Found,
+    file: NamedTempFile,
+    rows: u64,
+    /// Where they leave the cursor.
+    cursor: Cursor,
+}
+
+/// Every row of a query.
+pub(crate) fn extract_all(extract: &Extract) -> Result<Written> {
+    write(extract, &Connection::open(&Settings::of(&extract.database)?)?, Cursor::default())
+}
+
+/// Writes the rows that come after a cursor.
+fn write(extract: &Extract, connection: &Connection, from: Cursor) -> Result<Written> {
+    let file = NamedTempFile::new().map_err(|error| Error::io("make a temporary file", error))?;
+    connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+    let query = enclosed(&extract.query);
+    let columns = connection.describe(&format!("SELECT * FROM {query} query"))?;
+    // As text, a number or a time that no attribute can hold is quarantined like any other bad value.
+    let fields = columns.iter().map(|(name, oid, modifier)| match arrow_type(*oid, *modifier) {
+        DataType::Decimal128(..) | DataType::BinaryView | DataType::Date32 | DataType::Timestamp(..) => {
+            Field::new(name, DataType::Utf8View, true)
         }
-
-        let mut known = HashMap::<i64, u32>::new();
-        from.edge.iter().for_each(|digest| *known.entry(*digest).or_default() += 1);
-        let digests = (columns.len()..list.len()).map(|_| Field::new("digest", DataType::Int64, true));
-        let mut decoder = Decoder::new(0, schema.fields().iter().map(|field| Field::clone(field)).chain(digests));
-        let mut writer = ParquetWriter::new(file.as_file(), schema, WriterOptions::default())?;
-        connection.copy_out(&format!("SELECT {} FROM {rows}", list.join(", ")), &mut decoder, &mut |run| {
-            let (values, [old, new]) = run.columns.split_at(columns.len()) else {
-                return Ok(writer.write(&run.columns, None)?);
-            };
-            next.edge.extend(new.as_primitive::<Int64Type>().iter().flatten());
-            let mut is_new = |digest: Option<i64>| {
-                let unmet = digest.and_then(|digest| known.get_mut(&digest)).filter(|unmet| **unmet > 0);
-                unmet.map(|unmet| *unmet -= 1).is_none()
-            };
-            let rows = (0..).zip(old.as_primitive::<Int64Type>()).filter(|(_, digest)| is_new(*digest));
-            Ok(writer.write(values, Some(&Vec::from_iter(rows.map(|(row, _)| row))))?)
-        })?;
-        let written = writer.rows();
-        writer.finish()?;
-        Ok((written, next))
+        kind => Field::new(name, kind, true),
+    });
+    let (schema, names) = (
+        Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+        Vec::from_iter((0..columns.len()).map(|at| format!("c{at}"))),
+    );
+    let mut list: Vec<_> =
+        names.iter().zip(schema.fields()).map(|(name, field)| selected(name, field.data_type())).collect();
+    let (mut rows, mut next) = (format!("{query} query ({})", names.join(", ")), Cursor::default());
+    if let Some(name) = &extract.cursor {
+        let cursor =
+            columns.iter().position(|(own, ..)| own.eq_ignore_ascii_case(name)).map(|at| &names[at]).ok_or_else(
+                || {
+                    let problem = Problem::new(format!("the query has no column `{name}` for its cursor"));
+                    problem.suggest(name, columns.iter().map(|(name, ..)| name)).invalid()
+                },
+            )?;
+        let since = from.value.as_ref().map_or("true".into(), |value| format!("{cursor} >= {}", literal(value)));
+        // An infinite value would hold the cursor for ever, so it counts as none.
+        let is_void = format!("({cursor} IS NULL OR {cursor}::text IN ('infinity', 'Infinity', 'NaN'))");
+        let greatest = format!(
+            "SELECT {cursor}::text FROM {rows} WHERE {cursor} IS NOT NULL AND NOT {is_void} AND {since} ORDER BY query.{cursor} DESC LIMIT 1"
+        );
+        next.value = connection.value(&greatest)?.or(from.value.clone());
+        rows += &format!(" WHERE {since} OR {cursor} IS NULL");
+        list.extend([&from.value, &next.value].map(|value| {
+            let value = value.as_deref().map_or("NULL".into(), literal);
+            format!("CASE WHEN {is_void} OR {cursor} = {value} THEN hashtextextended(query::text, 0) END")
+        }));
     }
+
+    let mut known = HashMap::<i64, u32>::new();
+    from.edge.iter().for_each(|digest| *known.entry(*digest).or_default() += 1);
+    let digests = (columns.len()..list.len()).map(|_| Field::new("digest", DataType::Int64, true));
+    let mut decoder = Decoder::new(0, schema.fields().iter().map(|field| Field::clone(field)).chain(digests));
+    let mut writer = ParquetWriter::new(file.as_file(), schema, WriterOptions::default())?;
+    connection.copy_out(&format!("SELECT {} FROM {rows}", list.join(", ")), &mut decoder, &mut |run| {
+        let (values, [old, new]) = run.columns.split_at(columns.len()) else {
+            return Ok(writer.write(&run.columns, None)?);
+        };
+        next.edge.extend(new.as_primitive::<Int64Type>().iter().flatten());
+        let mut is_new = |digest: Option<i64>| {
+            let unmet = digest.and_then(|digest| known.get_mut(&digest)).filter(|unmet| **unmet > 0);
+            unmet.map(|unmet| *unmet -= 1).is_none()
+        };
+        let rows = (0..).zip(old.as_primitive::<Int64Type>()).filter(|(_, digest)| is_new(*digest));
+        Ok(writer.write(values, Some(&Vec::from_iter(rows.map(|(row, _)| row))))?)
+    })?;
+    let written = writer.rows();
+    writer.finish()?;
+    let name = connection.settings.name.clone();
+    let found = Found { name: name.clone(), path: name, ..Found::file(file.path())? };
+    Ok(Written { found, file, rows: written, cursor: next })
 }
 
 fn edge_key(fingerprint: &str, position: &str) -> String {

@@ -24,7 +24,7 @@ pub(crate) use again::{Again, Entries};
 pub(crate) use arrivals::{Inbox, Seen};
 pub(crate) use evolve::check_compatible;
 pub(crate) use expect::{Expectations, Trailer};
-pub(crate) use extract::Extraction;
+pub(crate) use extract::{Extraction, extract_all};
 pub(crate) use guard::check_outcome;
 pub(crate) use history::History;
 pub(crate) use impute::Imputing;

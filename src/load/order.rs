@@ -32,7 +32,7 @@ impl<'a> Order<'a> {
             OrderBy::Name | OrderBy::Modified => (None, None),
         };
         let invalid = |key| move |error| step.origin.invalid(key, Problem::from(error));
-        let format = format.map(|text| DatePattern::new(text).map(|format| (text, format)));
+        let format = format.map(|text| DatePattern::for_source(text).map(|format| (text, format)));
         Ok(Self {
             by: &step.order_by,
             pattern: pattern

@@ -40,9 +40,13 @@ impl MaskKey {
 
     /// The key in `$SLUICEBOX_MASK_KEY`, unless that is unset or blank.
     pub(crate) fn from_environment() -> Option<Self> {
-        let secret = std::env::var_os(KEY_VARIABLE)?;
-        // Whether a secret keeps the line end of the file that it came from depends on the tool that read it.
-        Some(secret.as_encoded_bytes().trim_ascii()).filter(|secret| !secret.is_empty()).map(Self::new)
+        secret().map(|secret| Self::new(&secret))
+    }
+
+    /// What is wrong with that key, if it is set and short enough to guess.
+    pub(crate) fn warning() -> Option<Problem> {
+        let problem = Problem::new(format!("${KEY_VARIABLE} is short enough to guess, which would undo the masks"));
+        secret().filter(|secret| secret.len() < 12).map(|_| problem.hint("make one with `openssl rand -hex 32`"))
     }
 
     /// Says that `what` cannot be done without the key.
@@ -79,6 +83,11 @@ impl MaskKey {
         let (nonce, encrypted) = sealed.split_at_checked(NONCE_BYTES)?;
         self.sealing.decrypt(&XNonce::try_from(nonce).ok()?, encrypted).ok()
     }
+}
+
+fn secret() -> Option<Vec<u8>> {
+    // Whether a secret keeps the line end of the file that it came from depends on the tool that read it.
+    Some(std::env::var_os(KEY_VARIABLE)?.as_encoded_bytes().trim_ascii().to_vec()).filter(|secret| !secret.is_empty())
 }
 
 impl fmt::Debug for MaskKey {

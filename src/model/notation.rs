@@ -59,9 +59,14 @@ impl Model {
         .map_err(|cause| Error::io(format!("write the model of `{}`", self.entity), cause))
     }
 
-    /// Writes a file in the notation that its extension names.
+    /// Writes a file in the notation that its extension names, over nothing but a model of the same entity.
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
         let bytes = self.written_as(Notation::of(path)?)?;
+        let is_ours = || Self::read(path).is_ok_and(|old| old.entity == self.entity);
+        if path.metadata().is_ok_and(|file| file.len() > 0) && !is_ours() {
+            let problem = Problem::new(format!("{} exists, and is no model of `{}`", path.display(), self.entity));
+            return Err(problem.hint("name another file, or remove this one").invalid());
+        }
         std::fs::write(path, bytes).map_err(|error| Error::io(format!("write {}", path.display()), error))
     }
 }

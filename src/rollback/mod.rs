@@ -31,6 +31,8 @@ pub struct Rollback {
     pub dry_run: bool,
     /// Why, for the ledger.
     pub reason: Option<String>,
+    /// Who, for the ledger. The default is the user of this process.
+    pub actor: Option<String>,
 }
 
 /// Where a run of batches starts.
@@ -96,6 +98,7 @@ pub(crate) fn roll_back(lake: &mut Lake, engine: &Engine, request: &Rollback) ->
         let record = BatchRecord {
             step: "rollback".into(),
             reason: request.reason.clone(),
+            actor: request.actor.clone().unwrap_or_default(),
             undoes: reach.undoes(),
             ..BatchRecord::new(BatchKind::Rollback, "")
         };

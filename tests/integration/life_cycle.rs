@@ -47,6 +47,32 @@ fn infer_keeps_the_columns_of_a_file_whose_records_stop_short() {
 }
 
 #[test]
+fn infer_names_the_few_values_that_keep_a_column_text() {
+    let rows: String = (1..=28).map(|day| format!("{day}.5;{day}.02.2026;{day}.000\n")).collect();
+    let project = Project::with(&[("sales/2026-03.csv", &format!("cost;day;count\n{rows}tbc;31.02.2026;950\n"))]);
+    let output = project.call(&["model", "infer", "sales/2026-03.csv"]);
+    assert!(output.stdout.starts_with("entity: sales\n"), "{output:?}");
+    for words in
+        ["1 of its 29 values", "'tbc' is not a number", "'31.02.2026' is no", "`count` is read with decimal points"]
+    {
+        assert!(output.stderr.contains(words), "no {words} in {output:?}");
+    }
+}
+
+#[test]
+fn a_model_is_written_over_no_other_file() {
+    let project =
+        Project::with(&[("t.csv", "id\n1\n"), ("other.yaml", "{entity: u, attributes: [{name: id, type: date}]}")]);
+    for output in ["t.csv", "other.yaml"] {
+        project.refused(2, &["model", "infer", "t.csv", "--output", output], &["exists, and is no model of `t`"]);
+    }
+    for _ in 0..2 {
+        project.json(0, &["model", "infer", "t.csv", "--output", "t.yaml"]);
+    }
+    assert_eq!(project.load(&["t.yaml", "t.csv"])["rows"]["accepted"], 1);
+}
+
+#[test]
 fn infer_finds_the_table_in_any_format() {
     let (project, attributes) = inferred("Sales, 2025;;\n\nName;Sum;Stock\nA;1,5;1.234\nB;2,25;12\n");
     assert_eq!(attributes, "name:character sum:numeric stock:integer");

@@ -6,7 +6,7 @@ const MODEL: &str = "entity: t\nattributes:\n  - {name: id, type: integer}\n";
 
 #[test]
 fn a_mistake_in_a_model_is_pointed_at() {
-    let cases: [(&str, &[&str]); 14] = [
+    let cases: [(&str, &[&str]); _] = [
         (
             "  - name: a\n    type: integer\n    requierd: true",
             &["m.yaml:6:5", "unknown key `requierd`", "did you mean `required`?"],
@@ -24,6 +24,12 @@ fn a_mistake_in_a_model_is_pointed_at() {
         ),
         ("  - {name: a, type: character, pattern: '('}", &["m.yaml:4"]),
         ("  - {name: a, type: date, default: soon}", &["m.yaml:4", "'soon' is not a date"]),
+        ("  - {name: a, type: date, format: dd.mm.yyyy}", &["m.yaml:4", "a minute in place of the month"]),
+        ("  - {name: a, type: timestamp, format: 'yyyy-MM-dd HH:MM'}", &["a month in place of the minute"]),
+        ("  - {name: a, type: timestamp, format: 'yyyy-MM-dd HH:mm:SS'}", &["the second is `ss`"]),
+        ("  - {name: a, type: time, format: 'hh:mm'}", &["no AM or PM"]),
+        ("  - {name: a, type: date, format: yyyy-MM-DD}", &["the day of the month is `dd`"]),
+        ("  - {name: a, type: date, format: dd.MM.}", &["has no year"]),
         ("  - {name: a, type: integer, impute: mean}\nkey: [a]", &["m.yaml:5", "is a key"]),
         ("parents: [{entity: nobody, keys: {id: id}}]", &["m.yaml:4", "`nobody` has not been loaded"]),
         ("  - {name: a, type: [integer", &["m.yaml:"]),
@@ -154,4 +160,24 @@ fn adding_a_mask_leaves_no_clear_code_in_the_measurements() {
     assert_eq!(project.sql("SELECT DISTINCT _batch_id FROM iqm.t"), ["2"]);
     let holds_it = |file: &std::path::PathBuf| std::fs::read(file).unwrap().windows(7).any(|bytes| bytes == b"PLANTED");
     assert_eq!(files_under(&project.path("lake")).into_iter().find(holds_it), None);
+}
+
+#[test]
+fn upkeep_of_a_lake_that_is_not_there_is_an_error() {
+    for command in ["vacuum", "compact", "verify"] {
+        Project::new().refused(2, &[command, "--lake", "nope"], &["nope holds no lake"]);
+    }
+}
+
+#[test]
+fn the_name_of_an_output_gives_its_format() {
+    let (project, query) =
+        (Project::with(&[("lake/out/.keep", "")]), "SELECT explode(sequence(1, 100000)) AS n, 'a,b' AS t");
+    assert_eq!(project.json(0, &["sql", query, "--output", "r.CSV"])["rows"], 100_000);
+    let text = std::fs::read_to_string(project.path("r.CSV")).unwrap();
+    assert!(text == (1..=100_000).fold("n,t\n".to_owned(), |text, n| text + &format!("{n},\"a,b\"\n")));
+    std::fs::remove_file(project.path("lake/out/.keep")).unwrap();
+    project.json(0, &["sql", "SELECT 1 AS n, array('x') AS list", "--output", "lake/out/r.parquet"]);
+    assert_eq!(project.published("out", "n list"), ["1|[x]"]);
+    project.refused(2, &["sql", query, "--output", "r.xlsx"], &["cannot be written as .xlsx"]);
 }

@@ -35,7 +35,8 @@ fn options(command: &clap::Command, is_global: bool) -> String {
         format!("| `{}` | {} |\n", name.replace('|', r"\|"), help.trim().replace('|', r"\|"))
     };
     let is_shown = |argument: &&clap::Arg| {
-        argument.is_global_set() == is_global && !["help", "version"].contains(&argument.get_id().as_str())
+        argument.is_global_set() == is_global
+            && !matches!(argument.get_action(), clap::ArgAction::Help | clap::ArgAction::Version)
     };
     let rows: String = command.get_arguments().filter(is_shown).map(row).collect();
     if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") }

@@ -6,13 +6,12 @@ mod numbers;
 mod profile;
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use arrow::array::{Array, RecordBatch};
 
 use crate::engine::Engine;
 use crate::error::{Place, Problem, Result};
-use crate::input::{FAULT, Survey, Wanted, unnamed};
+use crate::input::{FAULT, Found, Wanted, unnamed};
 use crate::load::in_order;
 use crate::model::{Attribute, Input, List, Model, Type};
 use profile::{Profile, Readings};
@@ -27,12 +26,12 @@ pub(crate) struct Inferred {
 }
 
 /// `input` says how the file is written, where that cannot be told from it.
-pub(crate) fn infer(engine: &Engine, path: &Path, entity: Option<&str>, input: Input) -> Result<Inferred> {
-    let open = |wanted: &Wanted| Survey::of(path, wanted)?.into_delivery(0, 0, wanted);
+pub(crate) fn infer(engine: &Engine, file: &Found, entity: Option<&str>, input: Input) -> Result<Inferred> {
+    let open = |wanted: &Wanted| file.survey(wanted)?.into_delivery(0, 0, wanted);
     let found = open(&Wanted::open(Input { header: None, ..input.clone() }))?;
     let (headers, mut warnings) = (found.extra_columns(), Vec::new());
     let problem = |message: String| Problem::new(message).at(Place::file(found.name()));
-    let mut model = Model { entity: entity.map_or_else(|| entity_of(path), String::from), input, ..Model::default() };
+    let mut model = Model { entity: entity.map_or_else(|| entity_of(file), String::from), input, ..Model::default() };
     if model.input.header.is_none() && found.has_header_row() && look_like_values(&headers) {
         model.input.header = Some(false);
         warnings.push(problem("the first row looks like values, so it is taken for a record".into()));
@@ -79,9 +78,7 @@ pub(crate) fn infer(engine: &Engine, path: &Path, entity: Option<&str>, input: I
     model.input.decimal = mark.map(|mark| char::from(mark).into());
     for ((attribute, profile), field) in model.attributes.iter_mut().zip(&profiles).zip(delivery.schema.fields()) {
         let doubt = profile.describe(attribute, field.data_type(), mark, &readings);
-        warnings.extend(
-            doubt.map(|(doubt, hint)| problem(format!("`{}` is left as text: {doubt}", attribute.name)).hint(hint)),
-        );
+        warnings.extend(doubt.map(|(doubt, hint)| problem(format!("`{}` {doubt}", attribute.name)).hint(hint)));
     }
     Ok(Inferred { model: Model::parse("the inferred model", &crate::model::to_yaml(&model.to_json()))?, warnings })
 }
@@ -116,11 +113,14 @@ fn plain_name(header: &str) -> String {
     if name.starts_with(|first: char| first.is_ascii_digit()) { format!("column_{name}") } else { name }
 }
 
-/// The file's name, less its extensions and any date or number at its end.
-fn entity_of(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+/// The file's name, less its extensions and any date or number at its end. If that is all of it, the folder's.
+fn entity_of(file: &Found) -> String {
+    file.name.rsplit('/').take(2).find_map(stem_of).unwrap_or_else(|| "records".into())
+}
+
+fn stem_of(name: &str) -> Option<String> {
     let name = plain_name(&name.split('.').next().unwrap_or_default().replace(|c: char| !c.is_ascii(), "_"));
     let mut words: Vec<_> = name.split('_').collect();
     while words.pop_if(|word| word.bytes().all(|byte| byte.is_ascii_digit())).is_some() {}
-    if matches!(words[..], [] | ["column"]) { "records".into() } else { words.join("_").chars().take(128).collect() }
+    (!matches!(words[..], [] | ["column"])).then(|| words.join("_").chars().take(128).collect())
 }

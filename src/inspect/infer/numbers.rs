@@ -46,6 +46,11 @@ impl Numbers {
         matches!(self.0, [Some(Digits { is_grouped: true, .. }), Some(_)])
     }
 
+    /// Whether every value with a mark is like `1.234`.
+    pub(super) fn may_group_by_points(&self) -> bool {
+        matches!(self.0, [Some(_), Some(Digits { is_grouped: true, .. })])
+    }
+
     pub(super) fn kind(&self, mark: Option<u8>) -> Option<Type> {
         let digits = self.0[usize::from(mark == Some(b','))].filter(|_| mark.is_some() || !self.are_ambiguous())?;
         let Digits { whole, scale, .. } = digits;

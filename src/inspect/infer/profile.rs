@@ -16,12 +16,13 @@ use crate::text;
 const CODES: [&str; 11] =
     ["zip", "zipcode", "postcode", "postal", "phone", "telephone", "fax", "ssn", "isbn", "ean", "upc"];
 
-/// The ways in which dates and times are tried, each with its type and its formats. There are at most 64.
+/// The ways in which values are tried, each with its type and its formats.
 pub(super) struct Readings(Vec<(Attribute, Converter)>);
 
 impl Readings {
     pub(super) fn new() -> Self {
-        let mut readings = [Type::Date, Type::Timestamp, Type::Time].map(|kind| (kind, Vec::new())).to_vec();
+        let mut readings =
+            [Type::Date, Type::Timestamp, Type::Time, Type::Numeric].map(|kind| (kind, Vec::new())).to_vec();
         for day in ["d/M/yyyy", "M/d/yyyy", "d.M.yyyy", "d-M-yyyy", "M-d-yyyy"] {
             readings.push((Type::Date, vec![day.to_owned()]));
             for clock in [["H:mm:ss", "H:mm"], ["h:mm:ss a", "h:mm a"]] {
@@ -49,8 +50,16 @@ pub(super) struct Profile {
     has_clock: bool,
     is_not_boolean: bool,
     pub numbers: Numbers,
-    /// A bit for each of the [`Readings`] that some value fails.
-    failed: u64,
+    /// For each of the [`Readings`], once there are values.
+    misread: Vec<Misread>,
+}
+
+/// The values that one reading fails.
+#[derive(Clone, Debug, Default)]
+struct Misread {
+    count: u64,
+    /// What is wrong with the first.
+    example: Option<String>,
 }
 
 impl Profile {
@@ -78,9 +87,15 @@ impl Profile {
         // 20250102 is as likely an id as a date.
         let is_figure = texts.value(first).trim().bytes().all(|byte| byte.is_ascii_digit());
         let (one, all): (ArrayRef, _) = (Arc::new(texts.slice(first, 1)), column);
-        for (index, (_, converter)) in readings.0.iter().enumerate() {
-            let fails = |column| converter.convert(column).map(|converted| !converted.faults.is_empty());
-            profile.failed |= u64::from(is_figure || fails(&one)? || fails(all)?) << index;
+        for (reading, converter) in &readings.0 {
+            let faults = |column| converter.convert(column).map(|converted| converted.faults);
+            let is_hopeless = is_figure && reading.kind != Type::Numeric || !faults(&one)?.is_empty();
+            profile.misread.push(if is_hopeless {
+                Misread { count: profile.values, example: None }
+            } else {
+                let faults = faults(all)?;
+                Misread { count: faults.len() as u64, example: faults.into_iter().next().map(|fault| fault.message) }
+            });
         }
         Ok(profile)
     }
@@ -93,20 +108,24 @@ impl Profile {
         self.has_clock |= other.has_clock;
         self.is_not_boolean |= other.is_not_boolean;
         self.numbers.add(&other.numbers);
-        self.failed |= other.failed;
+        self.misread.resize(self.misread.len().max(other.misread.len()), Misread::default());
+        for (misread, more) in self.misread.iter_mut().zip(other.misread) {
+            misread.count += more.count;
+            misread.example = misread.example.take().or(more.example);
+        }
     }
 
-    /// Gives the attribute its type. Returns why it is text, and what to do, if a setting could make it more.
+    /// Gives the attribute its type. Returns what is doubtful about it, and what to do.
     pub(super) fn describe(
         &self,
         attribute: &mut Attribute,
         stored: &DataType,
         mark: Option<u8>,
         readings: &Readings,
-    ) -> Option<(&'static str, &'static str)> {
-        let fitting = readings.0.iter().enumerate().filter(|(index, _)| self.failed >> index & 1 == 0);
-        let fitting =
-            fitting.map(|(_, (reading, _))| reading).filter(|reading| (reading.kind != Type::Date) == self.has_clock);
+    ) -> Option<(String, &'static str)> {
+        let fitting = readings.0.iter().zip(&self.misread).filter(|(_, misread)| misread.count == 0);
+        let fitting = (fitting.map(|((reading, _), _)| reading))
+            .filter(|reading| reading.kind != Type::Numeric && (reading.kind != Type::Date) == self.has_clock);
         let (standard, patterned): (Vec<_>, Vec<_>) = fitting.partition(|reading| reading.format.is_empty());
         let dated = if let [only] = patterned[..] { Some(only) } else { standard.first().copied() };
         let is_code = attribute.name.split('_').any(|word| CODES.contains(&word));
@@ -124,15 +143,27 @@ impl Profile {
         // A space before every value belongs to the separator.
         let keeps_space = typed.is_none() && self.padded > 0 && self.indented < self.values;
         attribute.trim = keeps_space.then_some(false);
+        let as_text = |why: &str, hint| Some((format!("is left as text: {why}"), hint));
         match (typed, self.values) {
+            (Some(_), 1..) if mark.is_none() && self.numbers.may_group_by_points() => Some((
+                "is read with decimal points, but each has three digits after it, as thousands do".into(),
+                "if they are thousands, use `--decimal ,`",
+            )),
             (Some(_), _) | (_, 0) => None,
             _ if patterned.len() > 1 => {
-                Some(("its dates could have the day or the month first", "give it a `type` and a `format`"))
+                as_text("its dates could have the day or the month first", "give it a `type` and a `format`")
             }
             _ if self.numbers.are_ambiguous() && mark.is_none() => {
-                Some(("its commas could mark decimals or thousands", "say which mark is decimal with `--decimal`"))
+                as_text("its commas could mark decimals or thousands", "say which mark is decimal with `--decimal`")
             }
-            _ => None,
+            _ => {
+                let nearest = self.misread.iter().min_by_key(|misread| misread.count)?;
+                let example = nearest.example.as_ref().filter(|_| !is_code && nearest.count * 20 <= self.values)?;
+                as_text(
+                    &format!("{} of its {} values fit no type with the rest; {example}", nearest.count, self.values),
+                    "give it a `type` to quarantine those, or list them as its `nulls`",
+                )
+            }
         }
     }
 }

@@ -34,6 +34,11 @@ impl DatePattern {
         parsed.offset_seconds = fields.zone.map(|zone| zone.offset_of(parsed.local())).transpose().ok()?;
         Some(parsed)
     }
+
+    /// Whether `text` is spelled as the pattern says, be it a real date or not.
+    pub(crate) fn fits(&self, mut text: &str) -> bool {
+        Fields::default().read(&self.items, &mut text).is_some() && text.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Default)]

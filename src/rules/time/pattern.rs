@@ -35,6 +35,45 @@ impl DatePattern {
         })?;
         Ok(Self { items })
     }
+
+    /// Reads a pattern for a source's values. Spark takes `yyyy-mm-dd` and puts every date in January; this refuses it.
+    pub(crate) fn for_source(pattern: &str) -> Result<Self, RuleError> {
+        let read = Self::new(pattern)?;
+        match slip(&spelled(&read.items)) {
+            Some((fault, hint)) => Err(RuleError::new(format!("the date pattern `{pattern}` {fault}")).with_hint(hint)),
+            None => Ok(read),
+        }
+    }
+}
+
+/// One letter for each field, with a space for each literal that does not join the parts of a time.
+fn spelled(items: &[Item]) -> String {
+    let spell = |item: &Item| match item {
+        Item::Literal(':' | '.') => String::new(),
+        Item::Literal(_) => " ".into(),
+        Item::Field { letter, .. } => char::from(*letter).into(),
+        Item::Optional(items) => spelled(items),
+    };
+    items.iter().map(spell).collect()
+}
+
+/// What is wrong with a valid pattern that would read wrong values, and how to put it right.
+fn slip(fields: &str) -> Option<(&'static str, &'static str)> {
+    let has = |letters: &str| fields.contains(|letter| letters.contains(letter));
+    let month_for_minute = ["HM", "hM", "KM", "kM", "Ms"].iter().any(|pair| fields.contains(pair));
+    let cases = "the month is `MM`, and the minute `mm`";
+    Some(match () {
+        () if has("m") && has("yd") && !has("MLD") => ("has a minute in place of the month", cases),
+        () if month_for_minute => ("has a month in place of the minute", cases),
+        () if has("D") && has("ML") => ("has the day of the year beside a month", "the day of the month is `dd`"),
+        () if has("d") && !has("ML") => ("has a day but no month", "the month is `MM`"),
+        () if has("dDML") && !has("y") => ("has no year", "add one to the text with a `transform` of `raw.<name>`"),
+        () if has("hK") && !has("a") => {
+            ("counts hours to 12, with no AM or PM", "the hours of a whole day are `HH`, and AM or PM is `a`")
+        }
+        () if has("S") && !has("s") => ("has a fraction of a second but no second", "the second is `ss`"),
+        () => return None,
+    })
 }
 
 fn read_items(characters: &mut std::iter::Peekable<std::str::Chars>, depth: usize) -> Result<Vec<Item>, String> {

@@ -69,3 +69,9 @@ def check_without_a_cursor_an_unchanged_extract_is_skipped(case: Case) -> None:
     same((outcome(case.run(step)), case.parquet("lake/data/t", "id")), (("succeeded", 2), [2, 3]))
     step["from"]["query"] = "SELECT * FROM missing"
     says(case.run(step, status=1)["error"], 'relation "missing" does not exist')
+
+
+def check_a_model_is_inferred_from_a_query(case: Case) -> None:
+    source = case.database(TABLE)
+    model = json.loads(case.call("model", "infer", source.url, "--query", "SELECT * FROM t", "--entity", "t", "--json"))
+    same({each["name"]: each["type"] for each in model["attributes"]}, TYPES | {"price": "decimal(18,2)"})

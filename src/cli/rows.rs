@@ -1,0 +1,173 @@
+//! Rows as a table, CSV, JSON or Parquet, written as they come.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use clap::ValueEnum;
+use rayon::prelude::*;
+
+use super::arguments::Global;
+use super::terminal::{columns, counted, plain};
+use crate::lake::parquet::{ParquetWriter, WriterOptions};
+use crate::{Error, Problem, QueryResult, Result};
+
+/// A table's columns are aligned over this many rows, and then start afresh.
+const PAGE_ROWS: usize = 5000;
+/// How many runs of rows are turned into text side by side.
+const WAVE: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Csv,
+    Json,
+    Parquet,
+}
+
+impl Format {
+    /// The format that `--format` states, or else the extension of `--output`, or else `--json`.
+    pub(super) fn choose(stated: Option<Self>, output: Option<&Path>, global: &Global) -> Result<Option<Self>> {
+        let extension = output.and_then(Path::extension).unwrap_or_default().to_string_lossy().to_lowercase();
+        let by_name = Self::from_str(&extension, true).ok();
+        if stated.or(by_name).is_none()
+            && ["xlsx", "xls", "gz", "zip", "zst", "tsv", "jsonl", "xml"].contains(&&*extension)
+        {
+            let problem = Problem::new(format!("rows cannot be written as .{extension}"));
+            return Err(problem.hint("end the name in .csv, .json, .parquet or .txt").invalid());
+        }
+        Ok(stated.or(by_name).or(global.json.then_some(Self::Json)))
+    }
+}
+
+/// Writes rows to a file, or else to standard output, and returns how many.
+pub(super) fn write(result: QueryResult<'_>, format: Format, output: Option<&Path>) -> Result<u64> {
+    if format == Format::Parquet && output.is_none() && io::stdout().is_terminal() {
+        return Err(Problem::new("Parquet is not for a terminal").hint("name a file with `--output`").invalid());
+    }
+    let QueryResult { schema, batches } = result;
+    // Most failures come before the first row, and then nothing has been written.
+    let mut batches = batches.peekable();
+    batches.next_if(Result::is_err).transpose()?;
+
+    let name = output.map_or("the result".into(), |path| path.display().to_string());
+    let failed = |error| Error::io(format!("write {name}"), error);
+    let mut sink: Box<dyn Write + Send> = match output {
+        Some(path) => Box::new(File::create(path).map_err(failed)?),
+        None => Box::new(io::stdout()),
+    };
+    if format == Format::Parquet {
+        let mut writer = ParquetWriter::new(io::BufWriter::new(sink), schema, WriterOptions::default())?;
+        batches.try_for_each(|batch| Result::<()>::Ok(writer.write(batch?.columns(), None)?))?;
+        let rows = writer.rows();
+        return writer.finish()?.0.flush().map(|()| rows).map_err(failed);
+    }
+    let mut printer = Printer { format, schema, page: Vec::new(), rows: 0 };
+    loop {
+        let wave = batches.by_ref().take(WAVE).collect::<Result<Vec<_>>>()?;
+        let texts = if wave.is_empty() { vec![printer.end()?] } else { printer.print(&wave)? };
+        match texts.iter().try_for_each(|text| sink.write_all(text)).and_then(|()| sink.flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(failed(error)),
+            Ok(()) if !wave.is_empty() => {}
+            _ => return Ok(printer.rows),
+        }
+    }
+}
+
+struct Printer {
+    format: Format,
+    schema: SchemaRef,
+    page: Vec<Vec<String>>,
+    rows: u64,
+}
+
+impl Printer {
+    /// The text for the next rows.
+    fn print(&mut self, wave: &[RecordBatch]) -> Result<Vec<Vec<u8>>, ArrowError> {
+        let mut runs = Vec::new();
+        for batch in wave.iter().filter(|batch| batch.num_rows() > 0) {
+            runs.push((batch, self.rows == 0));
+            self.rows += batch.num_rows() as u64;
+        }
+        match self.format {
+            Format::Csv => runs.into_par_iter().map(|(batch, is_first)| csv(batch, is_first)).collect(),
+            Format::Json => runs.into_par_iter().map(|(batch, is_first)| json(batch, is_first)).collect(),
+            Format::Table | Format::Parquet => runs.into_iter().map(|(batch, _)| self.add_to_page(batch)).collect(),
+        }
+    }
+
+    /// The text after the last row.
+    fn end(&mut self) -> Result<Vec<u8>, ArrowError> {
+        match self.format {
+            Format::Csv => csv(&RecordBatch::new_empty(self.schema.clone()), self.rows == 0),
+            Format::Json => Ok(if self.rows == 0 { "[]\n" } else { "\n]\n" }.into()),
+            Format::Table | Format::Parquet => {
+                Ok(format!("{}({})\n", self.take_page(), counted(self.rows, "row")).into())
+            }
+        }
+    }
+
+    fn add_to_page(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+        let formatters = formatters(batch, "NULL")?;
+        for row in 0..batch.num_rows() {
+            let cells = formatters.iter().map(|cells| cells.value(row).try_to_string().map(|text| plain(&text)));
+            self.page.push(cells.collect::<Result<_, _>>()?);
+        }
+        Ok(if self.page.len() >= PAGE_ROWS { (self.take_page() + "\n").into() } else { Vec::new() })
+    }
+
+    fn take_page(&mut self) -> String {
+        let fields = self.schema.fields();
+        let numeric: Vec<usize> = (0..fields.len()).filter(|column| fields[*column].data_type().is_numeric()).collect();
+        let mut rows = vec![fields.iter().map(|field| plain(field.name())).collect::<Vec<_>>()];
+        rows.append(&mut self.page);
+        let rule = |column: usize| {
+            "-".repeat(rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0))
+        };
+        rows.insert(1, (0..fields.len()).map(rule).collect());
+        columns(&rows, "", &numeric)
+    }
+}
+
+/// The rows as part of one array, an object on each line.
+fn json(batch: &RecordBatch, is_first: bool) -> Result<Vec<u8>, ArrowError> {
+    let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+    let mut writer = builder.build::<_, arrow::json::writer::LineDelimited>(Vec::new());
+    writer.write(batch)?;
+    let lines = writer.into_inner();
+    let (mut text, mut start) = (Vec::with_capacity(lines.len() + batch.num_rows()), 0);
+    for end in memchr::memchr_iter(b'\n', &lines) {
+        text.extend(if is_first && start == 0 { b"[\n" } else { b",\n" });
+        text.extend(&lines[start..end]);
+        start = end + 1;
+    }
+    Ok(text)
+}
+
+fn formatters<'a>(batch: &'a RecordBatch, null: &'a str) -> Result<Vec<ArrayFormatter<'a>>, ArrowError> {
+    let options = FormatOptions::new().with_null(null);
+    batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).collect()
+}
+
+/// Arrow's own CSV writer refuses lists, such as `_candidates`.
+fn csv(batch: &RecordBatch, with_header: bool) -> Result<Vec<u8>, ArrowError> {
+    let failed = |error: csv::Error| ArrowError::CsvError(error.to_string());
+    let (mut writer, mut cell) = (csv::Writer::from_writer(Vec::new()), String::new());
+    if with_header {
+        writer.write_record(batch.schema_ref().fields().iter().map(|field| field.name())).map_err(failed)?;
+    }
+    let formatters = formatters(batch, "")?;
+    for row in 0..batch.num_rows() {
+        for cells in &formatters {
+            cell.clear();
+            cells.value(row).write(&mut cell)?;
+            writer.write_field(&cell).map_err(failed)?;
+        }
+        writer.write_record(None::<&[u8]>).map_err(failed)?;
+    }
+    writer.into_inner().map_err(|error| ArrowError::CsvError(error.to_string()))
+}
