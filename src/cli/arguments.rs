@@ -184,7 +184,7 @@ pub(super) struct Load {
     /// Remove the key of each row for which this is true
     #[arg(long, value_name = "CONDITION")]
     pub delete_when: Option<String>,
-    /// For a hub, the system that the files come from
+    /// For a hub, the system that the files come from [default: the `src` of XML batches]
     #[arg(long, value_name = "NAME")]
     pub source: Option<String>,
     /// For a hub, keep the entities in this staging area with what they would do, and change no golden record

@@ -80,6 +80,12 @@ impl Survey {
         self.source.changed()
     }
 
+    /// The source of a hub that the file says it comes from.
+    pub(crate) fn stated_source(&self) -> Option<String> {
+        let Ok(Format::Other(reader)) = &self.format else { return None };
+        reader.stated_source().map(String::from)
+    }
+
     /// The value of a field at the top of delimited text.
     pub(crate) fn header_field(&self, field: &str) -> Result<Option<String>> {
         match &self.format {

@@ -16,6 +16,7 @@ mod resolving;
 mod resubmit;
 mod run;
 mod staged;
+mod stated_source;
 #[cfg(test)]
 mod tests;
 

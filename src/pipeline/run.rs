@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::archive::archive;
 use super::order::{Planned, Work, plan};
 use super::report::silent;
+use super::stated_source::with_stated_source;
 use super::{BatchReport, Following, Progress, RunReport, Status, TableReport};
 use crate::engine::Engine;
 use crate::error::{Error, Problem, Result};
@@ -43,6 +44,7 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
     lake.refresh()?;
     let mut rehearsal = options.dry_run.then(|| lake.rehearsal()).transpose()?;
     let lake = rehearsal.as_mut().unwrap_or(lake);
+    let pipeline = &*with_stated_source(pipeline, lake.snapshot())?;
     let steps: Vec<_> = plan(pipeline, lake, engine)?.into_iter().map(|(step, _)| step).collect();
     let chosen = chosen(&steps, &options.steps)?;
     for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {

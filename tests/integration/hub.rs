@@ -162,6 +162,20 @@ fn an_entity_needs_an_id_and_a_known_operation() {
 }
 
 #[test]
+fn an_xml_batch_names_its_own_source() {
+    let hub = Hub::of(PERSON);
+    for source in ["CRM", "web", "shop"] {
+        let person = "<person><id>1</id><name>Ada</name><email>ada@example.com</email></person>";
+        hub.project.write(&format!("{source}.xml"), format!("<batch src=\"{source}\">{person}</batch>"));
+    }
+    hub.project.refused(2, &["load", "person.yaml", "CRM.xml", "web.xml"], &["from `CRM`", "from `web`"]);
+    hub.project.refused(1, &["load", "person.yaml", "shop.xml"], &["no source `shop`"]);
+    hub.project.load(&["person.yaml", "CRM.xml"]);
+    hub.project.load(&["person.yaml", "web.xml"]);
+    assert_eq!(hub.links("_source _golden_id"), ["crm|1", "web|1"]);
+}
+
+#[test]
 fn validation_follows_matching_and_judges_the_golden_record() {
     let mut hub = Hub::with_two_people();
     hub.refuses("crm", "id,name\nc3,Cy\n", "REQUIRED_FIELD", &["no match rule applies", "`email` needs email"]);
