@@ -106,6 +106,7 @@ fn stages(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
         wanted: Wanted::new(model),
         judge: Arc::new(Judge {
             bi: bi::trials(model, &table, &attributes, shown),
+            id: model.hub.as_ref().and_then(|hub| attributes.iter().position(|found| found.name == hub.id)),
             attributes,
             calendar,
             warns,

@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{Field, Int64Type, Schema, UInt8Type};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt8Type};
 
 use super::Verdict;
 use crate::error::Result;
@@ -117,12 +117,14 @@ impl Judged {
         Ok(Self::new(arrow::compute::take_record_batch(&self.batch, rows)?, self.layout.clone()))
     }
 
-    /// The records that these rows were judged from.
-    pub(super) fn records(&self) -> Result<RecordBatch> {
+    /// The records that these rows were judged from, as if they lacked the `omitted` attributes.
+    pub(super) fn records(&self, omitted: &[&str]) -> Result<RecordBatch> {
         let own = |(field, column): (&Arc<Field>, &ArrayRef)| {
             let is_lineage = [DELIVERY_ID, ROW].contains(&field.name().as_str());
             let name = if is_lineage { field.name() } else { field.name().strip_prefix(SOURCE)? };
-            Some((Field::clone(field).with_name(name), column.clone()))
+            let absent = omitted.contains(&name).then(|| new_null_array(&DataType::Utf8View, self.len()));
+            let column = absent.unwrap_or_else(|| column.clone());
+            Some((Field::clone(field).with_name(name).with_data_type(column.data_type().clone()), column))
         };
         let (mut fields, mut columns): (Vec<_>, Vec<_>) =
             self.batch.schema_ref().fields().iter().zip(self.batch.columns()).filter_map(own).unzip();

@@ -15,10 +15,11 @@ use super::reasons::{Reasons, Refusal};
 use super::records::{BY_STEWARD, Records};
 use super::ruling::Placement;
 use super::store::{Barred, Unresolved};
+use super::values::Cell;
 use super::waiting::Waiting;
 use crate::error::Result;
 use crate::exec::{Cause, Verdict};
-use crate::lake::Rows;
+use crate::lake::{Counts, Rows};
 use crate::model::{NoRule, OnDelete};
 
 /// What an accepted entity did.
@@ -54,6 +55,7 @@ struct Steps<'a, 'b> {
     matcher: Matcher<'a>,
     oversight: &'b mut Oversight<'a>,
     reasons: Reasons<'a>,
+    /// The fields that need a value from some link.
     required: Vec<usize>,
     foreseen: Vec<u32>,
     /// Of the entity whose turn it is: its faults, and whether it comes after later ones.
@@ -80,9 +82,10 @@ pub(super) fn in_order<'a>(
     matcher: Matcher<'a>,
     oversight: &mut Oversight<'a>,
     mut turns: Turns,
-    rows: &mut Rows,
+    counts: &mut Counts,
 ) -> Result<Applied<'a>> {
-    let required = (0..plan.fields.len()).filter(|field| plan.fields[*field].attribute.required).collect();
+    let is_required = |field: &usize| plan.fields[*field].attribute.required && plan.fields[*field].default.is_none();
+    let required = (0..plan.fields.len()).filter(is_required).collect();
     let reasons = Reasons { plan, incoming, judged_again: None };
     let (foreseen, faults, is_late) = (Vec::new(), Vec::new(), false);
     let mut steps = Steps {
@@ -98,68 +101,67 @@ pub(super) fn in_order<'a>(
         is_late,
         matched: None,
     };
-    let (mut refusals, mut waiting, is_uneventful) = (BTreeMap::new(), Waiting::default(), turns.are_uneventful());
-    for (entity, entry) in (0..)
-        .zip(&incoming.dormant)
-        .filter(|(entity, entry)| !entry.is_overtaken && incoming.operations[*entity as usize].contributes())
-    {
-        waiting.add(&turns, incoming, entity, entry.cause)?;
-    }
-    let mut woken = BTreeMap::new();
+    let (mut refusals, mut woken) = (BTreeMap::new(), BTreeMap::new());
+    let (mut waiting, is_uneventful) = (Waiting::new(plan, incoming, &turns)?, turns.are_uneventful());
     for latest in incoming.dormant.len() as u32..incoming.len() as u32 {
         if (latest as usize).is_multiple_of(GROUP) {
             steps.look_ahead(latest);
         }
         if !waiting.is_empty() {
-            waiting.supersede(plan, incoming, latest);
+            waiting.supersede(latest);
         }
         // The entity, and then any that were waiting for it.
         let mut entity = latest;
         loop {
             let operation = incoming.operations[entity as usize];
             if !is_uneventful {
-                let turn = if operation.contributes() { turns.begin(steps.records, entity)? } else { Turn::default() };
+                let turn =
+                    operation.contributes().then(|| turns.begin(steps.records, entity, waiting.overtaken(entity)));
+                let turn: Turn = turn.transpose()?.unwrap_or_default();
                 (steps.reasons.judged_again, steps.faults, steps.is_late) =
                     (turn.judged, turn.faults, entity != latest);
             }
             let effect = match operation {
                 Operation::Filtered => break,
                 Operation::Unusable => Err(steps.reasons.unusable(entity)),
-                Operation::Delete => steps.delete(entity),
+                Operation::Delete => steps.delete(entity, &mut counts.warnings),
                 Operation::Upsert | Operation::Create => steps.contribute(entity, operation),
             };
             match effect {
                 Ok(effect) => {
-                    if !waiting.is_empty() {
-                        waiting.overtake(plan, incoming, entity);
-                        if matches!(effect, Effect::Created | Effect::Linked) {
-                            waiting.call(incoming.identities.of_entity[entity as usize]);
-                        }
-                    }
                     if !is_uneventful {
                         turns.end(steps.records, entity, &steps.faults);
+                        waiting.overtake(entity);
+                        if matches!(effect, Effect::Created | Effect::Linked) {
+                            turns.fill_in(steps.records, entity, |records, record| {
+                                if records.record(record).live {
+                                    steps.matcher.follow(records, record, entity);
+                                }
+                            });
+                            waiting.call(entity);
+                        }
                     }
-                    effect.count(rows);
+                    effect.count(&mut counts.rows);
                     if plan.ruling.rehearsal.is_some() {
                         steps.oversight.accepted.push((entity, effect, steps.matched.take()));
                     }
                 }
                 Err(refusal) => {
-                    waiting.add(&turns, incoming, entity, refusal.cause)?;
+                    waiting.add(&turns, entity, refusal.cause)?;
                     refusals.insert(entity, refusal);
                 }
             }
             let Some(next) = waiting.next(&turns, steps.records) else { break };
             steps.records.take_again(next, latest);
             refusals.remove(&next);
-            woken.extend(incoming.dormant.get(next as usize).map(|entry| (next, *entry)));
+            woken.extend(incoming.dormant.get(next as usize).map(|entry| (next, entry.clone())));
             entity = next;
         }
     }
     Ok(Applied {
         refusals: refusals.into_values().collect(),
         woken: woken.into_values().collect(),
-        unresolved: turns.unresolved,
+        unresolved: turns.into_unresolved(),
     })
 }
 
@@ -230,7 +232,8 @@ impl<'a> Steps<'a, '_> {
         }
     }
 
-    fn delete(&mut self, entity: u32) -> Result<Effect, Refusal<'a>> {
+    /// A source's values go even if nothing else gives its record a required one. That is counted in `warnings`.
+    fn delete(&mut self, entity: u32, warnings: &mut BTreeMap<String, u64>) -> Result<Effect, Refusal<'a>> {
         let Some(link) = self.records.link_of(entity) else { return Ok(Effect::Unchanged) };
         let number = self.records.link(link).record;
         let record = self.records.record(number);
@@ -248,6 +251,11 @@ impl<'a> Steps<'a, '_> {
         } else {
             self.records.detach(link);
             self.matcher.follow(self.records, number, entity);
+            let changed = self.records.changed_fields().iter().filter(|field| self.required.contains(field));
+            for field in changed.filter(|field| self.records.golden(number, **field) == Cell::EMPTY) {
+                let name = self.plan.fields[*field].name();
+                *warnings.entry(format!("a DELETE left a golden record without its required {name}")).or_default() += 1;
+            }
         }
         Ok(Effect::Deleted)
     }

@@ -19,14 +19,14 @@ pub(super) struct Dormant {
     pub entries: Vec<Entry>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Entry {
     pub id: i64,
     pub cause: Cause,
     /// The batch that opened it.
     pub batch_id: u64,
-    /// Whether it omits fields that a later entity has sent again. It then waits for the batch to be over.
-    pub is_overtaken: bool,
+    /// The fields that later entities have sent again.
+    pub overtaken: Vec<usize>,
 }
 
 impl Dormant {
@@ -34,7 +34,7 @@ impl Dormant {
     /// What a steward decides about a batch is not meant for them, so they then wait until it is over.
     pub(super) fn of_sub_batch(store: &HubStore) -> Result<Self> {
         let plan = store.plan();
-        let may_wake = plan.model.referenced().any(|entity| *entity == plan.model.entity) && plan.ruling.is_none();
+        let may_wake = plan.is_self_referring() && plan.ruling.is_none();
         if may_wake { Self::read(store, |_| true) } else { Ok(Self::default()) }
     }
 
@@ -67,7 +67,7 @@ impl Dormant {
             quarantine::unseal(take_record_batch(&entries, &sort_to_indices(&entries[QUARANTINE_ID], None, None)?)?)?;
         let ids = quarantine::ids_of(&entries).iter().copied().collect();
         let overtaken = Overtaken::in_snapshot(store.staging.store(), &store.snapshot, &plan.model.entity, &ids)?;
-        let (entries, compiled) = (overtaken.omit(entries)?, plan.row_stages()?);
+        let compiled = plan.row_stages()?;
         let records = quarantine::record_schema(&compiled);
         let (schema, mut runs) = (compiled.judge.output_schema(&records), Vec::new());
         for rows in partition(std::slice::from_ref(&entries[DELIVERY_ID]))?.ranges() {
@@ -78,7 +78,8 @@ impl Dormant {
         }
         let entry = |row: usize| {
             let (id, batch_id) = (quarantine::ids_of(&entries)[row], integers(&entries[BATCH_ID])[row] as u64);
-            Some(Entry { id, cause: cause_of(&entries, row)?, batch_id, is_overtaken: overtaken.has_any(id) })
+            let overtaken = (0..plan.fields.len()).filter(|at| overtaken.has(id, plan.fields[*at].name())).collect();
+            Some(Entry { id, cause: cause_of(&entries, row)?, batch_id, overtaken })
         };
         Ok(Self { runs, entries: (0..entries.num_rows()).filter_map(entry).collect() })
     }
@@ -96,7 +97,8 @@ impl HubStore<'_> {
             for (entity, (field, item)) in prepare::unknown_references(self, &runs)? {
                 let is_matched_on =
                     entries[entity].cause == Cause::MatchReferenceUnknown && plan.rules.reads(field, item);
-                is_done[entity] &= !is_matched_on && !plan.enforces(field, item);
+                is_done[entity] &=
+                    entries[entity].overtaken.contains(&field) || !is_matched_on && !plan.enforces(field, item);
             }
         }
         Ok(entries.iter().zip(is_done).filter(|(_, is_done)| *is_done).map(|(entry, _)| entry.id).collect())

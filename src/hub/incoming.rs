@@ -10,7 +10,7 @@ use hashbrown::HashTable;
 use rayon::prelude::*;
 
 use super::NONE;
-use super::column::{self, Column};
+use super::column::{self, Column, Part};
 use super::dormant::Entry;
 use super::plan::{Field, Plan};
 use super::values::Values;
@@ -55,7 +55,8 @@ pub(super) struct Incoming<'a> {
     lineage: Vec<(i64, &'a [i64])>,
 }
 
-/// The entities' ids. An *identity* is the number of the first entity with an id.
+/// The entities' ids. An *identity* is the number of the first entity with an id. Those of other links that the
+/// sub-batch may change come after the entities'.
 pub(super) struct Identities {
     pub ids: Column,
     /// [`NONE`] for an entity with no id.
@@ -70,13 +71,13 @@ pub(super) fn working_bytes(plan: &Plan) -> usize {
 }
 
 impl<'a> Incoming<'a> {
-    /// Unless the plan is plain, the entities have no values until they are [revised](Self::revise).
-    pub(super) fn new(plan: &Plan, runs: &'a [Judged]) -> Result<Self> {
+    /// Unless they `are_plain`, the entities have no values until they are [revised](Self::revise).
+    pub(super) fn new(plan: &Plan, runs: &'a [Judged], are_plain: bool) -> Result<Self> {
         let (identities, fields) = rayon::join(
             || join_runs(&plan.id, runs).map(Identities::new),
             || -> Result<_> {
                 let present: Vec<_> = plan.fields.iter().map(|field| presence(field, runs.iter())).collect();
-                if !plan.is_plain() {
+                if !are_plain {
                     return Ok((Values::default(), present));
                 }
                 let columns = plan.fields.par_iter().map(|field| join_runs(field, runs)).collect::<Result<_>>()?;
@@ -207,8 +208,22 @@ impl Operation {
 
 impl Identities {
     fn new(ids: Column) -> Self {
-        let hasher = foldhash::fast::RandomState::default();
-        let mut firsts = HashTable::with_capacity(ids.len());
+        let (firsts, hasher) = (HashTable::with_capacity(ids.len()), Default::default());
+        let mut identities = Self { ids, of_entity: Vec::new(), firsts, hasher };
+        identities.of_entity = identities.index(0);
+        identities
+    }
+
+    /// Gives an identity to each of some links' ids that has none.
+    pub(super) fn include(&mut self, ids: ArrayRef) {
+        let first = self.ids.len();
+        self.ids.push(Part::new(ids));
+        self.index(first);
+    }
+
+    /// The identity of each id from the `first` on.
+    fn index(&mut self, first: usize) -> Vec<u32> {
+        let Self { ids, firsts, hasher, .. } = self;
         let id = |entity: &u32| ids.bytes(*entity as usize).unwrap_or_default();
         let identity = |(entity, own): (u32, Option<&[u8]>)| {
             let Some(own) = own else { return NONE };
@@ -216,8 +231,12 @@ impl Identities {
                 firsts.entry(hasher.hash_one(own), |first| id(first) == own, |first| hasher.hash_one(id(first)));
             *entry.or_insert(entity).get()
         };
-        let of_entity = (0..).zip(ids.all_bytes()).map(identity).collect();
-        Self { ids, of_entity, firsts, hasher }
+        (0..).zip(ids.all_bytes()).skip(first).map(identity).collect()
+    }
+
+    /// Whether an identity is that of some entity.
+    pub(super) fn is_sent(&self, identity: u32) -> bool {
+        (identity as usize) < self.of_entity.len()
     }
 
     /// The rows of a column of stored ids that some entity has, each with that identity.

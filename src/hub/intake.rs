@@ -21,9 +21,18 @@ impl<I: Iterator<Item = Result<Judged>>> Intake<I> {
         Self { waiting: VecDeque::new(), unread: runs.fuse(), most_rows: MAX_ROWS }
     }
 
-    /// As many runs as fit the budget for entities, with at least one entity among them.
-    pub(super) fn next_sub_batch(&mut self, plan: &Plan) -> Result<Option<Vec<Judged>>> {
-        let (mut runs, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    /// Whether there is any entity left.
+    pub(super) fn has_more(&mut self) -> Result<bool> {
+        while self.waiting.iter().all(|run| run.len() == 0) {
+            let Some(run) = self.unread.next().transpose()? else { return Ok(false) };
+            self.waiting.push_back(run);
+        }
+        Ok(true)
+    }
+
+    /// As many runs as fit what is not `taken` of the budget for entities, with at least one entity among them.
+    pub(super) fn next_sub_batch(&mut self, plan: &Plan, taken: usize) -> Result<Option<Vec<Judged>>> {
+        let (mut runs, mut rows, mut bytes) = (Vec::new(), 0, taken);
         while (rows == 0 || rows < self.most_rows && bytes < plan.budget.entities)
             && let Some(mut run) = self.waiting.pop_front().map(Ok).or_else(|| self.unread.next()).transpose()?
         {

@@ -102,20 +102,18 @@ pub(crate) fn incorporate(
 fn execute(plan: &Plan, request: &Request, entities: impl Iterator<Item = Result<Judged>>) -> Result<Outcome> {
     let mut store = HubStore::open(plan, request)?;
     steps::remember_folder(&mut store)?;
-    // A batch of no entities, such as a push of the model, needs no table or service that a step names.
-    let mut preparer = None;
     let (mut tally, mut previews) = (Tally::default(), Vec::new());
     let mut counted = Tally::default();
     let mut intake = Intake::new(entities.inspect(|run| run.iter().for_each(|run| counted.count_stages(run))));
-    while let Some(runs) = intake.next_sub_batch(plan)? {
-        let preparer = match &mut preparer {
-            Some(preparer) => preparer,
-            none => none.insert(Preparer::new(plan, &store)?),
-        };
-        match take_sub_batch(plan, &mut store, preparer, &runs, &mut tally, &mut previews)? {
-            Taken::Yes => {}
-            Taken::WithRoomToSpare => intake.allow_more(),
-            Taken::TooManyRecords => intake.put_back(runs),
+    // A batch of no entities, such as a push of the model, needs no table or service that a step names.
+    if intake.has_more()? {
+        let mut preparer = Preparer::new(plan, &store)?;
+        while let Some(runs) = intake.next_sub_batch(plan, preparer.bytes())? {
+            match take_sub_batch(plan, &mut store, &mut preparer, &runs, &mut tally, &mut previews)? {
+                Taken::Yes => {}
+                Taken::WithRoomToSpare => intake.allow_more(),
+                Taken::TooManyRecords => intake.put_back(runs),
+            }
         }
     }
     drop(intake);
@@ -144,12 +142,16 @@ fn take_sub_batch(
 ) -> Result<Taken> {
     let Dormant { runs: waiting, entries: dormant } = Dormant::of_sub_batch(store)?;
     let runs = &if waiting.is_empty() { Cow::Borrowed(runs) } else { [&waiting, runs].concat().into() };
-    let mut incoming = Incoming::new(plan, runs)?;
+    let mut incoming = Incoming::new(plan, runs, preparer.are_plain())?;
     incoming.dormant = dormant;
+    preparer.read_directories(store, runs)?;
+    let awaiting = store.awaiting(&mut incoming.identities, preparer.own_directory())?;
     let known = store.find_links(&incoming)?;
-    plan.ruling.check_links(&incoming, known.iter().flatten())?;
-    let linked = || known.iter().flatten().map(|link| link.identity);
-    let prepared = preparer.prepare(store, &mut incoming, linked())?;
+    let entities = incoming.len() as u32;
+    let own_links = || known.iter().flatten().filter(|link| link.identity < entities);
+    plan.ruling.check_links(&incoming, own_links())?;
+    let linked = || own_links().map(|link| link.identity);
+    let prepared = preparer.prepare(&mut incoming, linked())?;
     let bytes_in_turn = prepared.bytes_in_turn(plan, &incoming);
     if bytes_in_turn > plan.budget.records && incoming.can_be_halved(plan) {
         return Ok(Taken::TooManyRecords);
@@ -162,9 +164,8 @@ fn take_sub_batch(
     let matcher = Matcher::new(plan, &incoming, &records, blocks, selection.passed_over);
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
     let mut oversight = Oversight { approvals, barred: store.barred(&incoming)?, accepted: Vec::new() };
-    let turns = Turns::new(preparer, &incoming, prepared, store.awaiting(&incoming)?);
-    let applied =
-        apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts.rows)?;
+    let turns = Turns::new(preparer, &incoming, prepared, awaiting);
+    let applied = apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts)?;
 
     if plan.ruling.rehearsal.is_some() {
         previews.extend(preview::previews(&incoming, &records, oversight.accepted, &applied.refusals));

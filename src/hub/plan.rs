@@ -1,12 +1,13 @@
 //! A hub's model, resolved for one source.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hashbrown::HashTable;
 
 use super::column::Part;
 use super::matching::Rules;
 use super::{Request, Ruling};
-use crate::compile::{Compiled, Conditions, HubRules, compile, conditions, hub_rules};
+use crate::compile::{Compiled, Conditions, HubRules, compile, conditions, hub_rules, imputation};
 use crate::error::{Error, Problem, Result};
 use crate::model::{Attribute, Hub, Model, Source};
 use crate::similarity::{equal_in_upper_case, hash, hash_in_upper_case};
@@ -45,6 +46,8 @@ pub(super) struct Field<'a> {
     pub position: usize,
     /// For a collection, the attributes of its items.
     pub items: Vec<Field<'a>>,
+    /// In an array of one row: the golden value where no link holds one.
+    pub default: Option<ArrayRef>,
     /// Values that never match.
     placeholders: Part,
     /// Their rows, by [`Self::hash`].
@@ -55,6 +58,8 @@ pub(super) struct Field<'a> {
 pub(super) struct Budget {
     /// A sub-batch's entities.
     pub entities: usize,
+    /// The most of that which the tables of `lookup` steps may take.
+    pub lookups: usize,
     /// The records fetched for them, and the segments kept for rewriting.
     pub records: usize,
     /// The segments that are being read or written at one time.
@@ -125,8 +130,16 @@ impl<'a> Plan<'a> {
             model.attributes_in_use().enumerate().map(|(position, found)| Field::new(hub, found, "", position));
         let mut fields = fields.collect::<Result<Vec<_>>>()?;
         let id = fields.remove(position_of(&fields, &hub.id)?);
+        for field in &mut fields {
+            field.default = golden_default(model, field.attribute)?;
+        }
         request.ruling.check_steps(&hub.steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>())?;
-        let budget = Budget { entities: memory / 20 * 9, records: memory / 4, segments: memory / 8 };
+        let budget = Budget {
+            entities: memory / 20 * 9,
+            lookups: (memory / 3).max(1 << 20),
+            records: memory / 4,
+            segments: memory / 8,
+        };
         let expressions = hub_rules(model)?;
         let rules = Rules::new(model, hub, &fields, &expressions.sides)?;
         let limits = Limits { hits: 10, listed: 100, candidates: 1000 };
@@ -148,12 +161,6 @@ impl<'a> Plan<'a> {
         })
     }
 
-    /// Whether entities bring just the values that they send: no step, reference or operation on items changes them.
-    pub(super) fn is_plain(&self) -> bool {
-        let has_keyed_items = self.fields.iter().any(|field| !field.attribute.key.is_empty());
-        self.hub.steps.is_empty() && self.model.referenced().next().is_none() && !has_keyed_items
-    }
-
     /// The source's row stages, for judging entities again.
     pub(super) fn row_stages(&self) -> Result<Compiled> {
         compile(&Model { parents: Vec::new(), calendar: None, ..self.model.for_source(self.source) }, &|_| None)
@@ -161,6 +168,15 @@ impl<'a> Plan<'a> {
 
     pub(super) fn refers_to_itself(&self, reference: &Attribute) -> bool {
         reference.entity.as_ref() == Some(&self.model.entity)
+    }
+
+    /// Whether a field, or an attribute of its items, refers to the hub itself.
+    pub(super) fn has_own_references(&self, field: &Field) -> bool {
+        field.attribute.referenced().any(|entity| *entity == self.model.entity)
+    }
+
+    pub(super) fn is_self_referring(&self) -> bool {
+        self.fields.iter().any(|field| self.has_own_references(field))
     }
 
     /// Whether a reference that does not resolve keeps its entity out. One in an `item` always does.
@@ -200,7 +216,10 @@ impl<'a> Plan<'a> {
         let layout = (columns, exclusions, &self.hub.rankings, &self.hub.ignore, self.rules.index_layout());
         let sides: Vec<_> = self.expressions.sides.iter().map(|rule| rule.sql()).collect();
         let layout = (layout, sides, &self.hub.tags);
-        let text = serde_json::to_vec(&layout).map_err(|error| Error::io("describe the hub", error))?;
+        let mut text = serde_json::to_vec(&layout).map_err(|error| Error::io("describe the hub", error))?;
+        for field in self.fields.iter().filter(|field| field.default.is_some()) {
+            text.extend(serde_json::json!([field.name(), field.attribute.default]).to_string().bytes());
+        }
         Ok(fingerprint(&text))
     }
 }
@@ -211,7 +230,8 @@ impl<'a> Field<'a> {
         let placeholders = Part::new(hub.placeholders(&path, attribute)?);
         let items = attribute.items().enumerate().map(|(at, item)| Self::new(hub, item, &format!("{path}."), at));
         let items = items.collect::<Result<_>>()?;
-        let field = Self { attribute, path, position, items, placeholders, placeholder_rows: HashTable::new() };
+        let placeholder_rows = HashTable::new();
+        let field = Self { attribute, path, position, items, default: None, placeholders, placeholder_rows };
         let (hash, mut rows) = (|row: &usize| field.hash(&field.placeholders, *row), HashTable::new());
         for row in 0..field.placeholders.array.len() {
             rows.insert_unique(hash(&row), row, hash);
@@ -240,6 +260,11 @@ impl<'a> Field<'a> {
         &self.attribute.name
     }
 
+    /// The golden value where no link holds one, in an array of one row.
+    pub(super) fn fallback(&self) -> ArrayRef {
+        self.default.clone().unwrap_or_else(|| arrow::array::new_null_array(&self.data_type(), 1))
+    }
+
     pub(super) fn data_type(&self) -> DataType {
         self.attribute.stored_type()
     }
@@ -258,6 +283,15 @@ impl Trust {
             level => u64::from(level) << 48 | clock as u64,
         }
     }
+}
+
+/// A reference's `default` is some source's id, and a masked one needs the key, so only the row stages can use those.
+fn golden_default(model: &Model, attribute: &Attribute) -> Result<Option<ArrayRef>> {
+    if attribute.imputation().is_none() || attribute.entity.is_some() || attribute.masking().is_some() {
+        return Ok(None);
+    }
+    let default = imputation(model, attribute).map_err(Problem::invalid)?.default;
+    Ok(Some(default).filter(|default| default.null_count() == 0))
 }
 
 /// What files' notes call a source.

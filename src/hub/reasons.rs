@@ -66,6 +66,9 @@ impl<'a> Reasons<'a> {
             Some(words) => {
                 format!("_op {} is not UPSERT, CREATE or DELETE", self.shown(text::quoted(words.value(row))))
             }
+            None if run.reason(row).starts_with(&format!("{} ", self.plan.id.name())) => {
+                "every entity needs a readable id of its source".into()
+            }
             None => format!("{} has no value, and every entity needs its source's id", self.plan.id.name()),
         };
         self.with_other_failures(entity, Cause::ParseFailure, reason)

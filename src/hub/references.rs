@@ -4,16 +4,19 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema};
 use hashbrown::{HashMap, HashSet, HashTable};
 use rayon::prelude::*;
 
-use super::column::{Column, Part};
+use super::column::{Column, Part, with_own_text};
 use super::plan::source_key;
-use super::store::{GOLDEN_ID, LIVE, SOURCE_NOTE, Table};
+use super::store::{GOLDEN_ID, LIVE, SOURCE_NOTE, Table, integers};
 use crate::convert::Converter;
 use crate::error::{Problem, Result};
-use crate::lake::{Area, Snapshot, Staging, TableId};
+use crate::exec::judge::valid;
+use crate::lake::{Area, DataFile, Snapshot, Staging, TableId};
 use crate::model::{Attribute, Model};
 use crate::text;
 
@@ -21,6 +24,8 @@ use crate::text;
 pub(super) struct Directory {
     /// What a reason says after an id that is not here.
     pub lack: String,
+    /// Whether it has every id, and not only those that were wanted.
+    pub is_whole: bool,
     converter: Converter,
     ids: Column,
     golden_ids: Vec<i64>,
@@ -29,11 +34,13 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    /// Reads the ids of `entity` that `source`, of the hub `model`, can refer to.
+    /// Reads the ids of `entity` that `source`, of the hub `model`, can refer to. If they outnumber the texts that
+    /// are `wanted`, it keeps only those, so that memory follows the batch and not the hub.
     pub(super) fn read(
         model: &Model,
         entity: &str,
         source: &str,
+        wanted: Option<&[ArrayRef]>,
         snapshot: &Snapshot,
         staging: &Staging,
     ) -> Result<Self> {
@@ -53,23 +60,29 @@ impl Directory {
         };
         let links =
             table(Area::Links.table(entity), [(id.name.as_str(), id.stored_type()), (GOLDEN_ID, DataType::Int64)]);
-        let files = snapshot
-            .files(&links.id)
-            .par_iter()
-            .filter(|file| file.notes.get(SOURCE_NOTE) == Some(&source_key(source)));
-        let batches = files.map(|file| links.read(staging, std::slice::from_ref(file))).collect::<Result<Vec<_>>>()?;
+        let is_own = |file: &&DataFile| file.notes.get(SOURCE_NOTE) == Some(&source_key(source));
+        let files: Vec<_> = snapshot.files(&links.id).iter().filter(is_own).collect();
         let mut directory = Self {
             converter: Converter::standard(id.kind, target.input.time_zone()),
-            ids: Column::new(batches.iter().map(|batch| batch.column(0).clone())),
-            golden_ids: batches
-                .iter()
-                .flat_map(|batch| batch.column(1).as_primitive::<Int64Type>().values())
-                .copied()
-                .collect(),
             ..Self::empty(format!(
                 "is not {source}'s id of any live record of `{entity}`: load that record, or correct the id"
             ))
         };
+        let stored: usize = files.iter().map(|file| file.rows as usize).sum();
+        let wanted = wanted.filter(|wanted| wanted.iter().map(Array::len).sum::<usize>() < stored);
+        let wanted = wanted.map(|wanted| directory.hashes(wanted)).transpose()?;
+        let read = |file: &DataFile| {
+            let batch = links.read(staging, std::slice::from_ref(file))?;
+            let Some(wanted) = &wanted else { return Ok(batch.into_parts().1) };
+            let ids = Part::new(batch.column(0).clone());
+            let is_wanted = |row| wanted.contains(&directory.hasher.hash_one(ids.bytes(row)));
+            let kept = filter_record_batch(&batch, &BooleanBuffer::collect_bool(batch.num_rows(), is_wanted).into())?;
+            Ok(kept.columns().iter().map(with_own_text).collect())
+        };
+        let parts = files.into_par_iter().map(read).collect::<Result<Vec<_>>>()?;
+        directory.is_whole = wanted.is_none();
+        directory.ids = Column::new(parts.iter().map(|columns| columns[0].clone()));
+        directory.golden_ids = parts.iter().flat_map(|columns| integers(&columns[1])).copied().collect();
         let (ended, Self { ids, golden_ids, rows, hasher, .. }) = (ended(entity, snapshot, staging)?, &mut directory);
         let hash = |row: &u32| hasher.hash_one(ids.bytes(*row as usize).unwrap_or_default());
         rows.reserve(ids.len(), hash);
@@ -81,7 +94,22 @@ impl Directory {
 
     fn empty(lack: String) -> Self {
         let (converter, ids) = (Converter::standard(Default::default(), chrono_tz::UTC), Column::new([]));
-        Self { lack, converter, ids, golden_ids: Vec::new(), rows: HashTable::new(), hasher: Default::default() }
+        let (golden_ids, rows, hasher) = Default::default();
+        Self { lack, is_whole: true, converter, ids, golden_ids, rows, hasher }
+    }
+
+    /// Some ids as a source wrote them, in their own type, so that `007` is the integer 7.
+    fn typed(&self, texts: &ArrayRef) -> Result<Part> {
+        Ok(Part::new(text::at_rest(&self.converter.convert(texts)?.values)?))
+    }
+
+    fn hashes(&self, texts: &[ArrayRef]) -> Result<HashSet<u64>> {
+        let mut hashes = HashSet::new();
+        for texts in texts {
+            let ids = self.typed(texts)?;
+            hashes.extend(valid(&ids.array).set_indices().map(|row| self.hasher.hash_one(ids.bytes(row))));
+        }
+        Ok(hashes)
     }
 
     /// The golden id for the bytes of an id in its own type.
@@ -95,9 +123,9 @@ impl Directory {
         self.golden_ids.iter().enumerate().rev().filter_map(|(row, id)| Some((*id, self.ids.text(row)?))).collect()
     }
 
-    /// What `find` makes of each of some ids as a source wrote them, so that `007` is the integer 7.
+    /// What `find` makes of each of some ids as a source wrote them.
     pub(super) fn resolve(&self, texts: &ArrayRef, find: impl Fn(&[u8]) -> Option<i64>) -> Result<Int64Array> {
-        let ids = Part::new(text::at_rest(&self.converter.convert(texts)?.values)?);
+        let ids = self.typed(texts)?;
         Ok((0..texts.len()).map(|row| ids.array.is_valid(row).then(|| find(ids.bytes(row))).flatten()).collect())
     }
 }
@@ -113,7 +141,7 @@ pub(super) fn directories<'a>(
     let entities: HashSet<&str> = entities.map(String::as_str).collect();
     entities
         .into_iter()
-        .map(|entity| Ok((entity, Directory::read(model, entity, source, snapshot, staging)?)))
+        .map(|entity| Ok((entity, Directory::read(model, entity, source, None, snapshot, staging)?)))
         .collect()
 }
 
@@ -149,9 +177,13 @@ fn ended(entity: &str, snapshot: &Snapshot, staging: &Staging) -> Result<HashSet
         [(GOLDEN_ID, DataType::Int64), (LIVE, DataType::Boolean)],
     );
     let [all, live] = [&records.id, &Area::Golden.table(entity)].map(|id| snapshot.table(id).map(|table| table.rows()));
-    let batch = records.read(staging, if all == live { &[] } else { snapshot.files(&records.id) })?;
-    let ids = batch.column(0).as_primitive::<Int64Type>().values().iter().zip(batch.column(1).as_boolean().values());
-    Ok(ids.filter(|(_, live)| !live).map(|(id, _)| *id).collect())
+    let mut ended = HashSet::new();
+    for file in snapshot.files(&records.id).iter().filter(|_| all != live) {
+        let batch = records.read(staging, std::slice::from_ref(file))?;
+        let (ids, live) = (integers(batch.column(0)), batch.column(1).as_boolean().values());
+        ended.extend((!live).set_indices().map(|row| ids[row]));
+    }
+    Ok(ended)
 }
 
 /// Some columns of a table.

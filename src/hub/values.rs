@@ -124,7 +124,7 @@ impl Pool<'_> {
         for (field, column) in others.columns.iter().enumerate() {
             let ours = &self.incoming.columns[field];
             if ours.has(own) != column.has(row) || column.has(row) && !ours.equals(own, column, row) {
-                self.revise_field(plan, entity, field, Some(column.locate(row)));
+                self.revise_field(plan, Cell(entity), field, Some(column.locate(row)));
             }
         }
         for (field, stated) in others.stated.iter().enumerate() {
@@ -134,19 +134,21 @@ impl Pool<'_> {
         }
     }
 
-    /// Gives such an entity one value, from a row of some part, or else none.
-    pub(super) fn revise_field(&mut self, plan: &Plan, entity: u32, field: usize, value: Option<(&Part, usize)>) {
-        let Values { columns, digests, .. } = self.incoming.to_mut();
-        let Some((part, row)) = value else {
-            let terms = plan.rules.terms.iter().zip(digests).filter(|(term, _)| term.field == field);
-            terms.for_each(|(_, digests)| digests[entity as usize] = 0);
-            let empty = Part::new(new_null_array(&plan.fields[field].data_type(), 1));
-            return columns[field].revise(entity as usize, &empty, 0);
+    /// Gives a cell that nothing has read as a golden value another value, from a row of some part, or else none.
+    pub(super) fn revise_field(&mut self, plan: &Plan, cell: Cell, field: usize, value: Option<(&Part, usize)>) {
+        let (Values { columns, digests, .. }, at) = match cell.0.checked_sub(self.entities) {
+            None => (self.incoming.to_mut(), cell.0 as usize),
+            Some(row) => (&mut self.stored, row as usize),
         };
-        columns[field].revise(entity as usize, part, row);
-        for (term, digests) in plan.rules.terms.iter().zip(digests).filter(|(term, _)| term.field == field) {
-            digests[entity as usize] = term.digest_of_row(plan, part, row);
-            self.revised.insert(entity);
+        let terms = plan.rules.terms.iter().zip(digests).filter(|(term, _)| term.field == field);
+        let Some((part, row)) = value else {
+            terms.for_each(|(_, digests)| digests[at] = 0);
+            return columns[field].revise(at, &Part::new(new_null_array(&plan.fields[field].data_type(), 1)), 0);
+        };
+        columns[field].revise(at, part, row);
+        for (term, digests) in terms {
+            digests[at] = term.digest_of_row(plan, part, row);
+            self.revised.insert(cell.0);
         }
     }
 

@@ -54,10 +54,6 @@ impl Overtaken {
         Ok(Self(found))
     }
 
-    pub(crate) fn has_any(&self, entry: i64) -> bool {
-        self.0.contains_key(&entry)
-    }
-
     pub(crate) fn has(&self, entry: i64, field: &str) -> bool {
         self.0.get(&entry).is_some_and(|names| names.iter().any(|name| name == field))
     }

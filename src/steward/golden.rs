@@ -108,7 +108,13 @@ impl Action {
         let choose = |hub: &Reader| Ok(Some(hub.choose_links(links, condition)?).filter(|links| !links.is_empty()));
         self.on_records(lake, engine, "unlink", choose, |store, links| {
             let pairs = store.unlink(&links)?;
-            Ok(GoldenReport::of(pairs.len(), pairs.into_iter().map(|(new, _)| new)))
+            let note = |(field, ids): (&str, Vec<i64>)| {
+                let others = if ids.len() == 1 { String::new() } else { format!(" or {} more", ids.len() - 1) };
+                format!("no source gives golden record {}{others} its required `{field}`: `golden edit` can", ids[0])
+            };
+            let lacking = store.lacking_required(pairs.iter().flat_map(|(new, old)| [*new, *old]).collect())?;
+            let notes = lacking.into_iter().map(note).collect();
+            Ok(GoldenReport { notes, ..GoldenReport::of(pairs.len(), pairs.into_iter().map(|(new, _)| new)) })
         })
     }
 

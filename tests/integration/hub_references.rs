@@ -1,5 +1,8 @@
 //! References between hubs and within one, through the real binary.
 
+use rand::prelude::*;
+use serde_json::json;
+
 use crate::hub::Hub;
 
 const COMPANY: &str = "
@@ -194,4 +197,55 @@ fn an_entity_that_has_waited_brings_back_no_stale_value() {
         assert_eq!(hub.golden("_golden_id name manager"), ["1|New|2", "2|Ada|null"]);
         assert!(hub.open("id").is_empty());
     }
+}
+
+#[test]
+fn what_waits_for_the_hubs_own_records_is_settled_before_the_next_entity() {
+    let model = PERSON.replace("entity: company, enforce", "entity: person, enforce");
+    let model = model + "  match: [{all: [{exact: name}, {exact: client}]}]\n";
+    let entities = [
+        r#"{"id":"c1","name":"Ada","client":"c3","_op":"CREATE"}"#,
+        r#"{"id":"c2","name":"Old","manager":"c3"}"#,
+        r#"{"id":"c2","name":"Bob"}"#,
+        r#"{"id":"c3","name":"Cy"}"#,
+        r#"{"id":"c4","name":"Ada","client":"c3"}"#,
+        r#"{"id":"c3","_op":"DELETE"}"#,
+    ];
+    for size in [1, 3, 6] {
+        let mut hub = Hub::of(&model);
+        entities.chunks(size).for_each(|entities| drop(hub.send("crm", &entities.join("\n"))));
+        assert_eq!(hub.golden("_golden_id name client manager"), ["1|Ada|3|null", "2|Bob|null|3"]);
+        assert_eq!(hub.open("id _cause"), ["c4|POSSIBLE_DUPLICATE"]);
+        assert_eq!(hub.project.sql("SELECT DISTINCT step FROM ledger.batches"), ["person_crm"]);
+    }
+}
+
+#[test]
+fn people_end_with_the_same_values_whether_their_companies_come_before_or_after_them() {
+    let rng = &mut StdRng::seed_from_u64(1);
+    let person = |rng: &mut StdRng, id: u32| {
+        let mut person = json!({"id": id});
+        for field in ["name", "employer", "client"].into_iter().filter(|_| rng.random_bool(0.6)).collect::<Vec<_>>() {
+            person[field] = json!(rng.random_range(0..8));
+        }
+        format!("{person}\n")
+    };
+    let people: Vec<_> = (0..300).map(|number| person(rng, number % 60)).collect();
+    let companies: Vec<_> = (0..8).map(|id| format!("{id},Company {id}\n")).collect();
+    let [before, after, between] = [[8, 0, 0], [0, 0, 8], [2, 3, 3]].map(|counts| {
+        let (mut hub, mut companies) = (Hub::of(PERSON), companies.iter().map(String::as_str));
+        hub.project.write("company.yaml", COMPANY);
+        for (count, people) in counts.into_iter().zip([&people[..150], &people[150..], &[]]) {
+            if count > 0 {
+                hub.send_companies("crm", &format!("id,name\n{}", companies.by_ref().take(count).collect::<String>()));
+            }
+            if !people.is_empty() {
+                hub.project.write("people.jsonl", people.concat());
+                hub.project.load(&["person.yaml", "people.jsonl", "--source", "crm", "--max-quarantined", "100%"]);
+            }
+        }
+        assert_eq!(hub.open("id"), [""; 0]);
+        hub.links("id name employer client")
+    });
+    assert_eq!((before.len(), &after, &between), (60, &before, &before));
 }

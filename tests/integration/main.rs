@@ -11,6 +11,7 @@ mod hub;
 mod hub_collections;
 mod hub_references;
 mod hub_steps;
+mod hub_updates;
 mod layers;
 mod learned;
 mod ledger;

@@ -66,7 +66,7 @@ impl Collection {
         let ReadItems { offsets, columns, faults, strays } = items.reader.read(&text::views(cells)?)?;
         let words = columns[columns.len() - 1].as_string_view().clone();
         let records = as_records(&items.judge, columns)?;
-        let Heard { values, present, failures } = hear(&items.judge, &records, &[])?.into_heard();
+        let Heard { values, present, failures } = hear(&items.judge, &records, None)?.into_heard();
         let offsets = OffsetBuffer::new(offsets.into());
         let mut run = Run { collection: self, judge: &items.judge, offsets, values, present, failures: Vec::new() };
 

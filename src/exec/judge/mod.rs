@@ -23,8 +23,8 @@ pub(crate) use bi::{BiColumn, BiTrial};
 pub(crate) use calendar::{Calendar, local_dates};
 pub(crate) use check::Check;
 pub(crate) use collection::{Collection, DELETES_ITEM, Items};
-use hearing::Failure;
-pub(crate) use hearing::{Amendment, valid};
+pub(crate) use hearing::{Amendment, Held, valid};
+use hearing::{Failure, Review};
 pub(crate) use impute::fill_nulls;
 pub(crate) use pattern::Pattern;
 pub(crate) use program::{Condition, Conversion, Deletion, Imputation, Judge, JudgedAttribute};
@@ -39,23 +39,27 @@ use crate::text;
 impl Judge {
     /// Judges one run of a delivery's records. `output` is what [`Stage::output_schema`] gives for their schema.
     pub(crate) fn judge(&self, records: &RecordBatch, output: &SchemaRef) -> Result<RecordBatch> {
-        self.judge_amended(records, output, &[])
+        self.conclude(records, output, None)
     }
 
-    /// Judges a hub's entities again from their source text, with what data quality steps have given them.
-    pub(crate) fn again(&self, judged: &Judged, amendments: &[Amendment]) -> Result<Judged> {
-        let records = judged.records()?;
+    /// Judges a hub's entities again from their source text, with what data quality steps have given them and what
+    /// their links hold.
+    pub(crate) fn again(&self, judged: &Judged, amendments: &[Amendment], held: &[Held]) -> Result<Judged> {
+        self.review(&judged.records(&[])?, Review { amendments, held })
+    }
+
+    /// Judges a hub's entities again as if they had omitted some attributes.
+    pub(crate) fn without(&self, judged: &Judged, omitted: &[&str]) -> Result<Judged> {
+        self.review(&judged.records(omitted)?, Review::default())
+    }
+
+    fn review(&self, records: &RecordBatch, review: Review) -> Result<Judged> {
         let schema = self.output_schema(records.schema_ref());
-        Ok(Judged::new(self.judge_amended(&records, &schema, amendments)?, Layout::of(&schema)?))
+        Ok(Judged::new(self.conclude(records, &schema, Some(review))?, Layout::of(&schema)?))
     }
 
-    fn judge_amended(
-        &self,
-        records: &RecordBatch,
-        output: &SchemaRef,
-        amendments: &[Amendment],
-    ) -> Result<RecordBatch> {
-        let mut columns = hearing::hear(self, records, amendments)?.conclude()?;
+    fn conclude(&self, records: &RecordBatch, output: &SchemaRef, review: Option<Review>) -> Result<RecordBatch> {
+        let mut columns = hearing::hear(self, records, review)?.conclude()?;
         let passed_on =
             records.schema_ref().fields().iter().zip(records.columns()).filter(|(field, _)| field.name() != FAULT);
         columns.extend(passed_on.map(|(_, column)| column.clone()));
@@ -64,7 +68,7 @@ impl Judge {
 
     /// Every failure in a run of records, one by one.
     pub(crate) fn failures<'a>(&'a self, records: &'a RecordBatch) -> Result<Vec<Failure<'a>>> {
-        Ok(hearing::hear(self, records, &[])?.into_heard().failures)
+        Ok(hearing::hear(self, records, None)?.into_heard().failures)
     }
 }
 

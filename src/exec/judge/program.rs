@@ -21,6 +21,8 @@ pub(crate) struct Judge {
     pub warns: bool,
     /// A hub's entities may omit fields or be deletes.
     pub is_hub: bool,
+    /// For a hub, the attribute that is its entities' id.
+    pub id: Option<usize>,
     /// Whether the entity has masks. A secret may be in the wrong field, so no reason then quotes any value.
     pub hides_values: bool,
     /// The key, if the environment has one and the entity has masks.

@@ -1,15 +1,20 @@
 //! From what an entity sent to the values that it brings: data quality steps, references, and operations on items.
 //!
 //! Nearly all of that is done for a whole sub-batch, in parallel, as if no entity had a link. An entity that has one at
-//! its turn may *depend* on it: a step may look at the golden record, and operations change the link's own items. Its
-//! values are then revised from a [`forecast`], which is made for many entities at once and checked for each.
+//! its turn may *depend* on it: a step may look at the golden record, a rule of the row stages may [`recall`] a value
+//! that the entity omits, and operations change the link's own items. [`turns`] then revises its values from a
+//! [`forecast`], which is made for many entities at once and checked for each.
 
 mod forecast;
 mod own;
+mod recall;
+mod turns;
+mod unenforced;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
@@ -19,17 +24,19 @@ use super::column::Column;
 use super::incoming::{self, Incoming};
 use super::items;
 use super::plan::Plan;
-use super::references::{Directory, directories};
+use super::references::Directory;
 use super::steps::{Enriched, Steps, View};
 use super::store::HubStore;
 use super::values::Values;
 use crate::error::Result;
-use crate::exec::judge::DELETES_ITEM;
-use crate::exec::{Cause, Judged, Verdict};
+use crate::exec::judge::{DELETES_ITEM, Judge, valid};
+use crate::exec::{Cause, Judged};
 use crate::model::Attribute;
 use crate::text;
-pub(super) use forecast::{Turn, Turns};
+pub(super) use own::Need;
 use own::OwnIds;
+use recall::Recall;
+pub(super) use turns::{Turn, Turns};
 
 /// Something that may keep an entity out, and that the row stages could not know.
 #[derive(Clone)]
@@ -38,8 +45,8 @@ pub(super) struct Fault {
     pub reason: String,
     /// A step's fault has none.
     pub place: Option<Place>,
-    /// For a reference, the source's id.
-    pub awaited: Option<String>,
+    /// For a reference: the source's id, and the identity that has it in the hub itself.
+    pub awaited: Option<(String, Option<u32>)>,
 }
 
 /// A field, and the attribute of its items.
@@ -51,6 +58,9 @@ type Faults = Vec<(usize, Fault)>;
 /// What a batch needs to prepare its entities.
 pub(super) struct Preparer<'a> {
     plan: &'a Plan<'a>,
+    /// The source's row stages.
+    judge: Arc<Judge>,
+    recall: Recall,
     steps: Steps<'a>,
     /// By entity.
     directories: HashMap<&'a str, Directory>,
@@ -99,10 +109,9 @@ struct Context<'a> {
 /// Runs of entities that have no links and take no step, against the hubs as they are.
 fn without_steps(store: &HubStore, runs: &[Judged]) -> Result<Vec<Ready>> {
     let plan = store.plan();
-    let directories =
-        directories(plan.model, plan.model.referenced(), plan.source_name, &store.snapshot, &store.staging)?;
-    let preparer = Preparer { plan, steps: Steps::none(plan), directories };
-    let own = |id: &[u8]| preparer.directories.get(plan.model.entity.as_str())?.find(id);
+    let mut preparer = Preparer::with_steps(plan, Steps::none(plan))?;
+    preparer.read_directories(store, runs)?;
+    let own = |id: &[u8]| preparer.own_directory()?.find(id);
     let context = Context { golden: &[], held: &[], own: &own };
     runs.iter().map(|run| preparer.ready(run, BooleanBuffer::new_unset(run.len()), context)).collect()
 }
@@ -125,30 +134,84 @@ pub(super) fn unknown_references(store: &HubStore, runs: &[Judged]) -> Result<Ve
 
 impl<'a> Preparer<'a> {
     pub(super) fn new(plan: &'a Plan<'a>, store: &HubStore) -> Result<Self> {
-        let others = plan.model.referenced().filter(|entity| **entity != plan.model.entity);
-        let directories = directories(plan.model, others, plan.source_name, &store.snapshot, &store.staging)?;
-        Ok(Self { plan, steps: Steps::new(plan, store)?, directories })
+        Self::with_steps(plan, Steps::new(plan, store)?)
+    }
+
+    fn with_steps(plan: &'a Plan<'a>, steps: Steps<'a>) -> Result<Self> {
+        let judge = plan.row_stages()?.judge;
+        Ok(Self { plan, recall: Recall::new(plan, &judge), judge, steps, directories: HashMap::new() })
+    }
+
+    /// Whether entities bring just the values that they were judged to have, whatever the hub holds.
+    pub(super) fn are_plain(&self) -> bool {
+        let Plan { hub, model, .. } = self.plan;
+        hub.steps.is_empty() && model.referenced().next().is_none() && self.held_fields().next().is_none()
+    }
+
+    /// The fields whose values in its link an entity may depend on.
+    fn held_fields(&self) -> impl Iterator<Item = usize> {
+        let is_keyed = |field: &usize| !self.plan.fields[*field].attribute.key.is_empty();
+        (0..self.plan.fields.len()).filter(move |field| is_keyed(field) || self.recall.fields.contains(field))
+    }
+
+    /// About how much memory it holds for the whole batch.
+    pub(super) fn bytes(&self) -> usize {
+        self.steps.bytes
+    }
+
+    /// Reads the ids that a sub-batch refers to.
+    pub(super) fn read_directories(&mut self, store: &HubStore, runs: &[Judged]) -> Result<()> {
+        let Plan { model, source_name, .. } = *self.plan;
+        for entity in model.referenced().collect::<BTreeSet<_>>() {
+            if *entity == model.entity || !self.directories.get(entity.as_str()).is_some_and(|read| read.is_whole) {
+                let wanted = self.references_to(entity, runs)?;
+                let (snapshot, staging) = (&store.snapshot, &store.staging);
+                let directory = Directory::read(model, entity, source_name, wanted.as_deref(), snapshot, staging)?;
+                self.directories.insert(entity, directory);
+            }
+        }
+        Ok(())
+    }
+
+    /// The texts by which some runs refer to a hub, unless a step or a rule may yet give them others.
+    fn references_to(&self, entity: &str, runs: &[Judged]) -> Result<Option<Vec<ArrayRef>>> {
+        if self.plan.model.steps_may_set_references() {
+            return Ok(None);
+        }
+        let mut texts = Vec::new();
+        for field in &self.plan.fields {
+            let is_computed = self.judge.attributes[field.position].expression.is_some();
+            for own in field.items.iter().chain([field]).filter(|own| own.attribute.entity.as_deref() == Some(entity)) {
+                if is_computed || own.attribute.derive.is_some() {
+                    return Ok(None);
+                }
+                for values in runs.iter().map(|run| run.value(field.position)) {
+                    texts.push(text::at_rest(
+                        values.as_list_opt().map_or(values, |all| &items::columns(all)[own.position]),
+                    )?);
+                }
+            }
+        }
+        Ok(Some(texts))
+    }
+
+    /// That of the hub itself, if it refers to itself.
+    pub(super) fn own_directory(&self) -> Option<&Directory> {
+        self.directories.get(self.plan.model.entity.as_str())
     }
 
     /// Gives a sub-batch's entities their values. `linked` are the identities that have a link when it begins.
-    pub(super) fn prepare(
-        &mut self,
-        store: &HubStore,
-        incoming: &mut Incoming,
-        linked: impl Iterator<Item = u32>,
-    ) -> Result<Prepared> {
+    pub(super) fn prepare(&self, incoming: &mut Incoming, linked: impl Iterator<Item = u32>) -> Result<Prepared> {
         let plan = self.plan;
-        if plan.is_plain() {
+        if self.are_plain() {
             return Ok(Prepared::default());
         }
-        let own = plan.model.referenced().filter(|entity| **entity == plan.model.entity);
-        self.directories.extend(directories(plan.model, own, plan.source_name, &store.snapshot, &store.staging)?);
-        let dependent = self.steps.dependent(&incoming.present, incoming.len());
+        let mut partial = BooleanBufferBuilder::new(incoming.len());
+        incoming.runs.iter().for_each(|run| partial.append_buffer(&self.recall.partial(run)));
+        let dependent = &self.steps.dependent(&incoming.present, incoming.len()) | &partial.finish();
         let may_lack_link = incoming.may_lack_link(linked);
         let is_due = |entity: usize| {
-            incoming.operations[entity].contributes()
-                && incoming.verdicts[entity] != Verdict::RuleError
-                && (may_lack_link[entity] || !dependent.value(entity))
+            incoming.operations[entity].contributes() && (may_lack_link[entity] || !dependent.value(entity))
         };
         let (due, start) =
             (BooleanBuffer::collect_bool(incoming.len(), is_due), |run| incoming.identities.ids.numbering.start(run));
@@ -164,14 +227,12 @@ impl<'a> Preparer<'a> {
             found
                 .iter()
                 .for_each(|(row, fault)| faults.entry(start(number) + *row as u32).or_default().push(fault.clone()));
-            let edited = plan
-                .fields
-                .iter()
-                .filter_map(|field| run.edits(field.name()))
-                .filter(|edits| edits.null_count() < edits.len());
-            for edits in edited {
-                (0..run.len()).for_each(|row| dependent[start(number) as usize + row] |= edits.is_valid(row));
+            // A step may have given a part of a rule's inputs, or operations on items.
+            let mut partial = self.recall.partial(run);
+            for edits in plan.fields.iter().filter_map(|field| run.edits(field.name())) {
+                partial = &partial | &valid(edits);
             }
+            partial.set_indices().for_each(|row| dependent[start(number) as usize + row] = true);
         }
         let values = self.values(&ready);
         incoming.revise(ready.into_iter().map(|ready| ready.run).collect(), values);
@@ -188,8 +249,9 @@ impl<'a> Preparer<'a> {
     /// Takes the `due` rows of a run through the steps, and gives all its rows their stored form.
     fn ready(&self, run: &Judged, due: BooleanBuffer, context: Context) -> Result<Ready> {
         let stored = |field, run: &Judged| self.stored(field, run, context, &mut Vec::new());
+        let judged = |amendments: &[_]| self.judged(run, amendments, context);
         let Enriched { run, rejections } =
-            self.steps.take(run, due, &View { golden: context.golden, stored: &stored })?;
+            self.steps.take(&due, &View { golden: context.golden, judged: &judged, stored: &stored })?;
         let rejection = |(row, reason)| (row, Fault { cause: Cause::EnrichError, reason, place: None, awaited: None });
         let mut faults: Faults = rejections.into_iter().map(rejection).collect();
         let columns = (0..self.plan.fields.len()).map(|field| self.stored(field, &run, context, &mut faults));
@@ -254,7 +316,7 @@ impl<'a> Preparer<'a> {
             cause: Cause::ReferenceUnknown,
             reason: format!("{} {id} {lack}", reference.path),
             place: Some((number, item)),
-            awaited: array_value_to_string(texts, row).ok(),
+            awaited: array_value_to_string(texts, row).ok().map(|id| (id, None)),
         }
     }
 }

@@ -3,26 +3,39 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringViewArray};
-use arrow::compute::cast;
+use arrow::compute::{cast, concat_batches};
 
 use super::{Answers, Slot};
 use crate::error::{Problem, Result};
 use crate::exec::keys::{ABSENT, KeyIndex, Keys, describe};
+use crate::hub::column::text_bytes;
 use crate::hub::plan::Plan;
 use crate::hub::store::{HubStore, Table};
-use crate::lake::Area;
+use crate::lake::{Area, FileReader};
 use crate::model::{self, Origin};
 use crate::text;
+
+/// What a value takes beside its long text, and a row in the index.
+const CELL_BYTES: usize = 24;
 
 /// A table's keys, and the values that they give.
 pub(super) struct Lookup {
     written: model::Lookup,
     index: KeyIndex,
     values: Vec<StringViewArray>,
+    /// About how much memory it takes.
+    pub bytes: usize,
 }
 
 impl Lookup {
-    pub(super) fn read(written: &model::Lookup, keys: &[Slot], origin: &Origin, store: &HubStore) -> Result<Self> {
+    /// It fails as soon as the table takes more than `room` bytes.
+    pub(super) fn read(
+        written: &model::Lookup,
+        keys: &[Slot],
+        origin: &Origin,
+        store: &HubStore,
+        room: usize,
+    ) -> Result<Self> {
         let (entity, snapshot) = (&written.entity, &store.snapshot);
         let found = [Area::Golden, Area::Data]
             .into_iter()
@@ -39,7 +52,21 @@ impl Lookup {
         };
         let positions = written.keys.values().chain(written.set.values()).map(position).collect::<Result<Vec<_>>>()?;
         let table = Table { id, schema: Arc::new(stored.schema.project(&positions)?) };
-        let rows = table.read(&store.staging, &stored.files)?;
+        let (mut parts, mut bytes) = (Vec::new(), 0);
+        for file in &stored.files {
+            for part in FileReader::open(store.staging.store(), file)?.read(&table.schema)? {
+                let part = part?;
+                let text: usize = part.columns().iter().map(text_bytes).sum();
+                bytes += text + part.num_rows() * (part.num_columns() + 1) * CELL_BYTES;
+                if bytes > room {
+                    let problem = Problem::new(format!("`{entity}` is too large to look up in a third of `--memory`"));
+                    let hint = "raise `--memory`, or look up a table that has only the rows that are needed";
+                    return Err(origin.locate("lookup/entity", problem.hint(hint)).refused());
+                }
+                parts.push(part);
+            }
+        }
+        let rows = concat_batches(&table.schema, &std::mem::take(&mut parts))?;
         let (theirs, values) = rows.columns().split_at(keys.len());
         let in_our_type = |(column, slot): (&ArrayRef, &Slot)| cast(column, &slot.attribute.as_sent().stored_type());
         let theirs = theirs.iter().zip(keys).map(in_our_type).collect::<Result<Vec<_>, _>>()?;
@@ -53,7 +80,7 @@ impl Lookup {
                 .refused());
         }
         let values = values.iter().map(|column| text::views(column)).collect::<Result<_, _>>()?;
-        Ok(Self { written: written.clone(), index, values })
+        Ok(Self { written: written.clone(), index, values, bytes })
     }
 
     /// A row that lacks a key is left alone, and so is a value for which the table has none.

@@ -21,8 +21,8 @@ use super::plan::{Field, Plan};
 use super::store::HubStore;
 use crate::compile::StepRules;
 use crate::error::Result;
-use crate::exec::Judged;
-use crate::exec::judge::{Amendment, DELETES_ITEM, Judge, valid};
+use crate::exec::judge::{Amendment, DELETES_ITEM, valid};
+use crate::exec::{Judged, Verdict};
 use crate::model::{Attribute, QualityStep};
 use crate::rules::Rule;
 use crate::text;
@@ -35,8 +35,8 @@ use lookup::Lookup;
 pub(super) struct Steps<'a> {
     plan: &'a Plan<'a>,
     all: Vec<Step<'a>>,
-    /// The source's row stages, if some step gives values.
-    judge: Option<Arc<Judge>>,
+    /// About how much memory their tables take.
+    pub bytes: usize,
     /// The fields whose golden values a step may look at.
     pub watched: Vec<usize>,
 }
@@ -81,6 +81,8 @@ struct Answers {
 pub(super) struct View<'a> {
     /// By field, for those that are watched. Empty if the entities have no links.
     pub golden: &'a [Option<ArrayRef>],
+    /// The run as it is judged with some amendments.
+    pub judged: &'a dyn Fn(&[Amendment]) -> Result<Judged>,
     /// A field's values as they would be stored.
     pub stored: &'a dyn Fn(usize, &Judged) -> Result<ArrayRef>,
 }
@@ -100,24 +102,21 @@ impl<'a> Steps<'a> {
             .zip(&plan.expressions.steps)
             .enumerate()
             .filter(|(_, (step, _))| !skipped.contains(&step.name));
-        let all = taken
-            .map(|(index, (step, rules))| Step::new(plan, store, index, step, rules))
-            .collect::<Result<Vec<_>>>()?;
-        let judge = all
-            .iter()
-            .any(|step| !step.outputs.is_empty())
-            .then(|| plan.row_stages())
-            .transpose()?
-            .map(|compiled| compiled.judge);
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        for (index, (step, rules)) in taken {
+            let step = Step::new(plan, store, index, step, rules, plan.budget.lookups - bytes)?;
+            bytes += if let Action::Lookup(lookup) = &step.action { lookup.bytes } else { 0 };
+            all.push(step);
+        }
         let is_watched = |field: &Field| {
             all.iter().any(|step| step.reads(field) || step.written.on_change.contains(&field.attribute.name))
         };
         let watched = (0..plan.fields.len()).filter(|field| is_watched(&plan.fields[*field])).collect();
-        Ok(Self { plan, all, judge, watched })
+        Ok(Self { plan, all, bytes, watched })
     }
 
     pub(super) fn none(plan: &'a Plan<'a>) -> Self {
-        Self { plan, all: Vec::new(), judge: None, watched: Vec::new() }
+        Self { plan, all: Vec::new(), bytes: 0, watched: Vec::new() }
     }
 
     /// The entities for which the steps would look at a golden record. `present` is by field.
@@ -129,16 +128,17 @@ impl<'a> Steps<'a> {
     }
 
     /// Takes the `due` rows of a run through each step, until one fails them.
-    pub(super) fn take(&self, sent: &Judged, mut due: BooleanBuffer, view: &View) -> Result<Enriched> {
-        let (mut run, mut amendments, mut rejections) = (sent.clone(), Vec::new(), Vec::new());
+    pub(super) fn take(&self, due: &BooleanBuffer, view: &View) -> Result<Enriched> {
+        let (mut run, mut amendments, mut rejections) = ((view.judged)(&[])?, Vec::new(), Vec::new());
+        let mut due = due & &BooleanBuffer::collect_bool(run.len(), |row| run.verdict(row) != Verdict::RuleError);
         for step in &self.all {
             let columns = self.columns(step, &run, view)?;
             let (rows, mut failed) = self.rows_for(step, &run, &columns, &due, view)?;
             let (given, rejected) = self.act(step, &run, &columns, &rows)?;
             failed.extend(rejected);
-            if let (Some(judge), false) = (&self.judge, given.is_empty()) {
+            if !given.is_empty() {
                 amendments.extend(given);
-                run = judge.again(sent, &amendments)?;
+                run = (view.judged)(&amendments)?;
             }
             if !failed.is_empty() {
                 let mut is_left: Vec<bool> = due.iter().collect();
@@ -304,6 +304,7 @@ impl<'a> Step<'a> {
         index: usize,
         written: &'a QualityStep,
         rules: &'a StepRules,
+        room: usize,
     ) -> Result<Self> {
         let (origin, mut collection) = (plan.model.origin.within(&format!("hub/steps/{index}")), None);
         let mut slot = |name: &String| {
@@ -317,7 +318,7 @@ impl<'a> Step<'a> {
         let [inputs, mut outputs] =
             [inputs, outputs].map(|names| names.into_iter().filter_map(&mut slot).collect::<Vec<_>>());
         let action = match (&written.lookup, &written.http) {
-            (Some(lookup), _) => Action::Lookup(Lookup::read(lookup, &inputs, &origin, store)?.into()),
+            (Some(lookup), _) => Action::Lookup(Lookup::read(lookup, &inputs, &origin, store, room)?.into()),
             (_, Some(http)) => Action::Service(Service::new(written, http, &origin)?.into()),
             _ if written.command.is_empty() => Action::Rule,
             _ => {

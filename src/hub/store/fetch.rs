@@ -69,7 +69,8 @@ impl HubStore<'_> {
     fn join(&self, parts: Vec<Part>, sources: &IndexSet<u64>, entities: usize) -> Stored {
         let fields = self.plan.fields.len();
         let pieces = |column: usize| parts.iter().flat_map(|part| &part.columns).map(move |columns| &columns[column]);
-        let values = (0..fields).map(|field| Column::new(pieces(field).cloned())).collect();
+        let column = |field: usize| Column::new(pieces(field).cloned().chain([self.plan.fields[field].fallback()]));
+        let values = (0..fields).map(column).collect();
         let clock_values = |clocks: &ArrayRef| clocks.as_primitive::<Int64Type>().values().clone();
         let clocks = (0..fields).map(|field| pieces(fields + field).map(clock_values).collect()).collect();
 

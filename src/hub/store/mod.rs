@@ -22,6 +22,7 @@ mod outbox;
 mod pending;
 mod refresh;
 mod regroup;
+mod required;
 mod rewrite;
 mod segment;
 mod select;
@@ -48,7 +49,7 @@ pub(super) use pending::BaseVersions;
 pub(crate) use segment::integers;
 pub(super) use select::KnownLink;
 pub(crate) use show::printed;
-pub(super) use unresolved::Unresolved;
+pub(super) use unresolved::{Awaiting, Unresolved};
 
 /// The hub's files as one batch has left them so far.
 pub(crate) struct HubStore<'a> {

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, StringViewArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, StringViewArray, new_null_array};
 use arrow::compute::interleave;
+use arrow::datatypes::Int64Type;
 
 use super::files::{SegmentFiles, SourceFiles};
 use super::segment::{Details, Links, Segment, integers};
@@ -99,7 +100,8 @@ impl HubStore<'_> {
         if worked_on.iter().any(|record| record.links_changed) {
             let position = segment.sources.iter().position(|links| links.source == self.source);
             let none = || self.read_links(self.source, &SourceFiles::default(), true);
-            let old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
+            let mut old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
+            old.fill_in(records, task.records.clone());
             let rows = merged_rows(integers(&old.golden_ids), records, task.records);
             let links = self.own_links(&old, &rows, incoming, records)?;
             changes.extend(self.write_links(files, &links)?);
@@ -155,6 +157,26 @@ impl HubStore<'_> {
             rules: gather(&old.rules, &picks(rows, rule), &names.into())?,
             lineage,
         })
+    }
+}
+
+impl Links {
+    /// Takes in the references of some records of the working set that have been filled in.
+    fn fill_in(&mut self, records: &Records, worked_on: Range<usize>) {
+        let mut filled = records.filled_in(worked_on);
+        filled.sort_unstable_by_key(|(_, field, ..)| *field);
+        for filled in filled.chunk_by(|a, b| a.1 == b.1) {
+            let field = filled[0].1;
+            let mut ids: Vec<_> = self.values[field].as_primitive::<Int64Type>().iter().collect();
+            let mut clocks = integers(&self.clocks[field]).to_vec();
+            for (row, _, cell, clock) in filled {
+                let place = records.pool.place(field, *cell).map(|(column, row)| column.locate(row));
+                ids[*row as usize] = place.map(|(part, row)| integers(&part.array)[row]);
+                clocks[*row as usize] = *clock;
+            }
+            (self.values[field], self.clocks[field]) =
+                (Arc::new(Int64Array::from(ids)), Arc::new(Int64Array::from(clocks)));
+        }
     }
 }
 

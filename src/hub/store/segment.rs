@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, StringViewArray, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, StringViewArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{interleave, take};
 use arrow::datatypes::{Field, Int64Type};
@@ -91,7 +89,7 @@ impl Segment {
         let positions = self.sources.iter().map(|links| self.positions(links)).collect::<Result<Vec<_>>>()?;
         let trusts: Vec<_> = self.sources.iter().map(|links| plan.trust(links.source)).collect();
         let survivors = |field: usize| {
-            let empty = new_null_array(&plan.fields[field].data_type(), 1);
+            let fallback = plan.fields[field].fallback();
             let mut arrays: Vec<&dyn Array> = self.sources.iter().map(|links| links.values[field].as_ref()).collect();
             let mut best: Vec<Offer> = vec![0; self.ids.len()];
             let mut picks = vec![(arrays.len(), 0); self.ids.len()];
@@ -106,7 +104,7 @@ impl Segment {
                 }
             }
             if best.contains(&0) {
-                arrays.push(&empty);
+                arrays.push(&fallback);
             }
             Ok(interleave(&arrays, &picks)?)
         };

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray};
+use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, Int64Type};
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
 use super::decisions::{MERGED, SURVIVOR_ID, int64};
 use super::files::{GOLDEN_ID, SOURCE_NOTE, SegmentFiles, link_column, note};
@@ -15,7 +16,7 @@ use super::segment::integers;
 use super::{HubStore, Table, combined};
 use crate::error::Result;
 use crate::hub::column::Column;
-use crate::hub::incoming::Incoming;
+use crate::hub::incoming::{Identities, Incoming};
 use crate::hub::items;
 use crate::hub::plan::{self, source_key};
 use crate::hub::references::{Directory, table};
@@ -23,6 +24,16 @@ use crate::lake::{Area, Changes, DataFile};
 
 /// By identity and field: the id that a reference now waits for and when it was sent, or `None` if it waits no more.
 pub(crate) type Unresolved = std::collections::BTreeMap<(u32, usize), Option<(String, i64)>>;
+
+/// A reference that is waiting when a sub-batch begins.
+pub(crate) struct Awaiting {
+    /// That of its link.
+    pub identity: u32,
+    pub field: usize,
+    /// The identity that it waits for, if the sub-batch has that.
+    pub target: Option<u32>,
+    pub clock: i64,
+}
 
 /// A field that now resolves, with its golden id and its clock.
 type Arrival = (usize, i64, i64);
@@ -66,15 +77,28 @@ impl HubStore<'_> {
         self.plan.fields.iter().position(|field| field.name() == name)
     }
 
-    /// The sub-batch's references that are waiting when it begins.
-    pub(in crate::hub) fn awaiting(&self, incoming: &Incoming) -> Result<HashSet<(u32, usize)>> {
+    /// The waiting references that a sub-batch may change: its own entities', and those that wait for one of them. The
+    /// links of those get identities too. `own` reads the ids of the hub itself.
+    pub(in crate::hub) fn awaiting(
+        &self,
+        identities: &mut Identities,
+        own: Option<&Directory>,
+    ) -> Result<Vec<Awaiting>> {
         let rows = self.unresolved_table().read(&self.staging, &self.unresolved_files(self.source))?;
-        let (ids, names) = (Column::from(rows.column(0).clone()), rows.column(1).as_string_view());
-        Ok(incoming
-            .identities
-            .find_all(&ids)
-            .filter_map(|(row, identity)| Some((identity, self.field_named(names.value(row))?)))
-            .collect())
+        let field = |row: usize| self.field_named(rows.column(1).as_string_view().value(row));
+        let found = own.map(|own| own.resolve(rows.column(2), |id| identities.find(id).map(i64::from))).transpose()?;
+        let target = |row: usize| {
+            let found = found.as_ref().filter(|found| found.is_valid(row))?;
+            self.plan.has_own_references(&self.plan.fields[field(row)?]).then(|| found.value(row) as u32)
+        };
+        let called = BooleanArray::from_iter((0..rows.num_rows()).map(|row| Some(target(row).is_some())));
+        if called.true_count() > 0 {
+            identities.include(filter(rows.column(0), &called)?);
+        }
+        let awaiting = |(row, identity)| {
+            Some(Awaiting { identity, field: field(row)?, target: target(row), clock: integers(rows.column(3))[row] })
+        };
+        Ok(identities.find_all(&Column::from(rows.column(0).clone())).filter_map(awaiting).collect())
     }
 
     /// Stages what a sub-batch has changed about the references that wait.
@@ -137,7 +161,9 @@ impl HubStore<'_> {
                 .filter(|(_, field)| names.iter().any(|name| name == Some(field.name())))
             {
                 let Some(entity) = &field.attribute.entity else { continue };
-                let directory = Directory::read(self.plan.model, entity, source, &self.snapshot, &self.staging)?;
+                let wanted = Some(&rows.columns()[2..3]);
+                let directory =
+                    Directory::read(self.plan.model, entity, source, wanted, &self.snapshot, &self.staging)?;
                 let golden_ids = directory.resolve(rows.column(2), |id| directory.find(id))?;
                 for row in (0..waits.len()).filter(|row| golden_ids.is_valid(*row) && names.value(*row) == field.name())
                 {

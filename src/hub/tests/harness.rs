@@ -11,8 +11,8 @@ use super::actions::Action;
 use super::history::{Entity, FIELDS};
 use crate::exec::{Judged, Layout, Verdict};
 use crate::hub::plan::{Limits, Plan, Tuning};
-use crate::hub::{HubStore, Request, Ruling, execute};
-use crate::lake::{Area, BatchKind, BatchRecord, Counts, FileReader, Lake};
+use crate::hub::{Desk, HubStore, Request, Ruling, execute};
+use crate::lake::{Area, BatchKind, BatchRecord, Counts, FileReader, Lake, Staging};
 use crate::model::Model;
 use crate::storage::Store;
 use crate::text;
@@ -103,6 +103,17 @@ impl Hub {
         });
         ended.unwrap().committed().unwrap().unwrap();
         separated
+    }
+
+    /// Whether a batch that follows references would find anything to do.
+    pub(super) fn has_loose_ends(&self, model: &Model, source: &str) -> bool {
+        let staging = &Staging::new(self.lake.store().clone(), 0);
+        let desk = Desk { model, source: Some(source), snapshot: self.lake.snapshot(), staging, memory: 1 << 30 };
+        let look = |store: &HubStore| {
+            let can_tell = !model.steps_may_set_references();
+            Ok(!store.stale_references()?.is_empty() || can_tell && !store.entries_done_waiting(|_| true)?.is_empty())
+        };
+        desk.read(look).unwrap()
     }
 
     pub(super) fn contents(&self) -> Contents {

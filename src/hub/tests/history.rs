@@ -101,7 +101,11 @@ pub(super) fn model(rng: &mut StdRng) -> Model {
         some(rng, &["name: [NONE, marta]", "born: 2001-02-10", "code: [k0]"], 3),
         ["quarantine", "create"].choose(rng).unwrap(),
     );
-    model_with(&hub, rng.random_bool(0.4))
+    let mut model = model_with(&hub, rng.random_bool(0.4));
+    for attribute in model.attributes[1..].iter_mut().filter(|_| rng.random_bool(0.1)) {
+        attribute.default = Some(value(&attribute.name, 1));
+    }
+    model
 }
 
 /// A batch in which each field has at most `variety` values.

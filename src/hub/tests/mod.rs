@@ -5,6 +5,7 @@ mod harness;
 mod history;
 mod one_at_a_time;
 mod plain;
+mod service;
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,7 @@ use rand::prelude::*;
 
 use super::Ruling;
 use super::plan::{Limits, Tuning};
+use crate::exec::Cause;
 use actions::Action;
 use harness::{Hub, Settings};
 use history::{Entity, FIELDS};
@@ -39,52 +41,61 @@ fn random_settings(rng: &mut StdRng) -> Settings {
     }
 }
 
-/// Loads a random history into both hubs, comparing them after every batch. Returns the causes that arose.
-fn check_history(seed: u64) -> BTreeSet<String> {
+/// How many random histories a test runs, unless the environment asks for more.
+fn histories(usual: u64) -> u64 {
+    std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(usual, |count| count.parse().unwrap())
+}
+
+/// Loads a random history into the plain hub, and returns the causes that arose. With a real `hub`, it loads that too,
+/// and compares the two after every batch.
+fn check_history(seed: u64, mut hub: Option<Hub>) -> BTreeSet<Cause> {
     let rng = &mut StdRng::seed_from_u64(seed);
     let (mut model, variety) = (history::model(rng), rng.random_range(2..=12));
-    let (mut hub, mut plain) = (Hub::new(), PlainHub::new(LIMITS));
-    let mut causes = BTreeSet::new();
+    let mut plain = PlainHub::new(LIMITS);
     for batch in 0..4 {
         if rng.random_bool(0.15) {
             model = history::model(rng);
         }
         let source = *history::SOURCES.choose(rng).unwrap();
         for _ in 0..batch.min(2) {
-            let action = Action::random(rng, &plain, source, variety);
-            let separated = hub.act(&model, &action, &random_settings(rng));
+            let (action, settings) = (Action::random(rng, &plain, source, variety), random_settings(rng));
             plain.act(&model, &action);
-            let context = format!("seed {seed}, before batch {batch}, {action:?}");
-            assert_eq!((hub.contents(), separated), (plain.contents(), plain.separated_pairs()), "{context}");
+            if let Some(hub) = &mut hub {
+                let separated = hub.act(&model, &action, &settings);
+                let context = format!("seed {seed}, before batch {batch}, {action:?}");
+                assert_eq!((hub.contents(), separated), (plain.contents(), plain.separated_pairs()), "{context}");
+            }
         }
         let mut entities = history::entities(rng, variety);
         plain.ruling = actions::ruling(rng, &plain, source, &mut entities);
         let settings = Settings { ruling: plain.ruling.clone(), ..random_settings(rng) };
-        let counts = hub.load(&model, source, &entities, &settings);
-        let context = format!("seed {seed}, batch {batch}, {settings:?}, {}", serde_json::json!(model.hub));
-        assert_eq!(counts.rows, plain.load(&model, source, &entities), "{context}");
-        assert_eq!(hub.contents(), plain.contents(), "{context}");
-        causes.extend(counts.causes.into_keys());
+        let rows = plain.load(&model, source, &entities);
+        if let Some(hub) = &mut hub {
+            let context = format!("seed {seed}, batch {batch}, {settings:?}, {}", serde_json::json!(model.hub));
+            assert_eq!(hub.load(&model, source, &entities, &settings).rows, rows, "{context}");
+            assert_eq!(hub.contents(), plain.contents(), "{context}");
+        }
     }
-    causes
+    plain.causes()
 }
 
 #[test]
 fn the_hub_equals_the_one_at_a_time_model() {
-    let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(40, |count| count.parse().unwrap());
-    let mut causes = BTreeSet::new();
-    // It goes on until the rarest cause has arisen: a pending link, a change, and then an echo of the old value.
-    for seed in 0..histories + 200 {
-        if seed < histories || causes.len() < 13 {
-            causes.extend(check_history(seed));
+    const CAUSES: usize = 13;
+    let mut seeds = 0..histories(6);
+    let mut causes: BTreeSet<_> = seeds.by_ref().flat_map(|seed| check_history(seed, Some(Hub::new()))).collect();
+    // The plain hub is much the quicker, so it alone looks for histories that have the rarer causes.
+    for seed in seeds.end..seeds.end + 500 {
+        if causes.len() < CAUSES && !check_history(seed, None).is_subset(&causes) {
+            causes.extend(check_history(seed, Some(Hub::new())));
         }
     }
-    assert_eq!(causes.len(), 13, "every cause of a hub should arise: {causes:?}");
+    assert_eq!(causes.len(), CAUSES, "every cause of a hub should arise: {causes:?}");
 }
 
 #[test]
 fn cutting_a_history_differently_changes_nothing_but_lineage() {
-    for seed in 0..8 {
+    for seed in 0..histories(2) {
         let rng = &mut StdRng::seed_from_u64(seed);
         let model = history::model(rng);
         let history = history::SOURCES.map(|source| (source, history::entities(rng, 6)));

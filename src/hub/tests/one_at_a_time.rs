@@ -9,7 +9,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::harness::{Hub, Settings};
-use super::{LIMITS, random_settings};
+use super::{LIMITS, histories, random_settings, service};
 use crate::compile::compile;
 use crate::exec::{Judged, Layout, Stage};
 use crate::hub::plan::Tuning;
@@ -21,8 +21,10 @@ const ATTRIBUTES: &str = "
   - {name: id, type: character}
   - {name: name, type: character}
   - {name: code, type: character, pattern: 'k[0-4]'}
-  - {name: size, type: integer}
+  - {name: size, type: integer, validate: size <> 4 OR code <> 'k0'}
   - {name: label, type: character, derive: \"concat(code, '!')\"}
+  - {name: title, type: character, derive: \"concat_ws('-', name, code)\", default: untitled}
+  - {name: friend, type: reference, entity: thing, enforce: false}
   - {name: owner, type: reference, entity: kind}
   - {name: parent, type: reference, entity: thing}
   - name: parts
@@ -30,10 +32,11 @@ const ATTRIBUTES: &str = "
     key: slot
     max_items: 3
     attributes: [{name: slot, type: integer}, {name: code, type: character, required: true}, {name: name, type: character}]
+  - {name: count, type: integer, derive: size(parts)}
   - {name: peers, type: collection, key: peer, attributes: [{name: peer, type: reference, entity: thing}]}
 ";
-const SENT: [&str; 9] = ["id", "name", "code", "size", "owner", "parent", "parts", "peers", "_op"];
-const STORED: [&str; 8] = ["name", "code", "size", "label", "owner", "parent", "parts", "peers"];
+const SENT: [&str; 8] = ["name", "code", "size", "friend", "owner", "parent", "parts", "peers"];
+const DERIVED: [&str; 3] = ["label", "title", "count"];
 
 const KIND: &str = "
 entity: kind
@@ -41,17 +44,21 @@ attributes: [{name: id, type: character}, {name: name, type: character}, {name: 
 hub: {id: id, sources: {a: {}}, default_source: a}
 ";
 
-const STEPS: [&str; 7] = [
+const STEPS: [&str; 9] = [
     "{name: small, rule: size < 4 OR code = 'k1'}",
     "{name: named, when: size > 2, rule: \"name <> ''\"}",
     "{name: few, on_change: [parts], rule: size(parts) < 3 OR size > 0}",
     "{name: rename, when: size <> 1, lookup: {entity: kind, keys: {code: code}, set: {name: name}, keep_missing: true}}",
     "{name: recode, on_change: [name, owner], lookup: {entity: kind, keys: {name: name}, set: {code: code}}}",
     "{name: parts, when: code <> 'k2', lookup: {entity: kind, keys: {parts.code: code}, set: {parts.name: name}, keep_missing: true}}",
+    "{name: measure, when: code <> 'k1', http: {url: SERVICE, inputs: [name, code], outputs: [size]}}",
+    "{name: spell, when: size = 2, command: [sed, s/Marhta/Martha/]}",
     "{name: loud, rule: label <> 'k3!'}",
 ];
 
-const RULES: [&str; 10] = [
+const RULES: [&str; 12] = [
+    "all: [{exact: size % 2}, {exact: friend}]",
+    "exact: upper(title)",
     "exact: code",
     "all: [{exact: size}, {fuzzy: name}]",
     "all: [{exact: owner}, {exact: name}]",
@@ -65,15 +72,15 @@ const RULES: [&str; 10] = [
 ];
 const NAMES: [&str; 5] = ["Martha", "Marhta", "Robert", "none", "Rupert"];
 
-fn model(rng: &mut StdRng) -> Model {
-    let mut some = |all: &[&str]| {
-        let count = rng.random_range(0..=3);
-        all.choose_multiple(rng, count).map(|one| one.to_string()).collect::<Vec<_>>()
-    };
-    let (steps, rules) =
-        (some(&STEPS).join(", "), some(&RULES).iter().map(|rule| format!("{{{rule}}}, ")).collect::<String>());
+/// It has the steps that `seed` names, so that a few histories take them all, and perhaps some more.
+fn model(rng: &mut StdRng, seed: usize) -> Model {
+    let mut steps: Vec<_> = (0..STEPS.len()).filter(|step| step % 5 == seed % 5 || rng.random_bool(0.1)).collect();
+    steps.shuffle(rng);
+    let steps = Vec::from_iter(steps.into_iter().map(|step| STEPS[step])).join(", ");
+    let (steps, count) = (steps.replace("SERVICE", &format!("'{}'", *service::URL)), rng.random_range(0..=3));
+    let rules: String = RULES.choose_multiple(rng, count).map(|rule| format!("{{{rule}}}, ")).collect();
     let approval =
-        ["{}", "{}", "{update: incoming.parent <> golden.parent OR incoming.name > golden.name}"].choose(rng).unwrap();
+        ["{}", "{}", "{update: incoming.parent <> golden.friend OR incoming.name > golden.name}"].choose(rng).unwrap();
     let text = format!(
         "entity: thing\nattributes:{ATTRIBUTES}hub:
   id: id
@@ -112,6 +119,7 @@ fn entity(rng: &mut StdRng) -> Value {
         ("code", 0.6, json!(code(rng))),
         ("size", 0.7, json!(rng.random_range(0..5))),
         ("owner", 0.3, json!(rng.random_range(0..5))),
+        ("friend", 0.3, json!(id(rng))),
         ("parent", 0.3, json!(id(rng))),
         ("parts", 0.6, items(rng, &part)),
         ("peers", 0.15, items(rng, &|rng| json!({"peer": id(rng)}))),
@@ -138,7 +146,8 @@ fn load(hub: &mut Hub, model: &Model, source: &str, entities: &[Value], settings
             ("_delivery_id", Arc::new(Int64Array::from_value(delivery, entities.len()))),
             ("_row", Arc::new(Int64Array::from_iter_values(first..first + entities.len() as i64))),
         ];
-        let columns = SENT.into_iter().chain(["_record", "_reason"]).map(|name| (name, texts(name))).chain(lineage);
+        let columns =
+            SENT.into_iter().chain(["id", "_op", "_record", "_reason"]).map(|name| (name, texts(name))).chain(lineage);
         let run = as_records(&RecordBatch::try_from_iter(columns).unwrap(), &records).unwrap();
         Judged::new(compiled.judge.judge(&run, &schema).unwrap(), Layout::of(&schema).unwrap())
     };
@@ -148,7 +157,7 @@ fn load(hub: &mut Hub, model: &Model, source: &str, entities: &[Value], settings
 /// Returns the causes that arose.
 fn check_history(seed: u64) -> BTreeSet<String> {
     let rng = &mut StdRng::seed_from_u64(seed);
-    let (model, kind) = (model(rng), Model::parse("kind.yaml", KIND).unwrap());
+    let (model, kind) = (model(rng, seed as usize), Model::parse("kind.yaml", KIND).unwrap());
     let kinds: Vec<_> =
         (0..4).map(|id| json!({"id": id, "name": NAMES[id], "code": format!("k{}", (id + 1) % 4)})).collect();
     let alone = Settings {
@@ -168,23 +177,26 @@ fn check_history(seed: u64) -> BTreeSet<String> {
         settings.tuning.fewest_entities = 4;
         load(&mut together, &model, source, &entities, &settings);
         // A batch for each entity is slow, so most histories settle for short ones.
-        let size = if seed.is_multiple_of(4) { 1 } else { 5 };
+        let size = if seed % 5 == 3 { 1 } else { 6 };
         entities.chunks(size).for_each(|few| load(&mut singly, &model, source, few, &alone));
         for (area, own) in [
             (Area::Golden, &["_golden_id", "_tags"][..]),
             (Area::Links, &["_source", "id", "_golden_id", "_rule"]),
             (Area::Quarantine, &["_source", "id", "_cause", "_candidates", "_reason"]),
         ] {
-            let columns: Vec<_> = own
-                .iter()
-                .chain(STORED.iter().filter(|name| area != Area::Quarantine || **name != "label"))
-                .copied()
-                .collect();
+            let columns = [own, &SENT, if area == Area::Quarantine { &[] } else { &DERIVED }].concat();
             let [together, singly] = [&together, &singly].map(|hub| hub.rows(area, &columns)).map(|mut rows| {
                 rows.sort();
                 rows
             });
             assert_eq!(together, singly, "seed {seed}, {area:?}, {settings:?}, {}", json!(model.hub));
+        }
+        assert!(!together.has_loose_ends(&model, source), "seed {seed}");
+        for link in together.rows(Area::Links, &["title", "name", "code", "count", "parts"]) {
+            let [title, name, code, count, parts] = link.split('|').collect::<Vec<_>>()[..] else { panic!("{link}") };
+            let is_whole = !name.is_empty() && !code.is_empty();
+            assert!(!is_whole || title == format!("{name}-{code}"), "seed {seed}: {link}");
+            assert_eq!(count.parse().unwrap_or(0), parts.matches("slot").count(), "seed {seed}: {link}");
         }
         causes.extend(singly.rows(Area::Quarantine, &["_cause"]));
     }
@@ -193,8 +205,7 @@ fn check_history(seed: u64) -> BTreeSet<String> {
 
 #[test]
 fn a_batch_equals_its_entities_sent_one_at_a_time() {
-    let histories = std::env::var("SLUICEBOX_HUB_HISTORIES").map_or(12, |count| count.parse().unwrap());
-    let causes: BTreeSet<_> = (0..histories).flat_map(check_history).collect();
+    let causes: BTreeSet<_> = (0..histories(5)).flat_map(check_history).collect();
     for cause in ["ENRICH_ERROR", "REFERENCE_UNKNOWN", "MATCH_REFERENCE_UNKNOWN", "DUPLICATE_KEY"] {
         assert!(causes.contains(cause), "{cause} should arise: {causes:?}");
     }

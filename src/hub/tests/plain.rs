@@ -3,7 +3,7 @@
 mod steward;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::harness::Contents;
 use super::history::{Entity, FIELDS};
@@ -70,7 +70,7 @@ impl PlainHub {
 
     pub(super) fn load(&mut self, model: &Model, source: &'static str, entities: &[Entity]) -> Rows {
         self.batch += 1;
-        self.records.iter_mut().for_each(|record| record.survive(hub(model), self.batch));
+        self.records.iter_mut().for_each(|record| record.survive(model, self.batch));
         let mut rows = Rows { read: entities.len() as u64, ..Rows::default() };
         for entity in entities {
             self.clock += 1;
@@ -109,7 +109,7 @@ impl PlainHub {
             let record = &mut self.records[number];
             record.ended = is_last || hub.sources[source].on_delete == OnDelete::EndDate;
             record.links.retain(|link| record.ended || !is_own(link));
-            record.survive(hub, self.batch);
+            record.survive(model, self.batch);
             rows.deleted += 1;
             return Ok(());
         }
@@ -139,7 +139,7 @@ impl PlainHub {
         }
         let link = record.links.iter_mut().find(|link| is_own(link)).unwrap();
         let changed = link.update(hub, entity, self.clock, self.batch);
-        record.survive(hub, self.batch);
+        record.survive(model, self.batch);
         if model.attributes[1..]
             .iter()
             .zip(&record.values)
@@ -199,6 +199,10 @@ impl PlainHub {
         if excused { Ok(None) } else { Err((Cause::RequiredField, Vec::new())) }
     }
 
+    pub(super) fn causes(&self) -> BTreeSet<Cause> {
+        self.entries.iter().map(|entry| entry.refusal.0).collect()
+    }
+
     pub(super) fn contents(&self) -> Contents {
         let mut contents = Contents::default();
         for (id, record) in (1..).zip(&self.records) {
@@ -240,7 +244,8 @@ impl Link {
 }
 
 impl Golden {
-    fn survive(&mut self, hub: &Hub, batch: u64) {
+    fn survive(&mut self, model: &Model, batch: u64) {
+        let hub = hub(model);
         let survivors = std::array::from_fn(|field| {
             let ranking = hub.rankings.get(FIELDS[field].0).map_or(&[][..], |ranking| ranking);
             let offers = self.links.iter().filter(|link| !is_excluded(hub, link.source, field)).filter_map(|link| {
@@ -249,7 +254,7 @@ impl Golden {
                 let rank = if link.source == STEWARD { (!ranking.is_empty()).into() } else { rank };
                 Some((rank, link.source != STEWARD, Reverse(clock), value))
             });
-            offers.min().map(|(.., value)| value)
+            offers.min().map(|(.., value)| value).or(model.attributes[field + 1].default.clone())
         });
         if survivors != self.values {
             (self.values, self.batch) = (survivors, batch);

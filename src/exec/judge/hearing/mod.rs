@@ -1,6 +1,7 @@
 //! One run of records going through the stages.
 
 mod conclusion;
+mod held;
 mod hub;
 
 use std::sync::Arc;
@@ -17,8 +18,9 @@ use crate::exec::tally::Findings;
 use crate::input::{DATE_CELLS, FAULT, OPERATION};
 use crate::lake::ROW;
 use crate::model::Type;
-use crate::rules::{RowError, Rule};
+use crate::rules::{Evaluated, RowError, Rule};
 use crate::text::{self, Text};
+pub(crate) use held::Held;
 pub(crate) use hub::Amendment;
 
 pub(super) struct Hearing<'a> {
@@ -31,6 +33,7 @@ pub(super) struct Hearing<'a> {
     spoiled: Vec<Vec<usize>>,
     /// For each attribute of a hub, the rows that did not omit it.
     present: Vec<BooleanBuffer>,
+    held: &'a [Held],
     deletes: Option<BooleanBuffer>,
     verdicts: Vec<u8>,
     failures: Vec<Failure<'a>>,
@@ -42,6 +45,13 @@ pub(super) struct Hearing<'a> {
     edits: Vec<(usize, ArrayRef)>,
     /// What is wrong with items, waiting for the stage that reports it.
     item_failures: Vec<Failure<'a>>,
+}
+
+/// What a hub knows of some entities when it has them judged again.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Review<'a> {
+    pub amendments: &'a [Amendment],
+    pub held: &'a [Held],
 }
 
 /// What the stages made of a run of records.
@@ -62,7 +72,8 @@ pub(crate) struct Failure<'a> {
 }
 
 /// Takes a run of records through every stage that can reject or warn.
-pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, amendments: &[Amendment]) -> Result<Hearing<'a>> {
+pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, review: Option<Review<'a>>) -> Result<Hearing<'a>> {
+    let Review { amendments, held } = review.unwrap_or_default();
     let (rows, count) = (records.num_rows(), judge.attributes.len());
     let mut hearing = Hearing {
         judge,
@@ -71,6 +82,7 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, amendments: &
         columns: vec![new_null_array(&DataType::Null, rows); 2 * count],
         spoiled: vec![Vec::new(); count],
         present: Vec::new(),
+        held,
         deletes: None,
         verdicts: vec![Verdict::Accepted as u8; rows],
         failures: Vec::new(),
@@ -84,10 +96,8 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, amendments: &
     hearing.convert()?;
     hearing.compute(amendments)?;
     judge.deletion.iter().for_each(|deletion| hearing.find_deletes(deletion));
-    // What a step gives an entity cannot filter it out after all.
-    if amendments.is_empty() {
-        hearing.filter();
-    }
+    // What a step or a link gives an entity cannot filter it out after all.
+    hearing.filter(review.is_none());
     hearing.validate()?;
     hearing.report_items(&[Verdict::RepeatedKey]);
     hearing.try_bi();
@@ -175,7 +185,7 @@ impl<'a> Hearing<'a> {
         let mut results = Vec::new();
         for (index, attribute) in transformed {
             if let Some(rule) = &attribute.expression {
-                results.push((index, self.evaluate(attribute, rule, "transformed")?));
+                results.push((index, self.evaluate(index, rule, "transformed")?));
             }
         }
         for (index, (values, spoiled)) in results {
@@ -186,20 +196,17 @@ impl<'a> Hearing<'a> {
         self.report_items(&[Verdict::Unparsed, Verdict::Oversized, Verdict::Unconverted, Verdict::RuleError]);
         for (index, attribute) in derived {
             let Some(rule) = &attribute.expression else { continue };
-            (self.columns[index], self.spoiled[index]) = self.evaluate(attribute, rule, "derived")?;
-            if let Some(any_input) = self.inputs_present(rule).into_iter().cloned().reduce(|a, b| &a | &b) {
-                // An omitted input is not an empty one, so what would be derived from it is omitted too.
-                let inputs = rule.columns().iter().map(|column| column % self.present.len());
-                let needed = inputs.filter(|input| !self.judge.attributes[*input].optional);
-                self.present[index] = needed.fold(any_input, |all, input| &all & &self.present[input]);
+            if self.judge.is_hub {
+                self.present[index] = self.derived_rows(index, rule);
             }
+            (self.columns[index], self.spoiled[index]) = self.evaluate(index, rule, "derived")?;
         }
         Ok(())
     }
 
     /// An attribute's new values, and the rows where they are spoiled.
-    fn evaluate(&mut self, attribute: &'a JudgedAttribute, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
-        let evaluated = rule.evaluate(&self.columns, self.rows);
+    fn evaluate(&mut self, index: usize, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
+        let (attribute, evaluated) = (&self.judge.attributes[index], self.evaluate_with_held(rule)?);
         let (mut values, mut errors) = (evaluated.values, Vec::new());
         errors.extend(evaluated.errors.into_iter().map(|error| (error.row, self.told(error))));
         if attribute.kind.is_text() {
@@ -209,6 +216,13 @@ impl<'a> Hearing<'a> {
             let converted = attribute.converter.convert(&values)?;
             errors.extend(converted.faults.into_iter().map(|fault| (fault.row, fault.message)));
             values = converted.values;
+        }
+        if self.judge.id.is_some() {
+            let due = self.legible_rows(attribute, rule, self.present[index].clone());
+            errors.retain(|(row, _)| due.value(*row));
+            if attribute.source.is_none() {
+                self.present[index] = due;
+            }
         }
         let inherited = rule.columns().iter().filter_map(|column| self.spoiled.get(*column)).flatten().copied();
         let mut spoiled: Vec<usize> = inherited.chain(errors.iter().map(|(row, _)| *row)).collect();
@@ -251,10 +265,13 @@ impl<'a> Hearing<'a> {
             && !self.judge.deletion.as_ref().is_some_and(is_checked)
     }
 
-    fn filter(&mut self) {
+    fn filter(&mut self, drops: bool) {
         for (_, attribute) in self.attributes() {
             for filter in &attribute.filters {
-                let truth = self.test(attribute, filter);
+                let truth = self.test(attribute, filter, filter.rule.evaluate(&self.columns, self.rows));
+                if !drops {
+                    continue;
+                }
                 let mut dropped = 0;
                 for row in (!&(truth.values() & &valid(&truth))).set_indices() {
                     let unknown =
@@ -300,7 +317,9 @@ impl<'a> Hearing<'a> {
         self.report_items(&[Verdict::Malformed, Verdict::Missing, Verdict::Invalid]);
         for (_, attribute) in self.attributes() {
             for validation in &attribute.validations {
-                for row in false_rows(&self.test(attribute, validation)).set_indices() {
+                self.legible_rows(attribute, &validation.rule, BooleanBuffer::new_set(self.rows));
+                let evaluated = self.evaluate_with_held(&validation.rule)?;
+                for row in false_rows(&self.test(attribute, validation, evaluated)).set_indices() {
                     self.fail_rule(row, attribute, &validation.rule, Verdict::Invalid, |inputs| {
                         format!("{} breaks the rule {}{inputs}", attribute.name, cited(validation))
                     });
@@ -356,9 +375,8 @@ impl<'a> Hearing<'a> {
         self.records[column].as_primitive::<Int64Type>().value(row)
     }
 
-    /// Evaluates a condition, and rejects the rows for which it cannot be.
-    fn test(&mut self, attribute: &'a JudgedAttribute, condition: &Condition) -> BooleanArray {
-        let evaluated = condition.rule.evaluate(&self.columns, self.rows);
+    /// A condition's values. Rejects the rows for which it could not be evaluated.
+    fn test(&mut self, attribute: &'a JudgedAttribute, condition: &Condition, evaluated: Evaluated) -> BooleanArray {
         for error in evaluated.errors {
             let (row, error) = (error.row, self.told(error));
             self.fail_rule(row, attribute, &condition.rule, Verdict::RuleError, |inputs| {
@@ -373,11 +391,13 @@ impl<'a> Hearing<'a> {
         rule.columns().iter().filter_map(|column| self.present.get(column % self.spoiled.len())).collect()
     }
 
-    /// Whether a rule has no say: the row is a delete, omits all that the rule reads, or has a spoiled input.
+    /// Whether a rule has no say: the row is a delete, omits all that the rule reads, or has a spoiled or an
+    /// illegible input.
     fn is_exempt(&self, row: usize, rule: &Rule) -> bool {
         let inputs = self.inputs_present(rule);
         self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
             || !inputs.is_empty() && inputs.iter().all(|input| !input.value(row))
+            || !self.held.is_empty() && self.illegible_input(row, rule).is_some()
             || rule
                 .columns()
                 .iter()
@@ -399,11 +419,7 @@ impl<'a> Hearing<'a> {
         self.reject(row, Some(attribute), verdict, |hearing| {
             let attributes = &hearing.judge.attributes;
             let input = |column: &usize| {
-                format!(
-                    "{} is {}",
-                    attributes[column % attributes.len()].name,
-                    text::shown(&hearing.columns[*column], row)
-                )
+                format!("{} is {}", attributes[column % attributes.len()].name, hearing.shown(*column, row))
             };
             let inputs = rule
                 .columns()

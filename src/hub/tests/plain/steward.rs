@@ -1,6 +1,6 @@
 //! Approvals and stewards' actions, as plainly as they can be said.
 
-use super::{Golden, Link, PlainHub, Refusal, Values, hub, is_excluded};
+use super::{Golden, Link, PlainHub, Refusal, Values, is_excluded};
 use crate::exec::Cause;
 use crate::hub::plan::{STEWARD, STEWARD_RULE};
 use crate::hub::tests::actions::{Action, CONDITIONS};
@@ -119,7 +119,7 @@ impl PlainHub {
     pub(crate) fn act(&mut self, model: &Model, action: &Action) {
         self.batch += 1;
         let (batch, place) = (self.batch, |id: &i64| *id as usize - 1);
-        self.records.iter_mut().for_each(|record| record.survive(hub(model), batch));
+        self.records.iter_mut().for_each(|record| record.survive(model, batch));
         let moved = |link: Link| Link { rule: STEWARD_RULE.into(), batch, ..link };
         match action {
             Action::Merge(pairs) => {
@@ -165,6 +165,6 @@ impl PlainHub {
                 }
             }
         }
-        self.records.iter_mut().for_each(|record| record.survive(hub(model), batch));
+        self.records.iter_mut().for_each(|record| record.survive(model, batch));
     }
 }

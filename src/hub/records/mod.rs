@@ -1,4 +1,6 @@
-//! The golden records and links that a sub-batch works on, and survivorship as they change.
+//! The golden records and links that a sub-batch works on.
+
+mod survivorship;
 
 use std::borrow::Cow;
 use std::collections::{BinaryHeap, HashMap};
@@ -9,7 +11,6 @@ use rayon::prelude::*;
 use super::NONE;
 use super::column::Part;
 use super::incoming::Incoming;
-use super::matching::evaluate;
 use super::plan::{Offer, Plan, Trust};
 use super::values::{Cell, Pool, Values};
 use crate::vector::prefetch;
@@ -34,7 +35,7 @@ pub(super) struct Stored {
     pub records: Vec<Record>,
     /// Each record's links of one source are oldest first.
     pub links: Vec<Link>,
-    /// A row for each link.
+    /// A row for each link, and then one of the fields' defaults.
     pub values: Values,
     /// By field and then part of its column: when each link's value last changed.
     pub clocks: Vec<Vec<ScalarBuffer<i64>>>,
@@ -82,6 +83,16 @@ pub(super) enum Origin {
     Stored { row: u32 },
     /// The rule that linked it, [`BY_STEWARD`], or [`NONE`] if it created its record.
     New { rule: u32 },
+}
+
+/// Where the value of a reference that has waited for its record belongs.
+#[derive(Clone, Copy)]
+pub(super) enum Sender {
+    Entity(u32),
+    /// In a fetched link, which was sent it at `clock`.
+    Stored {
+        clock: i64,
+    },
 }
 
 impl Record {
@@ -136,6 +147,10 @@ pub(super) struct Records<'a> {
     turns: Vec<u32>,
     extra_turns: u32,
     stored_clocks: Vec<Vec<ScalarBuffer<i64>>>,
+    /// By fetched link and field, in place of those: the clocks of the references that have been filled in.
+    filled_in: HashMap<(u32, usize), i64>,
+    /// The row of the fields' defaults, which follows those of the fetched links.
+    defaults: Cell,
     trusts: Vec<Trust>,
     /// By record and field. Without these, withdrawing a great many links' values would take quadratic time.
     heaps: HashMap<(u32, usize), BinaryHeap<(Offer, u32)>>,
@@ -162,7 +177,7 @@ impl<'a> Records<'a> {
             incoming,
             records: stored.records,
             links: stored.links,
-            link_of_identity: vec![NONE; entities],
+            link_of_identity: vec![NONE; incoming.identities.ids.len()],
             fields,
             revisions: Vec::new(),
             golden: Vec::new(),
@@ -170,6 +185,8 @@ impl<'a> Records<'a> {
             turns: Vec::new(),
             extra_turns: 0,
             stored_clocks: stored.clocks,
+            filled_in: HashMap::new(),
+            defaults: Cell((entities + links) as u32),
             trusts: stored.trusts,
             heaps: HashMap::new(),
             many_links: plan.tuning.many_links,
@@ -200,7 +217,10 @@ impl<'a> Records<'a> {
 
     /// The link that an entity's id has now.
     pub(super) fn link_of(&self, entity: u32) -> Option<u32> {
-        let identity = self.incoming.identities.of_entity[entity as usize];
+        self.link_of_identity(self.incoming.identities.of_entity[entity as usize])
+    }
+
+    pub(super) fn link_of_identity(&self, identity: u32) -> Option<u32> {
         self.link_of_identity.get(identity as usize).copied().filter(|link| *link != NONE)
     }
 
@@ -309,6 +329,8 @@ impl<'a> Records<'a> {
         for field in 0..self.fields {
             if self.counts(OWN_SOURCE, field, Cell(entity)) {
                 self.put_forward(link, field, Cell(entity));
+            } else if self.plan.fields[field].default.is_some() && self.golden(record, field) == Cell::EMPTY {
+                self.set_golden(record, field, self.defaults);
             }
         }
         self.recompute(record);
@@ -347,46 +369,43 @@ impl<'a> Records<'a> {
         (record.links, record.own_links, record.links_changed) = (record.links - 1, record.own_links - 1, true);
     }
 
+    /// Gives an own link the golden id that one of its references has waited for. It counts from when it was sent.
+    pub(super) fn fill_in(&mut self, link: u32, field: usize, sender: Sender, value: (&Part, usize)) {
+        let cell = match sender {
+            Sender::Entity(entity) => {
+                let changed_by = &mut self.links[link as usize].changed_by;
+                *changed_by = if *changed_by == NONE { entity } else { *changed_by };
+                Cell(entity)
+            }
+            Sender::Stored { clock } => {
+                self.filled_in.insert((link, field), clock);
+                self.link(link).first_values
+            }
+        };
+        self.pool.revise_field(self.plan, cell, field, Some(value));
+        self.hold(link, field, cell);
+        self.note_offer(link, field);
+        self.changed_fields.clear();
+        let record = self.link(link).record;
+        let survivor = self.successor(record, field);
+        self.set_golden(record, field, survivor);
+        self.records[record as usize].links_changed = true;
+    }
+
+    /// The references of some records' fetched links that have been filled in: the link's stored row, the field, the
+    /// value and its clock.
+    pub(super) fn filled_in(&self, records: std::ops::Range<usize>) -> Vec<(u32, usize, Cell, i64)> {
+        let filled = |(link, field): (u32, usize)| {
+            let Link { origin: Origin::Stored { row }, first_values, .. } = *self.link(link) else { return None };
+            Some((row, field, first_values, *self.filled_in.get(&(link, field))?))
+        };
+        let links = records.filter(|_| !self.filled_in.is_empty()).flat_map(|record| self.links_of(record as u32));
+        links.flat_map(|link| (0..self.fields).map(move |field| (link, field))).filter_map(filled).collect()
+    }
+
     pub(super) fn end_date(&mut self, record: u32) {
         let record = &mut self.records[record as usize];
         (record.live, record.changed) = (false, true);
-    }
-
-    /// Brings a record's expressions into line with the golden values that have just changed.
-    #[inline]
-    fn recompute(&mut self, record: u32) {
-        for (expression, rule) in (self.fields..).zip(&self.plan.expressions.sides) {
-            if rule.columns().iter().any(|field| self.changed_fields.contains(field)) {
-                self.compute(expression, record..record + 1);
-                self.changed_fields.push(expression);
-            }
-        }
-    }
-
-    /// Sets an expression's golden cells. It is evaluated only for records whose inputs no one link or entity has.
-    #[inline(never)]
-    fn compute(&mut self, expression: usize, records: std::ops::Range<u32>) {
-        let (plan, mut mixed) = (self.plan, Vec::new());
-        let rule = &plan.expressions.sides[expression - self.fields];
-        for record in records {
-            let inputs = || rule.columns().iter().map(|field| (*field, self.golden(record, *field)));
-            let has_all = |cell: &Cell| inputs().all(|(field, golden)| self.pool.same(field, golden, *cell));
-            match inputs().map(|(_, cell)| cell).find(has_all) {
-                Some(cell) => self.golden[record as usize * self.width + expression] = cell,
-                None => mixed.push(record),
-            }
-        }
-        let input = |field: &usize| {
-            let cells = mixed.iter().map(|record| self.golden(*record, *field));
-            self.pool.gather(*field, &plan.fields[*field].data_type(), cells).map(Part::new).ok()
-        };
-        let inputs = (!mixed.is_empty()).then(|| rule.columns().iter().map(input).collect::<Option<Vec<_>>>());
-        let Some(inputs) = inputs.flatten() else { return };
-        let first = self.pool.entities + self.pool.stored.columns[expression].len() as u32;
-        self.pool.stored.push(plan, expression, evaluate(plan, rule, &inputs.iter().collect::<Vec<_>>()));
-        (first..)
-            .zip(mixed)
-            .for_each(|(cell, record)| self.golden[record as usize * self.width + expression] = Cell(cell));
     }
 
     /// Joins a link to its record.
@@ -400,96 +419,5 @@ impl<'a> Records<'a> {
         if link.identity != NONE {
             self.link_of_identity[link.identity as usize] = number;
         }
-    }
-
-    /// Changes a value of one of the source's own links.
-    fn revise(&mut self, number: u32, field: usize, cell: Cell) {
-        let link = &mut self.links[number as usize];
-        if link.revision == NONE {
-            link.revision = (self.revisions.len() / self.fields) as u32;
-            self.revisions.extend(std::iter::repeat_n(link.first_values, self.fields));
-        }
-        let record = link.record;
-        let earlier = std::mem::replace(&mut self.revisions[link.revision as usize * self.fields + field], cell);
-        if self.counts(OWN_SOURCE, field, cell) {
-            self.put_forward(number, field, cell);
-        } else if earlier != Cell::EMPTY && earlier == self.golden(record, field) {
-            let successor = self.successor(record, field);
-            self.set_golden(record, field, successor);
-        }
-    }
-
-    /// Offers an own link's new value. It is the most recent of all, so only a more trusted one stands in its way.
-    #[inline]
-    fn put_forward(&mut self, link: u32, field: usize, cell: Cell) {
-        let record = self.link(link).record;
-        if self.record(record).chain_length > self.many_links {
-            let offer = self.offer(link, field);
-            self.heaps.get_mut(&(record, field)).into_iter().for_each(|heap| heap.push((offer, link)));
-        }
-        let level = |source: u16| self.trusts[usize::from(source)].level(field);
-        let incumbent = self.golden(record, field);
-        // A stored value's row is its link's number, and every other value is the source's own.
-        let stored_link = incumbent.0.checked_sub(self.pool.entities).filter(|_| incumbent != Cell::EMPTY);
-        if stored_link.is_none_or(|link| level(OWN_SOURCE) >= level(self.link(link).source)) {
-            self.set_golden(record, field, cell);
-        }
-    }
-
-    #[inline]
-    fn set_golden(&mut self, record: u32, field: usize, cell: Cell) {
-        let before = std::mem::replace(&mut self.golden[record as usize * self.width + field], cell);
-        if before == Cell::EMPTY || !self.pool.same(field, before, cell) {
-            self.changed_fields.push(field);
-            self.records[record as usize].changed = true;
-        }
-    }
-
-    /// Whether a source's value is neither empty nor excluded.
-    #[inline]
-    fn counts(&self, source: u16, field: usize, cell: Cell) -> bool {
-        self.trusts[usize::from(source)].level(field) > 0 && self.pool.has(field, cell)
-    }
-
-    fn offer(&self, link: u32, field: usize) -> Offer {
-        let cell = self.held(link, field);
-        if !self.pool.has(field, cell) {
-            return 0;
-        }
-        let clock = cell.0.checked_sub(self.pool.entities).map_or(self.clock_of(cell.0), |row| {
-            let (part, row) = self.pool.stored.columns[field].numbering.locate(row as usize);
-            self.stored_clocks[field][part][row]
-        });
-        self.trusts[usize::from(self.link(link).source)].offer(field, clock)
-    }
-
-    fn offers(&self, record: u32, field: usize) -> impl Iterator<Item = (Offer, u32)> {
-        self.links_of(record).map(move |link| (self.offer(link, field), link)).filter(|(offer, _)| *offer > 0)
-    }
-
-    /// The value that survives, found by looking at every link.
-    #[inline]
-    fn survivor(&self, record: u32, field: usize) -> Cell {
-        let best = match *self.record(record) {
-            Record { chain_length: 1, newest_link: only, .. } => {
-                self.counts(self.link(only).source, field, self.held(only, field)).then_some(only)
-            }
-            _ => self.offers(record, field).max().map(|(_, link)| link),
-        };
-        best.map_or(Cell::EMPTY, |link| self.held(link, field))
-    }
-
-    /// The value that survives now that the golden one is withdrawn.
-    fn successor(&mut self, record: u32, field: usize) -> Cell {
-        if self.record(record).chain_length <= self.many_links {
-            return self.survivor(record, field);
-        }
-        let mut heap = self.heaps.remove(&(record, field)).unwrap_or_else(|| self.offers(record, field).collect());
-        while heap.peek().is_some_and(|(offer, link)| *offer != self.offer(*link, field)) {
-            heap.pop();
-        }
-        let best = heap.peek().map_or(Cell::EMPTY, |(_, link)| self.held(*link, field));
-        self.heaps.insert((record, field), heap);
-        best
     }
 }
