@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use chrono::{Datelike, NaiveDate};
 
 use super::MaskKey;
-use super::permutation::Permutations;
+use super::Run;
+use super::permutation::Ranked;
 use crate::model::Mask;
 
 type Words = LazyLock<Vec<&'static str>>;
@@ -107,10 +108,9 @@ fn compose(mask: Mask, bits: u128, fake: &mut String) {
     }
 }
 
-/// Another day of the same year, both as days since 1970.
-pub(super) fn date(permutations: &Permutations, day: i32) -> Option<i32> {
-    let date = NaiveDate::from_epoch_days(day)?;
-    let (rank, days) = (date.ordinal0(), 365 + u128::from(date.leap_year()));
-    let masked = permutations.permute(rank.into(), days, date.year().cast_unsigned().into());
-    Some(day - rank as i32 + masked as i32)
+/// A day among those of its year. One that no calendar has is its own year.
+pub(super) fn rank_of_date(day: i32) -> (Ranked, Run) {
+    let in_year = |date: NaiveDate| (date.ordinal0(), 365 + u128::from(date.leap_year()), date.year().cast_unsigned());
+    let (rank, size, year) = NaiveDate::from_epoch_days(day).map_or((0, 1, 0), in_year);
+    (Ranked { rank: rank.into(), size, tweak: year.into() }, Run { first: i128::from(day) - i128::from(rank), step: 1 })
 }

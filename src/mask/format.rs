@@ -1,8 +1,10 @@
 //! `preserve_format`: a value is ranked among all those of its shape, and the rank is permuted.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use super::permutation::{FF1_LEAST, Permutations};
+use super::Run;
+use super::ff1::FF1_LEAST;
+use super::permutation::{Permutations, Ranked};
 
 /// Text with more possibilities than this is permuted a piece at a time.
 const PIECE: u128 = 1 << 80;
@@ -25,6 +27,7 @@ const ALPHABETS: [u32; 42] = [
 ];
 
 /// The first character and the size of the alphabet that a character is masked within, unless it is kept.
+#[inline(always)]
 fn alphabet(character: char) -> Option<(u32, u32)> {
     let code = u32::from(character);
     let (first, end) = match character {
@@ -43,28 +46,17 @@ fn alphabet(character: char) -> Option<(u32, u32)> {
     Some((first, end - first))
 }
 
-/// Another number with the same sign and as many digits. One that fits 16, 32 or 64 bits still does.
-pub(super) fn number(permutations: &Permutations, value: i128) -> i128 {
+/// A number among those with the same sign and as many digits, that fit 16, 32 or 64 bits if it does.
+pub(super) fn rank_of_number(value: i128) -> (Ranked, Run) {
     let (magnitude, is_negative) = (value.unsigned_abs(), value < 0);
     let power = 10_u128.pow(magnitude.checked_ilog10().unwrap_or(0));
     let (mut least, mut end) = (if power == 1 { is_negative.into() } else { power }, power.saturating_mul(10));
     for limit in [1 << 15, 1 << 31, 1 << 63].map(|limit: u128| limit + u128::from(is_negative)) {
         if magnitude < limit { end = end.min(limit) } else { least = least.max(limit) }
     }
-    let masked = || least + permutations.permute(magnitude - least, end - least, is_negative.into());
-    match magnitude {
-        _ if is_negative => (masked() as i128).wrapping_neg(),
-        0..FF1_LEAST => permutations.remembered(magnitude as usize, || masked() as u32).into(),
-        _ => masked() as i128,
-    }
-}
-
-/// Masks texts, and keeps its buffers between them.
-pub(super) struct Scrambler<'a> {
-    permutations: &'a Permutations,
-    pieces: Vec<Piece>,
-    /// Each masked character's alphabet, and then its place in it.
-    places: Vec<(u32, u32)>,
+    let step = if is_negative { -1 } else { 1 };
+    let ranked = Ranked { rank: magnitude - least, size: end - least, tweak: is_negative.into() };
+    (ranked, Run { first: least as i128 * step, step })
 }
 
 /// Consecutive masked characters as one number.
@@ -75,65 +67,89 @@ struct Piece {
     characters: usize,
 }
 
-impl<'a> Scrambler<'a> {
-    pub(super) fn new(permutations: &'a Permutations) -> Self {
-        Self { permutations, pieces: Vec::new(), places: Vec::new() }
-    }
-
-    /// Writes a text with other digits and letters of the same alphabets and case, and the same punctuation.
-    pub(super) fn text(&mut self, value: &str, masked: &mut String) {
-        self.rank(value);
-        let permutations = self.permutations;
-        let chain = |tweak, piece: &mut Piece| {
-            piece.rank = permutations.permute(piece.rank, piece.size, tweak);
-            piece.rank
-        };
-        // Each piece is tweaked by its neighbour, there and back, so that every character decides every other.
-        self.pieces.iter_mut().fold(0, chain);
-        if let Some((last, earlier)) = self.pieces.split_last_mut() {
-            earlier.iter_mut().rev().fold(last.rank, chain);
-        }
-
-        let mut places = self.places.iter_mut().rev();
-        for Piece { mut rank, characters, .. } in self.pieces.iter().rev().copied() {
-            for (_, size_then_place) in places.by_ref().take(characters) {
-                let size = *size_then_place;
-                let quotient = u64::try_from(rank)
-                    .map_or_else(|_| rank / u128::from(size), |rank| (rank / u64::from(size)).into());
-                *size_then_place = (rank - quotient * u128::from(size)) as u32;
-                rank = quotient;
-            }
-        }
-        let mut places = self.places.iter();
-        masked.extend(value.chars().map(|character| match alphabet(character).and_then(|_| places.next()) {
-            Some((first, place)) => char::from_u32(first + place).unwrap_or(char::REPLACEMENT_CHARACTER),
-            None => character,
-        }));
-    }
-
-    fn rank(&mut self, value: &str) {
-        const EMPTY: Piece = Piece { rank: 0, size: 1, characters: 0 };
-        self.pieces.clear();
-        self.places.clear();
-        let mut piece = EMPTY;
-        for (code, (first, size)) in value.chars().filter_map(|c| Some((u32::from(c), alphabet(c)?))) {
-            if piece.size >= PIECE {
-                self.pieces.push(std::mem::replace(&mut piece, EMPTY));
-            }
-            piece.append(Piece { rank: (code - first).into(), size: size.into(), characters: 1 });
-            self.places.push((first, size));
-        }
-        match self.pieces.last_mut() {
-            Some(last) if piece.size < FF1_LEAST => last.append(piece),
-            _ => self.pieces.push(piece),
-        }
-    }
-}
-
 impl Piece {
+    const EMPTY: Self = Self { rank: 0, size: 1, characters: 0 };
+
     fn append(&mut self, next: Self) {
         self.rank = self.rank * next.size + next.rank;
         self.size *= next.size;
         self.characters += next.characters;
     }
+}
+
+/// Some texts with other digits and letters of the same alphabets and case, and the same punctuation.
+pub(super) struct Scrambled {
+    pieces: Vec<Piece>,
+    /// Each text's pieces.
+    texts: std::vec::IntoIter<Range<usize>>,
+    /// For one text, the first character and the size of each masked character's alphabet, and then the character.
+    characters: Vec<(u32, u32)>,
+}
+
+impl Scrambled {
+    pub(super) fn of<'a>(permutations: &Permutations, values: impl Iterator<Item = &'a str>) -> Self {
+        let mut pieces = Vec::new();
+        let texts: Vec<_> = values.map(|value| rank(value, &mut pieces)).collect();
+        // Each piece is tweaked by its neighbour, there and back, so that every character decides every other.
+        for is_forwards in [true, false] {
+            let (mut waiting, mut done) = (texts.clone(), usize::from(!is_forwards));
+            loop {
+                waiting.retain(|text| text.len() > done);
+                if waiting.is_empty() {
+                    break;
+                }
+                let next = |text: &Range<usize>| if is_forwards { text.start + done } else { text.end - 1 - done };
+                let tweaked = |at: usize| {
+                    let tweak = if done == 0 { 0 } else { pieces[if is_forwards { at - 1 } else { at + 1 }].rank };
+                    Ranked { rank: pieces[at].rank, size: pieces[at].size, tweak }
+                };
+                let mut ranks: Vec<_> = waiting.iter().map(next).map(tweaked).collect();
+                permutations.permute(&mut ranks);
+                waiting.iter().map(next).zip(ranks).for_each(|(at, ranked)| pieces[at].rank = ranked.rank);
+                done += 1;
+            }
+        }
+        Self { pieces, texts: texts.into_iter(), characters: Vec::new() }
+    }
+
+    /// Writes the mask of the next text, which is `value`.
+    pub(super) fn write_next(&mut self, value: &str, masked: &mut String) {
+        self.characters.clear();
+        self.characters.extend(value.chars().filter_map(alphabet));
+        let mut characters = self.characters.iter_mut().rev();
+        for piece in self.pieces[self.texts.next().unwrap_or_default()].iter().rev() {
+            let mut rank = piece.rank;
+            for (character, size) in characters.by_ref().take(piece.characters) {
+                let quotient = match (u64::try_from(rank), *size) {
+                    // A constant divisor is a multiplication.
+                    (Ok(rank), 10) => u128::from(rank / 10),
+                    (Ok(rank), 26) => u128::from(rank / 26),
+                    (_, size) => rank / u128::from(size),
+                };
+                *character += (rank - quotient * u128::from(*size)) as u32;
+                rank = quotient;
+            }
+        }
+        let mut characters = self.characters.iter();
+        masked.extend(value.chars().map(|kept| match alphabet(kept).and_then(|_| characters.next()) {
+            Some((character, _)) => char::from_u32(*character).unwrap_or(char::REPLACEMENT_CHARACTER),
+            None => kept,
+        }));
+    }
+}
+
+/// Appends a text's pieces, and returns where they are.
+fn rank(value: &str, pieces: &mut Vec<Piece>) -> Range<usize> {
+    let (start, mut piece) = (pieces.len(), Piece::EMPTY);
+    for (code, (first, size)) in value.chars().filter_map(|c| Some((u32::from(c), alphabet(c)?))) {
+        if piece.size >= PIECE {
+            pieces.push(std::mem::replace(&mut piece, Piece::EMPTY));
+        }
+        piece.append(Piece { rank: (code - first).into(), size: size.into(), characters: 1 });
+    }
+    match pieces[start..].last_mut() {
+        Some(last) if piece.size < FF1_LEAST => last.append(piece),
+        _ => pieces.push(piece),
+    }
+    start..pieces.len()
 }

@@ -3,8 +3,9 @@
 //! A masked value depends only on the value, the mask and the key, never on the column or the entity. That is what
 //! lets masked keys join. Lakes outlive releases, so no mask may ever change its output: the tests pin each one.
 
-mod block;
 mod fake;
+mod feistel;
+mod ff1;
 mod format;
 mod key;
 mod permutation;
@@ -13,14 +14,17 @@ mod tests;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray, StringViewBuilder, new_null_array};
-use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Int64Type, UInt32Type};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, StringViewArray, StringViewBuilder, new_null_array,
+};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int64Type, UInt32Type};
 
 pub(crate) use key::{KEY_VARIABLE, MaskKey};
 
 use crate::error::{Problem, Result};
 use crate::model::Mask;
 use crate::text;
+use permutation::Ranked;
 
 const REDACTED: &str = "REDACTED";
 /// The most characters that `partial` shows.
@@ -38,28 +42,42 @@ pub(crate) fn apply(mask: Mask, key: Option<&MaskKey>, column: &ArrayRef) -> Res
             Arc::new(text::from_parts(column.keys().clone(), Arc::new(texts(mask, key, text::values(column))?)))
         }
         (Mask::Hash, DataType::Int64) => {
-            let hashes = key()?.permutations.scatter(column.as_primitive::<Int64Type>().values());
-            Arc::new(Int64Array::new(hashes.into(), column.nulls().cloned()))
+            let mut values = column.as_primitive::<Int64Type>().values().to_vec();
+            key()?.permutations.scatter(&mut values);
+            Arc::new(Int64Array::new(values.into(), column.nulls().cloned()))
         }
         (Mask::PreserveFormat, DataType::Int64) => {
-            let permutations = &key()?.permutations;
-            let masked = |value: i64| Some(format::number(permutations, value.into()) as i64);
-            Arc::new(column.as_primitive::<Int64Type>().unary_opt::<_, Int64Type>(masked))
+            permuted::<Int64Type>(key()?, column, |value| format::rank_of_number(value.into()), |value| value as i64)
         }
-        (Mask::PreserveFormat, kind @ DataType::Decimal128(..)) => {
-            let permutations = &key()?.permutations;
-            let masked = |unscaled| Some(format::number(permutations, unscaled));
-            let column = column.as_primitive::<Decimal128Type>();
-            Arc::new(column.unary_opt::<_, Decimal128Type>(masked).with_data_type(kind.clone()))
+        (Mask::PreserveFormat, DataType::Decimal128(..)) => {
+            permuted::<Decimal128Type>(key()?, column, format::rank_of_number, |value| value)
         }
         (Mask::FakeDate, DataType::Date32) => {
-            let permutations = &key()?.permutations;
-            Arc::new(
-                column.as_primitive::<Date32Type>().unary_opt::<_, Date32Type>(|day| fake::date(permutations, day)),
-            )
+            permuted::<Date32Type>(key()?, column, fake::rank_of_date, |day| day as i32)
         }
         (_, kind) => return Err(Problem::new(format!("`mask: {mask}` does not apply to {kind}")).refused()),
     })
+}
+
+/// Moves each value within the run of values that `rank` puts it in.
+fn permuted<T: ArrowPrimitiveType>(
+    key: &MaskKey,
+    column: &ArrayRef,
+    rank: impl Fn(T::Native) -> (Ranked, Run),
+    narrow: impl Fn(i128) -> T::Native,
+) -> ArrayRef {
+    let column = column.as_primitive::<T>();
+    let (mut ranks, runs): (Vec<_>, Vec<_>) = column.iter().flatten().map(rank).unzip();
+    key.permutations.permute(&mut ranks);
+    let mut values = ranks.iter().zip(runs).map(|(ranked, run)| narrow(run.first + run.step * ranked.rank as i128));
+    let masked: PrimitiveArray<T> = column.iter().map(|value| value.and_then(|_| values.next())).collect();
+    Arc::new(masked.with_data_type(column.data_type().clone()))
+}
+
+/// The values that ranks stand for: from the first, upwards or downwards.
+struct Run {
+    first: i128,
+    step: i128,
 }
 
 fn texts<'a>(mask: Mask, key: impl Fn() -> Result<&'a MaskKey>, values: &StringViewArray) -> Result<StringViewArray> {
@@ -75,8 +93,8 @@ fn texts<'a>(mask: Mask, key: impl Fn() -> Result<&'a MaskKey>, values: &StringV
             each(values, |value, masked| masked.push_str(&key.hash(value).to_hex()[..32]))
         }
         Mask::PreserveFormat => {
-            let mut scrambler = format::Scrambler::new(&key()?.permutations);
-            each(values, |value, masked| scrambler.text(value, masked))
+            let mut scrambled = format::Scrambled::of(&key()?.permutations, values.iter().flatten());
+            each(values, |value, masked| scrambled.write_next(value, masked))
         }
         _ => {
             let key = key()?;

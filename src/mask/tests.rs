@@ -7,7 +7,7 @@ use fpe::ff1::{FF1, FlexibleNumeralString};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::permutation::Permutations;
+use super::permutation::{Permutations, Ranked};
 use super::{MaskKey, apply};
 use crate::model::Mask;
 
@@ -33,19 +33,26 @@ fn distinct<T: Eq + std::hash::Hash>(values: &[T]) -> usize {
 }
 
 #[test]
-fn our_numerals_give_what_the_crates_own_do() {
+fn our_ff1_gives_what_the_fpe_crate_does() {
     let (key, mut random) = ([7; 32], StdRng::seed_from_u64(1));
     let ours = Permutations::new(&key, &key);
-    for (radix, lengths) in [(10_u128, 6..38), (2, 20..126)] {
+    let (mut values, mut expected) = (Vec::new(), Vec::new());
+    for (radix, lengths) in [(10_u128, 6..=38), (2, 20..=126)] {
         let theirs = FF1::<aes::Aes256>::new(&key, radix as u32).unwrap();
-        for len in lengths {
-            let (size, tweak) = (radix.pow(len), random.random::<u32>() | 1 << 31);
-            let value = random.random_range(0..size);
-            let numerals: Vec<u16> = (0..len).rev().map(|at| (value / radix.pow(at) % radix) as u16).collect();
-            let expected = theirs.encrypt(&tweak.to_be_bytes(), &FlexibleNumeralString::from(numerals)).unwrap();
-            let expected = Vec::from(expected).into_iter().fold(0, |sum, numeral| sum * radix + u128::from(numeral));
-            assert_eq!(ours.permute(value, size, tweak.into()), expected, "{len} numerals of radix {radix}");
+        for (len, tweak_bytes) in lengths.flat_map(|len| (0..=16).map(move |bytes| (len, bytes))) {
+            let (size, tweak) =
+                (radix.pow(len), (random.random::<u128>() | 1 << 127).unbounded_shr(128 - 8 * tweak_bytes));
+            let rank = random.random_range(0..size);
+            let numerals: Vec<u16> = (0..len).rev().map(|at| (rank / radix.pow(at) % radix) as u16).collect();
+            let written = &tweak.to_be_bytes()[16 - tweak_bytes as usize..];
+            let numerals = theirs.encrypt(written, &FlexibleNumeralString::from(numerals)).unwrap();
+            expected.push(Vec::from(numerals).into_iter().fold(0, |sum, numeral| sum * radix + u128::from(numeral)));
+            values.push(Ranked { rank, size, tweak });
         }
+    }
+    ours.permute(&mut values);
+    for (value, expected) in values.iter().zip(expected) {
+        assert_eq!(value.rank, expected, "size {}, tweak {}", value.size, value.tweak);
     }
 }
 
