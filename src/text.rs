@@ -12,6 +12,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, UInt32Type};
 use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::vector::vectorised;
@@ -91,7 +92,16 @@ pub(crate) fn views(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
     match column.as_dictionary_opt::<UInt32Type>() {
         None if column.data_type().is_nested() => json(column),
         Some(text) => views(&take(text.values(), text.keys(), None)?),
-        None => Ok(cast(column, &DataType::Utf8View)?.as_string_view().clone()),
+        None => match cast(column, &DataType::Utf8View) {
+            Ok(texts) => Ok(texts.as_string_view().clone()),
+            // Databases store infinity as a count of days that no calendar has.
+            Err(_) if column.data_type().is_temporal() => {
+                let printer = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+                let print = |row| printer.value(row).try_to_string().unwrap_or_else(|_| "infinity".into());
+                Ok((0..column.len()).map(|row| column.is_valid(row).then(|| print(row))).collect())
+            }
+            Err(error) => Err(error),
+        },
     }
 }
 
@@ -226,4 +236,19 @@ pub(crate) fn failing(text: &Text, mut test: impl FnMut(&str) -> bool) -> Vec<us
 /// A column that no longer holds on to text that its views do not use.
 pub(crate) fn compact(column: ArrayRef) -> ArrayRef {
     column.as_string_view_opt().map(|views| Arc::new(views.gc()) as ArrayRef).unwrap_or(column)
+}
+
+/// Bytes that sort as the text does, but with each run of digits as a number: `part_2` comes before `part_10`.
+pub(crate) fn sort_key(text: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(text.len() + 8);
+    for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
+            key.extend([b'0', digits.len().min(255) as u8]);
+            key.extend(digits);
+        } else {
+            key.extend(run);
+        }
+    }
+    key
 }

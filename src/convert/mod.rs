@@ -140,6 +140,8 @@ impl Converter {
     pub(crate) fn is_null(&self, trimmed: &str) -> bool {
         trimmed.is_empty()
             || self.nulls.iter().any(|null| null == trimmed)
+            || self.kind.is_number()
+                && trimmed.strip_suffix(".0").is_some_and(|whole| self.nulls.iter().any(|null| null == whole))
             || !self.kind.is_text() && STANDARD_NULLS.iter().any(|null| null.eq_ignore_ascii_case(trimmed))
     }
 

@@ -99,6 +99,10 @@ pub(super) fn integer(text: &str, mark: Option<u8>, spellings: &mut Spellings) -
     if own.points_like_thousands > 0 {
         return Err(Fault::Ambiguous(TWO_MEANINGS));
     }
+    // From twelve digits on, a spreadsheet saves only the first six, and different ids would become one.
+    if text.contains("E+") && number.exponent >= 11 && (1..number.exponent as usize).contains(&number.fraction.len()) {
+        return wrong("has lost its last digits, as long numbers do in a spreadsheet: export the column as text");
+    }
     match number.scaled(0).map(|(value, exact)| (i64::try_from(value), exact)) {
         Some((_, false)) => wrong("is not an integer"),
         Some((Ok(value), true)) => Ok(value),

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
-use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array, new_null_array};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use chrono_tz::Tz;
 
 use super::Converter;
@@ -25,7 +25,7 @@ impl Converter {
                 return Ok(Some(Arc::new(text::sparse::<&str>(column.len(), []))));
             }
             (DataType::Null, _) => return Ok(Some(new_null_array(&target, column.len()))),
-            (_, kind) if kind.is_text() => false,
+            (_, kind) if kind.is_text() || has_endless(column)? => false,
             // A null such as -999 or 9999-12-31 is found in the printed value.
             _ if self.nulls.iter().any(|null| null.contains(|c: char| c.is_ascii_digit()) || null == "NaN") => false,
             (Timestamp(unit, zone), Type::Timestamp) if zone.is_some() || self.zone == Tz::UTC => {
@@ -54,6 +54,22 @@ impl Converter {
             ..Self::standard(self.kind, self.zone)
         })
     }
+}
+
+/// Whether some dates or timestamps are outside the years 1 to 9999, as `infinity` is.
+fn has_endless(column: &ArrayRef) -> Result<bool> {
+    /// With a day to spare, for time zones.
+    const DAYS: std::ops::Range<i64> = -719_163..2_932_898;
+    let per_day: i64 = match column.data_type() {
+        DataType::Date32 => 1,
+        DataType::Timestamp(TimeUnit::Second, _) => 86_400,
+        DataType::Date64 | DataType::Timestamp(TimeUnit::Millisecond, _) => 86_400_000,
+        DataType::Timestamp(TimeUnit::Microsecond, _) => 86_400_000_000,
+        _ => return Ok(false),
+    };
+    let (counts, known) = (cast_exactly(column, &DataType::Int64)?, DAYS.start * per_day..DAYS.end * per_day);
+    let endless = BooleanArray::from_unary(counts.as_primitive::<Int64Type>(), |count| !known.contains(&count));
+    Ok(endless.true_count() > 0)
 }
 
 fn in_microseconds(column: &ArrayRef, unit: TimeUnit) -> Result<Option<arrow::array::TimestampMicrosecondArray>> {

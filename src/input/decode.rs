@@ -62,7 +62,7 @@ impl Packing {
         let is_hidden = |part: &str| part != "." && super::find::is_hidden(part.as_ref());
         let is_data = |name: &String| !name.ends_with('/') && !name.split('/').any(is_hidden);
         let mut all: Vec<String> = archive.file_names().flatten().map(String::from).filter(is_data).collect();
-        all.sort();
+        all.sort_by_cached_key(|name| crate::text::sort_key(name));
         let matches = |name: &str, pattern| {
             super::is_named(name, pattern) || super::is_named(name.rsplit('/').next().unwrap_or(name), pattern)
         };

@@ -15,7 +15,7 @@ use super::parquet::Parquet;
 use super::pass::{fingerprint_of, survey_here};
 use super::reader::{Reader, Runs, numbered};
 pub(super) use super::source::Source;
-use super::{DATE_CELLS, FAULT, RECORD, Wanted, tidy};
+use super::{DATE_CELLS, FAULT, RECORD, Wanted};
 use crate::error::{Error, Problem, Result};
 use crate::lake::{DELIVERY_ID, ROW};
 use crate::task::Cluster;
@@ -57,11 +57,6 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    #[cfg(test)]
-    pub(crate) fn of(path: &Path, wanted: &Wanted) -> Result<Self> {
-        Self::named(&tidy(path).display().to_string(), path, None, wanted)
-    }
-
     pub(super) fn named(name: &str, path: &Path, copy: Option<TempPath>, wanted: &Wanted) -> Result<Self> {
         survey_here(Source::file(name, path, copy)?, wanted)
     }

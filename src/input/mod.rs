@@ -1,6 +1,6 @@
 //! Deliveries as Arrow.
 //!
-//! [`Survey::of`] reads a file once, to fingerprint it and to find where it can be cut. Its [`Part`]s can then be
+//! [`Found::survey`] reads a file once, to fingerprint it and to find where it can be cut. Its [`Part`]s can then be
 //! read in any order, on any thread or machine, and still give every record its right number.
 //!
 //! Whatever the format, a run of records has one column for each of [`Wanted::columns`], and then `_record`,

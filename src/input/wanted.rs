@@ -134,6 +134,12 @@ impl Wanted {
         Self { input, known: Vec::new(), nulls_are_empty: false, hides_values: false }
     }
 
+    /// Whether some attribute reads the column of this name.
+    pub(super) fn has(&self, name: &str) -> bool {
+        let name = loosely(name);
+        self.known.iter().flat_map(|column| &column.headers).any(|known| loosely(known) == name)
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.known.is_empty()
     }
@@ -230,6 +236,7 @@ impl Wanted {
 
     /// Matches a file's column names: exactly where it can, and otherwise whatever their case, spacing or punctuation.
     pub(super) fn match_names(&self, names: &[String]) -> Result<Mapping, Mismatch> {
+        let names = &self.with_repeats_numbered(names);
         let mut positions = vec![None; self.known.len()];
         let (mut taken, mut twice) = (vec![false; names.len()], None);
         for spell in SPELLINGS {
@@ -270,7 +277,7 @@ impl Wanted {
             let rivals = quoted_list(found.iter().map(|at| &names[*at]));
             return refuse(
                 Problem::new(format!("the columns {rivals} could each be `{}`", column.name))
-                    .hint("rename one of them"),
+                    .hint(format!("rename one of them, or give the second an attribute `{}_2`", column.name)),
                 true,
             );
         }
@@ -282,6 +289,24 @@ impl Wanted {
             name => name.to_owned(),
         };
         Ok(self.mapping(positions.into_iter(), names.len(), left().map(label).collect()))
+    }
+
+    /// The second `amount` as `amount_2`, if the model has such a column or there is no model.
+    fn with_repeats_numbered(&self, names: &[String]) -> Vec<String> {
+        let mut counts = HashMap::<&str, usize>::new();
+        let is_known = |name: &String| self.is_open() || self.has(name);
+        let mut numbered = names.to_vec();
+        for (name, numbered) in
+            names.iter().map(|name| name.trim()).zip(&mut numbered).filter(|(name, _)| !name.is_empty())
+        {
+            let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+            if let Some(own) =
+                (count > 1).then(|| format!("{name}_{count}")).filter(|own| !names.contains(own) && is_known(own))
+            {
+                *numbered = own;
+            }
+        }
+        numbered
     }
 
     fn mapping(&self, positions: impl Iterator<Item = Option<usize>>, width: usize, extra: Vec<String>) -> Mapping {

@@ -120,7 +120,8 @@ impl Workbook {
         let mut cells = book.worksheet_cells_reader(sheet).map_err(|error| self.damaged(error))?;
         let zeros = |style: &calamine::Style| {
             let code = style.number_format.as_ref().map_or("", |format| &format.format_code);
-            if code.bytes().all(|byte| byte == b'0') { code.len() } else { 0 }
+            let code = code.split(';').next().unwrap_or(code);
+            if code.bytes().all(|byte| b"0\\-() ".contains(&byte)) { code.matches('0').count() } else { 0 }
         };
         let (widths, mut row) = (cells.styles().iter().map(zeros).collect::<Vec<_>>(), Row::default());
         loop {

@@ -6,12 +6,13 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::History;
-use super::order::{Order, Standing, sort_key};
+use super::order::{Order, Standing};
 use crate::error::{Problem, Result};
 use crate::input::{Found, Survey, WILDCARDS, Wanted, find, locate};
 use crate::lake::DeliveryRecord;
 use crate::model::{Fill, OrderBy, Step};
 use crate::task::Cluster;
+use crate::text::sort_key;
 
 /// Fingerprints by path, each with the stamp that its file had. They spare reading a file that has not been touched.
 pub(crate) type Seen = BTreeMap<String, (String, String)>;

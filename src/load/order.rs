@@ -9,6 +9,7 @@ use crate::error::{Place, Problem, Result};
 use crate::input::{Found, Survey};
 use crate::model::{OrderBy, Step};
 use crate::rules::{DatePattern, compile_regex};
+use crate::text::sort_key;
 
 /// Such as 2026-01-31, 20260131 or 2026_01, with the year first so that it has one meaning.
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
@@ -110,21 +111,6 @@ impl Standing<'_> {
             _ => false,
         }
     }
-}
-
-/// Bytes that sort as the text does, but with each run of digits as a number: `part_2` comes before `part_10`.
-pub(super) fn sort_key(text: &str) -> Vec<u8> {
-    let mut key = Vec::with_capacity(text.len() + 8);
-    for run in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        if run[0].is_ascii_digit() {
-            let digits = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
-            key.extend([b'0', digits.len().min(255) as u8]);
-            key.extend(digits);
-        } else {
-            key.extend(run);
-        }
-    }
-    key
 }
 
 #[cfg(test)]

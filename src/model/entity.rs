@@ -60,6 +60,9 @@ pub(crate) struct Input {
     /// The field separator. By default it is whichever of `,` `;` tab `|` splits the header.
     #[serde(skip_serializing_if = "is_default")]
     pub separator: Option<String>,
+    /// How delimited text writes a quote. The default is `doubled`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quotes: Option<Quotes>,
     /// The decimal mark, `.` or `,`.
     #[serde(skip_serializing_if = "is_default")]
     pub decimal: Option<String>,
@@ -84,6 +87,19 @@ pub(crate) struct Input {
     /// Whether a last row that looks like a report's totals is loaded, and not quarantined.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_total_row: Option<bool>,
+}
+
+/// How delimited text writes a quote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Quotes {
+    /// Twice, inside a quoted field.
+    #[default]
+    Doubled,
+    /// After a backslash, inside a quoted field, as Spark and MySQL do.
+    Backslash,
+    /// As it is: no field is quoted.
+    None,
 }
 
 /// An entity whose columns are nested into each row.
@@ -188,6 +204,7 @@ impl Input {
         Self {
             encoding: top.encoding.or(base.encoding),
             separator: top.separator.or(base.separator),
+            quotes: top.quotes.or(base.quotes),
             decimal: top.decimal.or(base.decimal),
             nulls: if top.nulls.is_empty() { base.nulls } else { top.nulls },
             header: top.header.or(base.header),

@@ -33,7 +33,7 @@ pub(crate) use check::{MAX_COLUMNS, bad_identifier};
 pub(crate) use copy::{ApplyRule, Extract, ForeignKeys, Modification, Reduction, Relation, Sources, Start, Starts};
 pub(crate) use diff::{Change, diff};
 pub(crate) use document::Origin;
-pub(crate) use entity::{Input, Model, Orphans, Parent};
+pub(crate) use entity::{Input, Model, Orphans, Parent, Quotes};
 pub(crate) use hub::*;
 pub(crate) use mask::Mask;
 pub(crate) use mask::mask_phrase;

@@ -271,6 +271,9 @@ fn a_row_of_totals_is_quarantined_unless_it_is_wanted() {
         assert_eq!(project.published("data/t", "id amount"), ["Total|1.00", "b|2.50"]);
         assert_eq!(project.published("quarantine/t", "_row _cause"), ["3|PARSE_FAILURE"]);
     }
+    let footed = project(MODEL, format!("{text}Printed today,,\nPage 1\n"));
+    footed.load(&["t.yaml", "in"]);
+    assert_eq!(footed.published("quarantine/t", "_row"), ["3", "4", "5"]);
     let wanted = project(&format!("{MODEL}input: {{keep_total_row: true}}"), text);
     let firm = project(MODEL, text.replace("3.5,", "3.5,2025-01-03"));
     [wanted, firm].iter().for_each(|project| assert_eq!(project.load(&["t.yaml", "in"])["rows"]["accepted"], 3));

@@ -77,6 +77,7 @@ fn infer_finds_the_table_in_any_format() {
     let (project, attributes) = inferred("Sales, 2025;;\n\nName;Sum;Stock\nA;1,5;1.234\nB;2,25;12\n");
     assert_eq!(attributes, "name:character sum:numeric stock:integer");
     assert_eq!(project.published("data/t", "sum stock"), ["1.5|1234", "2.25|12"]);
+    assert_eq!(inferred("id,Sum,Sum\n1,2,a\n").1, "id:integer sum:integer sum_2:character");
     assert_eq!(inferred("1,Ann,2025-01-02\n2,Bo,2025-01-03\n").1, "column_1:integer column_2:character column_3:date");
     for text in [
         r#"{"page": 1, "data": [{"id": 1, "home": null}, {"id": 2, "home": {"city": "Oslo"}, "tags": ["a"]}]}"#,

@@ -106,13 +106,70 @@ attributes: [{name: skipped, type: integer, in_use: false}, {name: a, type: char
     assert_eq!(project.sql("SELECT * FROM t"), [" Zoë |null|1|1|1"]);
 }
 
+/// The accepted names, and the reasons for the rest.
+fn names_in(settings: &str, content: impl AsRef<[u8]>) -> (Vec<String>, Vec<String>) {
+    let project = Project::with(&[("m.yaml", &format!("{MODEL}\ninput: {{{settings}}}"))]);
+    project.write("t.csv", content);
+    project.load(&["m.yaml", "t.csv"]);
+    (project.published("data/t", "name"), project.published("quarantine/t", "_reason"))
+}
+
+#[test]
+fn quotes_may_be_escaped_or_mean_nothing() {
+    let escaped = "item_id,name\n1,\"say \\\"hi\\\"\"\n2,a\\\\b\n";
+    let (names, reasons) = names_in("", escaped);
+    assert!(names == [r"a\\b"] && reasons[0].contains("input.quotes: backslash"), "{names:?} {reasons:?}");
+    let more = format!("{escaped}3,\"c\\\", \\\\ \\d \"\"\"");
+    assert_eq!(names_in("quotes: backslash", more).0, [r"a\\b", r#"c", \ \d ""#, r#"say "hi""#]);
+    let bare = "item_id\tname\n1\t\"Weird Al\n2\tdisk 5\"\r\n3\t\"a\"";
+    assert_eq!(names_in("quotes: none", bare).0, ["\"Weird Al", "\"a\"", "disk 5\""]);
+}
+
+#[test]
+fn a_header_that_comes_again_is_no_record() {
+    let (names, reasons) = names_in("", "item_id,name\r\n1,a\r\n\u{feff}item_id,name\r\n2,b\r\n");
+    assert_eq!((names, reasons), (vec!["a".into(), "b".into()], vec!["the record repeats the header".into()]));
+}
+
+#[test]
+fn a_parquet_file_has_paths_lists_and_no_endless_dates() {
+    use arrow::array::{Date32Array, ListArray, StructArray};
+    use arrow::datatypes::Int32Type;
+    let tags = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)]), None, None]);
+    let cities: ArrayRef = Arc::new(StringArray::from(vec!["Oslo", "unseen", "Rome"]));
+    let (fields, columns, _) =
+        StructArray::try_from(vec![("city", cities), ("tags", Arc::new(tags))]).unwrap().into_parts();
+    let home = StructArray::new(fields, columns, Some(vec![true, false, true].into()));
+    let project = Project::new();
+    project
+        .write("in", parquet([("home", Arc::new(home)), ("until", Arc::new(Date32Array::from(vec![0, 1, i32::MAX])))]));
+    project.json(0, &["model", "infer", "in", "--entity", "t", "--output", "t.yaml"]);
+    project.load(&["t.yaml", "in"]);
+    assert_eq!(
+        project.published("data/t", "home_city home_tags until"),
+        ["Oslo|[1]|1970-01-01", "null|null|1970-01-02"]
+    );
+    assert!(project.published("quarantine/t", "_reason")[0].starts_with("until 'infinity' is not a date"));
+}
+
+#[test]
+fn numbers_are_not_misread_by_way_of_a_transform_or_a_spreadsheet() {
+    let model =
+        "entity: t\nattributes: [{name: price, type: 'decimal(9,2)', transform: \"replace(raw.price, '€', '')\"}]";
+    let project = Project::with(&[("m.yaml", model), ("t.csv", "price;\n1.234 €;\n12,50 €;\n")]);
+    project.refused(1, &["load", "m.yaml", "t.csv"], &["`price`", "set `input.decimal`"]);
+    let (names, reasons) = names_in("nulls: ['-9']", "item_id,name\n4.00638E+12,a\n1.5E+3,b\n-9.0,c\n");
+    assert!(names == ["b", "c"] && reasons[0].contains("has lost its last digits"), "{names:?} {reasons:?}");
+}
+
 #[test]
 fn a_delivery_that_cannot_be_read_fails_with_its_file_and_line() {
     let far: String = (0..40_000).map(|id| format!("{id},padding\n")).collect();
-    let cases: [(Vec<u8>, &[&str]); 8] = [
+    let cases: [(Vec<u8>, &[&str]); _] = [
         (b"item_id,nmae\n1,a\n".into(), &["t.csv:1", "lacks the column `name`", "`nmae`"]),
         (b"item_id,name,name\n1,a,b\n".into(), &["t.csv:1", "could each be `name`"]),
         (b"item_id,name\n1,a\n2,\"open\n3,c\n".into(), &["t.csv:3", "never closed"]),
+        (b"item_id,name\n1,a\n2,\"open\n3,c\n4,\"d\"\n".into(), &["t.csv:3", "never closed", "input.quotes"]),
         (b"item_id,name\r\n1,a\r\n2,Zo\xEB\r\n".into(), &["t.csv:3", "not UTF-8", "encoding"]),
         ([b"item_id,name\n", far.as_bytes(), b"0,\xFF\n"].concat(), &["t.csv:40002", "not UTF-8"]),
         (gzip(format!("item_id,name\n{far}0,\"open").as_bytes()), &["t.csv:40002", "never closed"]),

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::Flaw;
-use super::scan::{positions, scan, unquote};
+use super::scan::{positions, quoted_part, scan, unquote};
 use crate::error::Problem;
 use crate::input::Wanted;
 use crate::input::wanted::{HEADER_LINES, Mapping, Mismatch, likely_header};
@@ -49,7 +49,7 @@ pub(super) fn find(text: &[u8], is_whole: bool, wanted: &Wanted) -> Result<Heade
     for start in starts {
         let mut best: Option<Header> = None;
         for (separator, (names, len)) in splits(start) {
-            let found = |mapping: &Mapping| mapping.positions.iter().flatten().count();
+            let found = |mapping: &Mapping| (mapping.positions.iter().flatten().count(), mapping.width);
             match wanted.match_names(&names) {
                 Ok(mapping) if best.as_ref().is_some_and(|best| found(&best.mapping) >= found(&mapping)) => {}
                 Ok(mapping) => best = Some(Header { mapping, separator, end: start + len }),
@@ -129,7 +129,7 @@ pub(super) fn first_record(text: &[u8], separator: u8, is_whole: bool) -> Option
     let mut start = 0;
     let fields = ends.iter().map(|end| {
         let mut field = text[std::mem::replace(&mut start, end + 1)..*end].to_vec();
-        let len = unquote(&mut field);
+        let len = quoted_part(&field).map_or(field.len(), |part| unquote(&mut field, part));
         String::from_utf8_lossy(&field[..len]).into_owned()
     });
     Some((fields.collect(), text.len().min(start)))

@@ -7,6 +7,7 @@
 mod ends;
 mod header;
 mod index;
+mod quotes;
 mod scan;
 mod split;
 mod stream;
@@ -26,6 +27,7 @@ use super::reader::Run;
 use super::wanted::Mapping;
 use super::{MAX_RECORD_BYTES, MAX_RECORDS, RUN_BYTES, RUN_RECORDS, Wanted};
 use crate::error::{Error, Place, Problem, Result};
+use crate::model::Quotes;
 use crate::storage::Blob;
 pub(super) use index::{Block, Chunk, Indexer, look};
 pub(super) use scan::{find, positions, prefix_xor};
@@ -36,6 +38,9 @@ pub(super) use split::view;
 pub(super) struct Csv {
     pub mapping: Mapping,
     separator: u8,
+    quotes: Quotes,
+    /// The header as it is written, if there is one.
+    header: Vec<u8>,
     packing: Packing,
     encoding: &'static Encoding,
     /// Where the records start, in the decoded text.
@@ -63,6 +68,8 @@ impl Csv {
         let mut csv = Self {
             mapping: Mapping::default(),
             separator: b',',
+            quotes: Quotes::Doubled,
+            header: Vec::new(),
             packing,
             encoding,
             start: 0,
@@ -77,6 +84,12 @@ impl Csv {
             match header::find(&text, is_whole, wanted) {
                 Ok(header) => {
                     (csv.mapping, csv.separator, csv.start) = (header.mapping, header.separator, header.end as u64);
+                    csv.header = text[..header.end]
+                        .trim_ascii_end()
+                        .rsplit(|byte| b"\r\n".contains(byte))
+                        .next()
+                        .unwrap_or_default()
+                        .into();
                     break;
                 }
                 Err(_) if !is_whole && most < 1 << 20 => {}
@@ -86,7 +99,8 @@ impl Csv {
                 }
             }
         }
-        if packing == Packing::Plain && encoding == UTF_8 {
+        csv.quotes = wanted.input.quotes.unwrap_or_default();
+        if packing == Packing::Plain && encoding == UTF_8 && csv.quotes == Quotes::Doubled {
             csv.start += mark as u64;
             csv.chunks = Some(Vec::new());
         }
@@ -150,12 +164,17 @@ impl Csv {
         if chunk.records.end > MAX_RECORDS as u64 {
             return Err(source.refuse(Problem::new(format!("a delivery must have fewer than {MAX_RECORDS} records"))));
         }
-        split::split(text, self.separator, &self.mapping, chunk.records.start)
+        split::split(text, self.separator, &self.header, &self.mapping, chunk.records.start)
             .map_err(|(flaw, at)| self.refuse_at(source, blob, flaw, chunk.bytes.start + at as u64))
     }
 
     fn text(&self, blob: &Blob) -> std::io::Result<super::decode::Stream> {
-        Ok(decode(self.packing.unpack(blob)?, self.encoding))
+        let (mut text, mut top) = (decode(self.packing.unpack(blob)?, self.encoding), Vec::new());
+        if self.quotes == Quotes::Doubled {
+            return Ok(text);
+        }
+        text.by_ref().take(self.start).read_to_end(&mut top)?;
+        Ok(Box::new(std::io::Cursor::new(top).chain(quotes::Requoted::new(text, self.quotes, self.separator))))
     }
 
     fn refuse_at(&self, source: &Source, blob: &Blob, flaw: Flaw, offset: u64) -> Error {
@@ -168,8 +187,9 @@ impl Csv {
     fn refuse(&self, source: &Source, flaw: Flaw, line: u64) -> Error {
         let problem = match flaw {
             Flaw::Encoding => not_in_encoding(self.encoding),
-            Flaw::UnclosedQuote => Problem::new("a quote in the record that starts here is never closed")
-                .hint("close it, or write a quote inside a quoted field twice"),
+            Flaw::UnclosedQuote => Problem::new("a quote in the record that starts here is never closed").hint(
+                "close it, write a quote inside a quoted field twice, or set `input.quotes` to `backslash` or `none`",
+            ),
             Flaw::TooLong => {
                 Problem::new(format!("the record that starts here is longer than {} MB", MAX_RECORD_BYTES >> 20))
                     .hint("look for a quote that is never closed")

@@ -124,19 +124,22 @@ pub(super) fn is_blank(mut record: &[u8], separator: u8) -> bool {
     }
 }
 
-/// Rewrites a field as its value, and returns that value's length.
+/// Where a field's opening quote is, and the end of its closing one.
 ///
-/// Text after the closing quote means that the quotes were not there to quote, so such a field stays as it is.
-pub(super) fn unquote(field: &mut [u8]) -> usize {
+/// Text after the closing quote means that the quotes were not there to quote, so such a field has none.
+pub(super) fn quoted_part(field: &[u8]) -> Option<(usize, usize)> {
     let start = field.iter().take_while(|byte| **byte == b' ').count();
     let end = field.trim_ascii_end().len();
-    let Some([b'"', inner @ .., b'"']) = field.get(start..end) else { return field.len() };
+    let [b'"', inner @ .., b'"'] = field.get(start..end)? else { return None };
     let mut quotes = memchr::memchr_iter(b'"', inner);
     while let Some(first) = quotes.next() {
-        if quotes.next() != Some(first + 1) {
-            return field.len();
-        }
+        quotes.next().filter(|second| *second == first + 1)?;
     }
+    Some((start, end))
+}
+
+/// Rewrites a field as its value, and returns that value's length.
+pub(super) fn unquote(field: &mut [u8], (start, end): (usize, usize)) -> usize {
     let (mut from, mut to) = (start + 1, 0);
     while from < end - 1 {
         let run = memchr::memchr(b'"', &field[from..end - 1]).map_or(end - 1 - from, |quote| quote + 1);

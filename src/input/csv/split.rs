@@ -8,7 +8,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 
 use super::Flaw;
-use super::scan::{is_blank, positions, scan, unquote};
+use super::scan::{is_blank, positions, quoted_part, scan, unquote};
 use crate::input::delivery::{Records, Unsplit};
 use crate::input::wanted::Mapping;
 use crate::text::INLINE;
@@ -78,7 +78,13 @@ impl Fields {
 }
 
 /// Splits whole records, the first of which has the number `first`. Fails with an offset in `text`.
-pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: u64) -> Result<Records, (Flaw, usize)> {
+pub(super) fn split(
+    mut text: Vec<u8>,
+    separator: u8,
+    header: &[u8],
+    mapping: &Mapping,
+    first: u64,
+) -> Result<Records, (Flaw, usize)> {
     if simdutf8::basic::from_utf8(&text).is_err() {
         return Err((Flaw::Encoding, std::str::from_utf8(&text).err().map_or(0, |error| error.valid_up_to())));
     }
@@ -88,18 +94,36 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
     let (end_of_text, stand_in) = (text.len() as u32, fields.starts.len() as u32);
     fields.starts.extend(end_of_text..=end_of_text + mapping.width as u32);
     text.resize(text.len() + padding(mapping) - 1, 0);
+    let quoted: Vec<_> =
+        fields.irregular.iter().map(|field| quoted_part(&text[fields.span(*field, field + 1)])).collect();
+    let mut misquoted =
+        fields.irregular.iter().zip(&quoted).filter(|(_, part)| part.is_none()).map(|(field, _)| *field).peekable();
     let (mut rows, mut unsplit, mut start) = (Vec::with_capacity(fields.record_ends.len()), Vec::new(), 0);
     for end in &fields.record_ends {
         let (record, count) = (&text[fields.span(start, *end)], (end - start) as usize);
-        match (is_blank(record, separator), count == mapping.width) {
-            (true, _) => {}
-            (_, true) => rows.push(start),
-            (_, false) => {
-                let plural = if count == 1 { "" } else { "s" };
-                let fault = format!("the record has {count} field{plural}, not {}", mapping.width);
-                unsplit.push(Unsplit { row: rows.len(), record: String::from_utf8_lossy(record).into_owned(), fault });
-                rows.push(stand_in);
+        let mut has_escapes = false;
+        while let Some(field) = misquoted.next_if(|field| field < end) {
+            let field = &text[fields.span(field, field + 1)];
+            if holds_records(field, separator, mapping.width) {
+                return Err((Flaw::UnclosedQuote, fields.span(start, *end).start));
             }
+            has_escapes |= memchr::memmem::find(field, b"\\\"").is_some();
+        }
+        let is_header = || mapping.width > 1 && record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record) == header;
+        let fault = match count {
+            _ if is_blank(record, separator) => None,
+            _ if has_escapes => Some("a quote comes after a backslash: set `input.quotes: backslash`".into()),
+            _ if count == mapping.width && !is_header() => {
+                rows.push(start);
+                None
+            }
+            _ if count == mapping.width => Some("the record repeats the header".into()),
+            1 => Some(format!("the record has 1 field, not {}", mapping.width)),
+            _ => Some(format!("the record has {count} fields, not {}", mapping.width)),
+        };
+        if let Some(fault) = fault {
+            unsplit.push(Unsplit { row: rows.len(), record: String::from_utf8_lossy(record).into_owned(), fault });
+            rows.push(stand_in);
         }
         start = *end;
     }
@@ -117,13 +141,13 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
         }
     }
     let mut whole_rows = rows.iter().enumerate().filter(|(_, first)| **first != stand_in).peekable();
-    for field in &fields.irregular {
+    for (field, part) in fields.irregular.iter().zip(quoted) {
         while whole_rows.next_if(|(_, first)| **first + mapping.width as u32 <= *field).is_some() {}
         if let Some((row, first)) = whole_rows.peek()
             && let Some(views) = field.checked_sub(**first).and_then(|position| views[position as usize].as_mut())
         {
             let span = fields.span(*field, field + 1);
-            let len = unquote(&mut text[span.clone()]);
+            let len = part.map_or(span.len(), |part| unquote(&mut text[span.clone()], part));
             views[*row] = view(&text, span.start, len);
         }
     }
@@ -143,6 +167,11 @@ pub(super) fn split(mut text: Vec<u8>, separator: u8, mapping: &Mapping, first: 
             .unwrap_or_else(|| new_null_array(&DataType::Utf8View, rows.len()))
     };
     Ok(Records { columns: mapping.positions.iter().map(column).collect(), unsplit, first, len: rows.len() })
+}
+
+/// Whether a field that does not end with its closing quote has run over other records, to some quote of theirs.
+fn holds_records(field: &[u8], separator: u8, width: usize) -> bool {
+    memchr::memchr2(b'\n', b'\r', field).is_some() && memchr::memchr_iter(separator, field).count() + 1 >= width
 }
 
 /// Appends a view of field `starts[first]` for each `first` in `records`.

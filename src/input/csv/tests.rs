@@ -34,16 +34,15 @@ fn read_plainly(text: &str) -> Option<Vec<Record>> {
             if !whole.contains("\"\"\"") && whole.replace("\"\"", "").chars().all(|c| ", \t".contains(c)) {
                 continue;
             }
-            let value = |raw: &String| {
-                let inner = raw
-                    .trim_start_matches(' ')
-                    .trim_ascii_end()
-                    .strip_prefix('"')
-                    .and_then(|rest| rest.strip_suffix('"'));
-                inner
-                    .filter(|inner| !inner.replace("\"\"", "").contains('"'))
-                    .map_or(raw.clone(), |inner| inner.replace("\"\"", "\""))
+            let unquoted = |raw: &String| {
+                let inner = raw.trim_start_matches(' ').trim_ascii_end().strip_prefix('"')?.strip_suffix('"')?;
+                (!inner.replace("\"\"", "").contains('"')).then(|| inner.replace("\"\"", "\""))
             };
+            let holds_records = |raw: &String| raw.contains(['\r', '\n']) && raw.matches(',').count() >= WIDTH - 1;
+            if fields.iter().any(|raw| unquoted(raw).is_none() && holds_records(raw)) {
+                return None;
+            }
+            let value = |raw: &String| unquoted(raw).unwrap_or(raw.clone());
             records.push(if fields.len() == WIDTH {
                 Record::Fields(fields.iter().map(value).collect())
             } else {
@@ -54,12 +53,12 @@ fn read_plainly(text: &str) -> Option<Vec<Record>> {
     (!inside).then_some(records)
 }
 
-fn split_all(chunks: impl IntoIterator<Item = (Chunk, Vec<u8>)>) -> Vec<Record> {
+fn split_all(chunks: impl IntoIterator<Item = (Chunk, Vec<u8>)>) -> Option<Vec<Record>> {
     let mapping = Mapping { positions: (0..WIDTH).map(Some).collect(), width: WIDTH, extra: Vec::new() };
     let mut all = Vec::new();
     for (chunk, text) in chunks {
         assert_eq!(chunk.records.start, all.len() as u64 + 1);
-        let records = split::split(text, b',', &mapping, chunk.records.start).unwrap();
+        let records = split::split(text, b',', b"", &mapping, chunk.records.start).ok()?;
         records.columns.iter().for_each(|column| column.to_data().validate_full().unwrap());
         for row in 0..records.len {
             all.push(match records.unsplit.iter().find(|unsplit| unsplit.row == row) {
@@ -71,18 +70,18 @@ fn split_all(chunks: impl IntoIterator<Item = (Chunk, Vec<u8>)>) -> Vec<Record> 
         }
         assert_eq!(chunk.records.end, all.len() as u64 + 1);
     }
-    all
+    Some(all)
 }
 
 fn read_indexed(text: &[u8], block: usize) -> Option<Vec<Record>> {
     let mut indexer = Indexer::new(b',', 0, 1, 1);
     text.chunks(block).for_each(|block| indexer.fold(index::look(block, b',')));
     let with_text = |chunk: Chunk| (chunk.clone(), text[chunk.bytes.start as usize..chunk.bytes.end as usize].to_vec());
-    Some(split_all(indexer.finish().ok()?.into_iter().map(with_text)))
+    split_all(indexer.finish().ok()?.into_iter().map(with_text))
 }
 
 fn read_streamed(text: &[u8], block: usize) -> Option<Vec<Record>> {
-    Some(split_all(stream::Cutter::new(text, b',', 0, 1, block as u64).collect::<Result<Vec<_>, _>>().ok()?))
+    split_all(stream::Cutter::new(text, b',', 0, 1, block as u64).collect::<Result<Vec<_>, _>>().ok()?)
 }
 
 fn random_text(random: &mut StdRng) -> String {

@@ -11,6 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::{BiTrial, Check, Condition, Conversion, Deletion, Judge, JudgedAttribute};
+use crate::convert::{Spellings, Unreadable};
 use crate::error::Result;
 use crate::exec::Verdict;
 use crate::exec::judged::WARNING_SEPARATOR;
@@ -146,17 +147,12 @@ impl<'a> Hearing<'a> {
             }
             let has_cells = |source| self.records.schema_ref().field(source).metadata().contains_key(DATE_CELLS);
             let for_cells = attribute.source.is_some_and(has_cells).then(|| attribute.converter.for_date_cells());
-            let mut converted = for_cells.as_ref().unwrap_or(&attribute.converter).convert(column)?;
+            let converted = for_cells.as_ref().unwrap_or(&attribute.converter).convert(column)?;
             self.columns[index] = converted.values;
             if attribute.conversion == Conversion::Ignore {
                 continue;
             }
-            let first_ambiguous = converted.faults.iter().find(|fault| fault.is_ambiguous);
-            converted.spellings.example =
-                first_ambiguous.map(|fault| (self.lineage(ROW, fault.row), fault.message.clone()));
-            if converted.spellings.values > 0 {
-                self.findings.spellings.push((attribute.name.clone(), converted.spellings));
-            }
+            self.note_spellings(attribute, converted.spellings, &converted.faults);
             let rows = converted.faults.iter().map(|fault| fault.row);
             if attribute.conversion == Conversion::Warn {
                 self.warn(rows, &format!("{} is unreadable", attribute.name));
@@ -175,6 +171,14 @@ impl<'a> Hearing<'a> {
             BooleanBuffer::collect_bool(self.rows, |row| operations.value(row).trim().eq_ignore_ascii_case("delete"))
         });
         Ok(())
+    }
+
+    fn note_spellings(&mut self, attribute: &JudgedAttribute, spellings: Spellings, faults: &[Unreadable]) {
+        let first_ambiguous = faults.iter().find(|fault| fault.is_ambiguous);
+        let example = first_ambiguous.map(|fault| (self.lineage(ROW, fault.row), fault.message.clone()));
+        if spellings.values > 0 {
+            self.findings.spellings.push((attribute.name.clone(), Spellings { example, ..spellings }));
+        }
     }
 
     /// Transforms all see the values as read. Derivations then see the transformed and earlier derived ones.
@@ -214,6 +218,7 @@ impl<'a> Hearing<'a> {
             values = Arc::new(if self.judge.is_hub { empty_as_null(&texts) } else { texts });
         } else if *rule.data_type() == DataType::Utf8View {
             let converted = attribute.converter.convert(&values)?;
+            self.note_spellings(attribute, converted.spellings, &converted.faults);
             errors.extend(converted.faults.into_iter().map(|fault| (fault.row, fault.message)));
             values = converted.values;
         }
