@@ -25,7 +25,7 @@ pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
     let session =
         engine.session(lake.store(), |config| config.with_default_catalog_and_schema(CATALOG, Area::Data.name()))?;
     let catalog = MemoryCatalogProvider::new();
-    for area in Area::PUBLISHED.into_iter().chain([Area::Resolved, Area::Review]) {
+    for area in Area::PUBLISHED.into_iter().chain([Area::Resolved]) {
         catalog.register_schema(area.name(), Arc::new(MemorySchemaProvider::new()))?;
     }
     for (id, table) in lake.snapshot().tables() {

@@ -88,8 +88,9 @@ mod history;
 
 mod hub;
 
-mod catalog;
 mod resolve;
+
+mod catalog;
 
 mod aggregate;
 mod browse;

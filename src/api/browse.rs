@@ -18,9 +18,9 @@ use crate::error::{Error, Problem, Result};
 use crate::inspect::{self, Preview};
 use crate::lake::{Area, Lake, Table};
 use crate::model::Model;
-use crate::quarantine::staged::GOLDEN_ID;
+use crate::quarantine::staged::{GOLDEN_ID, StagingArea};
 use crate::quarantine::{Open, QUARANTINE_ID};
-use crate::{input, pipeline};
+use crate::{input, pipeline, steward};
 
 impl Sluicebox {
     /// The lake, with all that has been committed by now.
@@ -78,6 +78,15 @@ impl Sluicebox {
         self.lake.refresh()?;
         let finder = Finder::new(self.lake.store(), self.table(Area::Quarantine, entity)?, QUARANTINE_ID, search)?;
         self.engine.pool.install(|| finder.ids())
+    }
+
+    /// Some of the entities of a staging area that a search finds, likewise.
+    pub(crate) fn search_staged(&mut self, area: StagingArea, search: &Search, page: Range<usize>) -> Result<Matches> {
+        self.lake.refresh()?;
+        let schema = steward::staged_rows(&self.lake, area)?.schema;
+        let table = Table { schema, files: area.files(&self.lake), changed_at: 0, lost_files_at: 0 };
+        let finder = Finder::new(self.lake.store(), &table, QUARANTINE_ID, search)?;
+        self.engine.pool.install(|| finder.page(page.start, page.len()))
     }
 
     /// Some of the golden records that a search finds. A source's own id finds the record that it is linked to.

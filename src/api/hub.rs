@@ -10,8 +10,13 @@ use crate::steward::{EntryView, Explanation, GoldenReport, Reader, Subject};
 impl Sluicebox {
     /// Whether the lake has an entity of this name whose model has a `hub`.
     pub(crate) fn is_hub(&mut self, entity: &str) -> Result<bool> {
+        Ok(self.hub_id(entity)?.is_some())
+    }
+
+    /// For a hub, the attribute that holds the sources' own ids.
+    pub(crate) fn hub_id(&mut self, entity: &str) -> Result<Option<String>> {
         self.lake.refresh()?;
-        Ok(self.lake.snapshot().model(entity)?.is_some_and(|model| model.hub.is_some()))
+        Ok(self.lake.snapshot().model(entity)?.and_then(|model| Some(model.hub?.id)))
     }
 
     /// The first few of a hub's open entries, each beside the golden records that it might belong to. Sealed text is
@@ -55,12 +60,12 @@ impl Sluicebox {
         choice: &Choice,
         values: &[(String, String)],
     ) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.edit(lake, engine, choice, values))
+        self.act(action, |lake, engine| action.edit(lake, engine, choice, values))
     }
 
     /// Merges golden records into `survivor`, or else into the oldest of them.
     pub fn merge_golden(&mut self, action: &Action, choice: &Choice, survivor: Option<i64>) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.merge(lake, engine, choice, survivor))
+        self.act(action, |lake, engine| action.merge(lake, engine, choice, survivor))
     }
 
     /// Gives each of some sources' entities a golden record of its own, which nothing but a steward will join to the
@@ -71,12 +76,12 @@ impl Sluicebox {
         links: &[Subject],
         condition: Option<&str>,
     ) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.unlink(lake, engine, links, condition))
+        self.act(action, |lake, engine| action.unlink(lake, engine, links, condition))
     }
 
     /// Makes end-dated golden records live again.
     pub fn restore_golden(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.restore(lake, engine, choice))
+        self.act(action, |lake, engine| action.restore(lake, engine, choice))
     }
 
     /// Hands `deliver` what a source has not seen of the golden records. Once it has read them all and succeeded, they
@@ -87,7 +92,7 @@ impl Sluicebox {
         source: &str,
         mut deliver: impl FnMut(QueryResult<'_>) -> Result<()> + Send,
     ) -> Result<ChangesReport> {
-        self.change(action.dry_run, |lake, engine| {
+        self.act(action, |lake, engine| {
             action.send_changes(lake, engine, source, |schema, batches| deliver(QueryResult { schema, batches }))
         })
     }
@@ -114,12 +119,12 @@ impl Sluicebox {
 
     /// Takes the entities of a staging area into the hub as it is now, and empties the area.
     pub fn commit_staged(&mut self, action: &Action, area: &str) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.close_area(lake, engine, area, true))
+        self.act(action, |lake, engine| action.close_area(lake, engine, area, true))
     }
 
     /// Empties a staging area.
     pub fn drop_staged(&mut self, action: &Action, area: &str) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.close_area(lake, engine, area, false))
+        self.act(action, |lake, engine| action.close_area(lake, engine, area, false))
     }
 
     pub(super) fn look<T: Send>(&mut self, entity: &str, work: impl FnOnce(&Reader) -> Result<T> + Send) -> Result<T> {

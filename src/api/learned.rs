@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Sluicebox;
 use crate::error::Result;
+use crate::resolve::Queue;
 use crate::steward::{Action, Choice, Evaluation, GoldenReport, Reader, ReviewList, Truth};
 
 impl Sluicebox {
@@ -18,14 +19,19 @@ impl Sluicebox {
         self.look(entity, |hub| hub.review(choice, page))
     }
 
+    /// How many pairs wait in a hub's review queue.
+    pub(crate) fn review_count(&mut self, entity: &str) -> Result<u64> {
+        self.look(entity, |hub| Ok(Queue::current(hub.desk())?.pairs.len() as u64))
+    }
+
     /// Merges each of some pairs into its older golden record, whatever `multiple_links` says.
     pub fn accept_pairs(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.review(lake, engine, choice, true))
+        self.act(action, |lake, engine| action.review(lake, engine, choice, true))
     }
 
     /// Keeps each of some pairs apart, so that no resolve merges it or asks again.
     pub fn reject_pairs(&mut self, action: &Action, choice: &Choice) -> Result<GoldenReport> {
-        self.change(action.dry_run, |lake, engine| action.review(lake, engine, choice, false))
+        self.act(action, |lake, engine| action.review(lake, engine, choice, false))
     }
 
     /// Measures a hub's golden records against a file of labels.

@@ -59,17 +59,39 @@ impl Sluicebox {
 
     /// Resubmits the entries whose rows in an exported file were changed.
     pub(crate) fn import_entries(&mut self, action: &Action, file: &Path) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.import(lake, engine, file))
+        self.act(action, |lake, engine| action.import(lake, engine, file))
     }
 
     /// Resubmits open entries with what a steward has decided about them.
     pub fn decide_entries(&mut self, action: &Action, choice: &Choice, decision: &Decision) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.resubmit(lake, engine, choice, decision))
+        self.act(action, |lake, engine| action.resubmit(lake, engine, choice, decision))
+    }
+
+    /// Those of some open entries that a decision would act on, if it did not name them.
+    pub(crate) fn fitting_entries(&mut self, entity: &str, ids: &[i64], decision: &Decision) -> Result<Vec<i64>> {
+        let (Self { lake, engine }, ids) = (self, ids.iter().copied().collect());
+        Ok(engine.pool.install(|| decision.fitting(lake, engine, entity, &ids, &[]))?.into_iter().collect())
     }
 
     /// Closes open entries without loading them.
     pub fn reject_entries(&mut self, action: &Action, choice: &Choice) -> Result<ActionReport> {
-        self.change(action.dry_run, |lake, engine| action.reject(lake, engine, choice))
+        self.act(action, |lake, engine| action.reject(lake, engine, choice))
+    }
+
+    /// Runs a steward's batch, and then those that follow from it in the hubs that refer to its entity.
+    pub(super) fn act<T: Send>(
+        &mut self,
+        action: &Action,
+        work: impl FnOnce(&mut Lake, &Engine) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.change(action.dry_run, |lake, engine| {
+            let (version, done) = (lake.snapshot().version, work(lake, engine)?);
+            if action.dry_run {
+                Ok(done)
+            } else {
+                follow_stewards(lake, engine, version, &action.variables).map(|()| done)
+            }
+        })
     }
 
     /// Runs some batches and publishes them, or else rehearses them.
@@ -84,8 +106,7 @@ impl Sluicebox {
             if dry_run {
                 return work(&mut lake.rehearsal()?, engine);
             }
-            let version = lake.snapshot().version;
-            let done = work(lake, engine).and_then(|done| follow_stewards(lake, engine, version).map(|()| done));
+            let done = work(lake, engine);
             let published = lake.publish();
             done.and_then(|done| published.map(|()| done))
         })

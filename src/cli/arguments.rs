@@ -197,7 +197,23 @@ pub(super) struct Load {
     #[arg(long)]
     pub allow_empty: bool,
     #[command(flatten)]
+    pub variables: StepVariables,
+    #[command(flatten)]
     pub how: How,
+}
+
+/// For a command that reads no pipeline, and may run a hub's data quality steps.
+#[derive(Args)]
+pub(super) struct StepVariables {
+    /// Give `${NAME}` in a hub's data quality steps a value
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    variables: Vec<(String, String)>,
+}
+
+impl StepVariables {
+    pub(super) fn values(&self) -> crate::model::Variables {
+        self.variables.iter().cloned().collect()
+    }
 }
 
 /// What `run` and `load` share.

@@ -6,7 +6,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::arguments::{Global, Machine, assignment};
+use super::arguments::{Global, Machine, StepVariables, assignment};
 use super::rows::Format;
 use super::summary::effects;
 use super::terminal::{columns, count, counted, plain, shell_word};
@@ -17,8 +17,7 @@ use crate::{Problem, QueryResult, Resources, Result};
 
 /// How many entries a table shows, unless told.
 const SHOWN: usize = 100;
-/// The columns that a table shows.
-const BRIEF: [&str; 4] = ["_quarantine_id", "_source", "_cause", "_reason"];
+const ENTRIES: [&str; 2] = ["entry", "entries"];
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -60,13 +59,15 @@ pub(super) enum Command {
         how: Again,
     },
     /// Link a hub's entries to a golden record, whatever the match rules say
-    #[command(after_help = "Example:\n  sluicebox quarantine match person 20000000017 --to 42")]
+    #[command(
+        after_help = "Examples:\n  sluicebox quarantine match person 20000000017 --to 42\n  sluicebox quarantine match person --all"
+    )]
     Match {
         #[command(flatten)]
         entries: Entries,
-        /// The golden id
+        /// The golden id [default: each entry's only candidate]
         #[arg(long, value_name = "ID")]
-        to: i64,
+        to: Option<i64>,
         #[command(flatten)]
         how: Again,
     },
@@ -153,6 +154,8 @@ pub(super) struct Signature {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    variables: StepVariables,
+    #[command(flatten)]
     pub machine: Machine,
 }
 
@@ -172,7 +175,8 @@ impl Entries {
 
 impl Signature {
     pub(super) fn action(&self, entity: &str) -> Action {
-        Action { entity: entity.into(), actor: self.actor.clone(), reason: self.reason.clone(), dry_run: self.dry_run }
+        let (actor, reason, variables) = (self.actor.clone(), self.reason.clone(), self.variables.values());
+        Action { entity: entity.into(), actor, reason, dry_run: self.dry_run, variables }
     }
 }
 
@@ -182,17 +186,19 @@ pub(super) fn quarantine(global: &Global, command: Command) -> Result<Ending> {
         Command::Show { entries, reveal } => show(global, &entries, reveal),
         Command::Resubmit { entries, how } => decide(global, &entries, how, Verdict::Resubmit),
         Command::Approve { entries, how } => decide(global, &entries, how, Verdict::Approve),
-        Command::Match { entries, to, how } => decide(global, &entries, how, Verdict::Match(to)),
+        Command::Match { entries, to, how } => {
+            decide(global, &entries, how, to.map_or(Verdict::MatchCandidate, Verdict::Match))
+        }
         Command::Create { entries, how } => decide(global, &entries, how, Verdict::Create),
         Command::Reject { entries, signature } => {
             let (action, choice) = (signature.action(&entries.entity), entries.stated_choice()?);
             let report = global.open_on(&signature.machine)?.reject_entries(&action, &choice)?;
-            tell(global, &action, &report, "rejected", "")
+            tell(global, &action, &report, ("rejected", ENTRIES), "")
         }
         Command::Import { entity, file, signature } => {
             let action = signature.action(&entity);
             let report = global.open_on(&signature.machine)?.import_entries(&action, &file)?;
-            tell(global, &action, &report, "resubmitted", "unchanged in the sheet, and left alone")
+            tell(global, &action, &report, ("resubmitted", ENTRIES), "unchanged in the sheet, and left alone")
         }
         Command::Export { entries, output, reveal } => {
             let written = global.open(Resources::default())?.export_entries(
@@ -223,14 +229,16 @@ fn decide(global: &Global, entries: &Entries, how: Again, verdict: Verdict) -> R
         Verdict::Resubmit => ("resubmitted", "left alone as `DUPLICATE_KEY`: name one by its id to make it count"),
         Verdict::Approve => ("approved", "left alone, since they wait for something other than approval"),
         Verdict::Match(_) => ("matched", "left alone, since they are deletes that wait for approval"),
+        Verdict::MatchCandidate => ("matched", "left alone, since they have no single candidate"),
         Verdict::Create => ("made records of", "left alone, since they are deletes that wait for approval"),
     };
-    tell(global, &action, &report, verb, why_left)
+    tell(global, &action, &report, (verb, ENTRIES), why_left)
 }
 
 fn list(global: &Global, entries: &Entries, limit: Option<usize>, format: Option<Format>) -> Result<Ending> {
     let mut sluicebox = global.open(Resources::default())?;
-    write_entries(global, limit, format, &BRIEF, |limit| {
+    let id = sluicebox.hub_id(&entries.entity)?.unwrap_or_default();
+    write_entries(global, limit, format, &["_quarantine_id", "_source", &id, "_cause", "_reason"], |limit| {
         sluicebox.entries(&entries.entity, &entries.choice(), limit, false)
     })
 }
@@ -302,20 +310,20 @@ pub(super) fn tell(
     global: &Global,
     action: &Action,
     report: &ActionReport,
-    verb: &str,
+    (verb, nouns): (&str, [&str; 2]),
     why_left: &str,
 ) -> Result<Ending> {
     if global.json {
         return print_done(report, action.dry_run);
     }
-    let (rows, entries) = (&report.counts.rows, if report.entries == 1 { "entry" } else { "entries" });
-    let who = doer(action, report.batch_id);
-    let mut lines = vec![format!("{who} {verb} {} {entries}", count(report.entries))];
+    let (rows, who) = (&report.counts.rows, doer(action, report.batch_id));
+    let mut lines = vec![format!("{who} {verb} {} {}", count(report.entries), nouns[usize::from(report.entries != 1)])];
     lines.extend((rows.accepted > 0).then(|| format!("  {}", effects(rows))));
     lines.extend((rows.filtered > 0).then(|| format!("  {} filtered", count(rows.filtered))));
+    let again = if nouns == ENTRIES { " again" } else { "" };
     for (cause, rows) in &report.counts.causes {
         lines.push(format!(
-            "  {} quarantined again as {cause}: {}",
+            "  {} quarantined{again} as {cause}: {}",
             count(*rows),
             plain(&report.counts.examples[cause])
         ));

@@ -28,14 +28,25 @@ pub(super) fn run(global: &Global, arguments: Run) -> Result<Ending> {
 }
 
 pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
-    let Load { model, files, fill, sequence_by, delete_when, source, stage, max_quarantined, allow_empty, how } =
-        arguments;
+    let Load {
+        model,
+        files,
+        fill,
+        sequence_by,
+        delete_when,
+        source,
+        stage,
+        max_quarantined,
+        allow_empty,
+        variables,
+        how,
+    } = arguments;
     let settings = how.settings()?;
     files.iter().try_for_each(|file| crate::input::find_some(file).map(drop))?;
     let written: Vec<_> = files.iter().map(|file| crate::secret::without_logins(file)).collect();
     // A shell may have expanded a pattern into thousands, and the deliveries name them all.
     let definition = serde_json::json!({"load": model, "from": written[..written.len().min(10)]});
-    let step = Step {
+    let mut step = Step {
         load: model,
         from: List(files).into(),
         fill,
@@ -49,6 +60,7 @@ pub(super) fn load(global: &Global, arguments: Load) -> Result<Ending> {
         definition,
         ..Step::default()
     };
+    step.origin.variables = variables.values().into();
     execute(global, &Pipeline::of_step("load", step), (Vec::new(), false), &how, settings)
 }
 

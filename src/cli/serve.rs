@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::arguments::{Global, Machine, size};
+use super::arguments::{Global, Machine, StepVariables, size};
 use super::terminal::plain;
 use super::{Ending, print, print_done};
 use crate::console::Console;
@@ -31,6 +31,8 @@ pub(super) struct Serve {
     /// The memory to stay within, such as 512M or 2G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
+    #[command(flatten)]
+    variables: StepVariables,
 }
 
 pub(super) fn report(global: &Global, arguments: &Report) -> Result<Ending> {
@@ -47,7 +49,7 @@ pub(super) fn serve(global: &Global, arguments: &Serve) -> Result<Ending> {
     let resources = Resources { memory: arguments.memory.unwrap_or(default.memory), ..default };
     // A lake that cannot be read is an error now, and not on each page.
     global.open(resources)?;
-    let console = Console::bind(&global.lake, resources, arguments.port.unwrap_or(0))?;
+    let console = Console::bind(&global.lake, resources, arguments.variables.values(), arguments.port.unwrap_or(0))?;
     print(&if global.json {
         format!("{}\n", json!({"url": console.url(), "port": console.port(), "token": console.token()}))
     } else {

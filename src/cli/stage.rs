@@ -10,8 +10,7 @@ use super::{Ending, print, print_json};
 use crate::steward::{AreaSummary, Choice};
 use crate::{Problem, Resources, Result, Sluicebox};
 
-/// The columns that a table shows.
-const BRIEF: [&str; 7] = ["_quarantine_id", "_source", "_result", "_golden_id", "_rule", "_cause", "_reason"];
+const ENTITIES: [&str; 2] = ["entity", "entities"];
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -65,15 +64,17 @@ pub(super) fn stage(global: &Global, command: Command) -> Result<Ending> {
                 print(&(summary(&areas) + "\n"))?;
             }
             let choice = Choice { ids: Vec::new(), condition };
-            write_entries(global, limit, format, &BRIEF, |limit| sluicebox.staged(&entity, &area, &choice, limit))
+            let id = sluicebox.hub_id(&entity)?.unwrap_or_default();
+            let brief = ["_quarantine_id", "_source", &id, "_result", "_golden_id", "_rule", "_cause", "_reason"];
+            write_entries(global, limit, format, &brief, |limit| sluicebox.staged(&entity, &area, &choice, limit))
         }
         Command::Commit(Closing { names, signature }) | Command::Drop(Closing { names, signature }) => {
             let mut sluicebox = global.open_on(&signature.machine)?;
             let (entity, area) = find(&mut sluicebox, &names)?;
             let action = signature.action(&entity);
             match is_commit {
-                true => tell(global, &action, &sluicebox.commit_staged(&action, &area)?, "committed", ""),
-                false => tell(global, &action, &sluicebox.drop_staged(&action, &area)?, "dropped", ""),
+                true => tell(global, &action, &sluicebox.commit_staged(&action, &area)?, ("committed", ENTITIES), ""),
+                false => tell(global, &action, &sluicebox.drop_staged(&action, &area)?, ("dropped", ENTITIES), ""),
             }
         }
     }
@@ -87,7 +88,7 @@ fn find(sluicebox: &mut Sluicebox, names: &[String]) -> Result<(String, String)>
         [only] => Ok((only.entity.clone(), area.clone())),
         [] => {
             let problem = Problem::new(format!("nothing is staged in `{area}`"));
-            Err(problem.suggest(area, areas.iter().map(|own| &own.area)).refused())
+            Err(problem.suggest(area, areas.iter().map(|own| &own.area)).invalid())
         }
         _ => Err(Problem::new(format!("several hubs have an area `{area}`")).hint("name the hub before it").invalid()),
     }

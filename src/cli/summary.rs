@@ -40,17 +40,26 @@ pub(super) fn summary(report: &RunReport, lake: &str) -> String {
     if report.dry_run {
         return text + "\nThis was a dry run: nothing was changed.\n";
     }
+    let option = if lake == DEFAULT_LAKE {
+        String::new()
+    } else {
+        format!(" --lake {}", shell_word(&crate::secret::redact(lake)))
+    };
+    if let Some(names) = report.batches.iter().find_map(|batch| Some([&batch.entity, batch.staged_in.as_ref()?])) {
+        let area = names.map(|name| shell_word(name)).join(" ");
+        let commands = ["show", "commit", "drop"].map(|verb| format!("  sluicebox stage {verb} {area}{option}\n"));
+        return format!(
+            "{text}\nThis was only staged: no golden record has changed.\n\n{}\n{}",
+            style("Next").bold(),
+            commands.concat()
+        );
+    }
     let shown = || report.tables.iter().filter(|table| table.rows > 0 || !table.table.starts_with("quarantine."));
     let files: Vec<_> =
         shown().map(|table| vec![format!("{}/", plain(&table.path)), counted(table.rows, "row")]).collect();
     if !files.is_empty() {
         text += &format!("\n{}\n{}\n{}\n", style("Files").bold(), columns(&files, "  ", &[1]), style("Next").bold());
     }
-    let option = if lake == DEFAULT_LAKE {
-        String::new()
-    } else {
-        format!(" --lake {}", shell_word(&crate::secret::redact(lake)))
-    };
     for (area, wanted) in [("data.", "*"), ("golden.", "*"), ("quarantine.", "_row, _cause, _reason")] {
         if let Some(table) = shown().filter(|table| table.table.starts_with(area)).max_by_key(|table| table.rows) {
             let name = table.table.strip_prefix(area).unwrap_or_default();

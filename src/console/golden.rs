@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::compare::marked;
 use super::request::{Address, Notice, Reply, Request, pager};
 use crate::api::Sluicebox;
-use crate::browse::Search;
 use crate::error::{Problem, Result};
 use crate::hub::view::{GoldenRecord, GoldenValue, SourceLink};
 use crate::lake::{Area, Lake};
@@ -19,9 +18,13 @@ pub(super) fn search(sluicebox: &mut Sluicebox, request: &Request) -> Result<Rep
     let Some(entity) = &request.entity_or_fullest(sluicebox.current()?, Area::Golden) else {
         return Ok(Reply::Page("golden.html", json!({})));
     };
-    let (search, page) = (Search { words: request.text("q").into(), ..Search::default() }, request.page()?);
+    let (search, page) = (request.search(&[]), request.page()?);
     let found = sluicebox.search_golden(entity, &search, page.clone())?;
-    let view = json!({"entity": entity, "q": request.text("q"), "records": records(&found.rows)?, "pager": pager(&page, found.total)});
+    // A record that has ended or been merged away is in no table, and is found only by its name.
+    let named = request.given("q").and_then(|text| text.parse().ok());
+    let named = named.and_then(|subject| sluicebox.golden_ids(entity, &[subject]).ok()?.pop());
+    let named = named.and_then(|id| find(sluicebox, entity, id).ok());
+    let view = json!({"entity": entity, "named": named, "q": request.text("q"), "records": records(&found.rows)?, "pager": pager(&page, found.total)});
     Ok(Reply::Page("golden.html", view))
 }
 
@@ -35,9 +38,11 @@ fn find(sluicebox: &mut Sluicebox, entity: &str, id: i64) -> Result<GoldenRecord
 pub(super) fn record(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
     let entity = request.text("entity");
     let record = find(sluicebox, entity, request.required("id")?)?;
+    let model = sluicebox.current()?.snapshot().model(entity)?.unwrap_or_default();
     let row = |(at, golden): (usize, &GoldenValue)| {
         let beside = |link: &SourceLink| marked(golden.value.as_deref(), link.values[at].as_deref());
-        json!({"golden": golden, "beside": Vec::from_iter(record.links.iter().map(beside))})
+        let refers_to = model.attribute(&golden.field).and_then(|attribute| attribute.entity.as_ref());
+        json!({"golden": golden, "refers_to": refers_to, "beside": Vec::from_iter(record.links.iter().map(beside))})
     };
     let rows = Vec::from_iter(record.values.iter().enumerate().map(row));
     let is_editing = request.given("edit").is_some();
@@ -99,6 +104,6 @@ pub(super) fn act(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply>
                 ..Notice::done(text, done.batch_id)
             },
         ),
-        Err(error) => Reply::Onward(page_of(id).with(request.kept(&["edit"])), error.into()),
+        Err(error) => Reply::Onward(page_of(id).with(request.kept(&["edit"])), Notice::refusing(request, error)),
     })
 }

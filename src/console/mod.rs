@@ -15,12 +15,14 @@ mod review;
 mod routes;
 mod site;
 mod sql;
+mod staging;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use crate::engine::{Resources, STACK_BYTES};
 use crate::error::{Error, Result};
+use crate::model::Variables;
 use guard::Guard;
 use site::Site;
 
@@ -33,13 +35,18 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// Takes a port on 127.0.0.1, or any free one for 0.
-    pub(crate) fn bind(lake: &str, resources: Resources, port: u16) -> Result<Self> {
+    /// Takes a port on 127.0.0.1, or any free one for 0. The `variables` are for hubs' data quality steps.
+    pub(crate) fn bind(lake: &str, resources: Resources, variables: Variables, port: u16) -> Result<Self> {
         let failed = |error| Error::io(format!("listen on 127.0.0.1:{port}"), error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(failed)?;
         listener.set_nonblocking(true).map_err(failed)?;
         let (port, guard) = (listener.local_addr().map_err(failed)?.port(), Guard::new());
-        Ok(Self { listener, port, site: Site::new(lake, resources, &guard.root).into(), guard: guard.into() })
+        Ok(Self {
+            listener,
+            port,
+            site: Site::new(lake, resources, variables, &guard.root).into(),
+            guard: guard.into(),
+        })
     }
 
     /// Its port.

@@ -1,7 +1,5 @@
 //! The quarantine queue, one entry beside its candidates, and what a steward does about them.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value, json};
 
 use super::compare::{marked, text_of};
@@ -9,24 +7,18 @@ use super::request::{Address, Notice, Reply, Request, pager};
 use crate::api::Sluicebox;
 use crate::browse::Search;
 use crate::error::{Problem, Result};
-use crate::exec::Cause;
 use crate::exec::sealed::SEALED;
-use crate::lake::{Area, BATCH_ID, Counts};
+use crate::lake::{Area, BATCH_ID};
 use crate::model::Type;
-use crate::quarantine::{CAUSE, Ids, QUARANTINE_ID, SOURCE, delivery_of};
+use crate::quarantine::{CAUSE, QUARANTINE_ID, SOURCE, delivery_of};
 use crate::report::{counted, records, select, table};
 use crate::steward::{Candidate, Choice, Decision, EntryField, Verdict};
 
 /// The fields that narrow the queue. Each link and form passes them on, so that a steward keeps their place.
 const FILTERS: [&str; 4] = ["cause", "source", "batch", "q"];
-/// Each record that entries are matched to takes a batch, so one request matches no more entries than a page has.
-const MOST_MATCHED: usize = 50;
 
 fn search(request: &Request) -> Search {
-    let columns = [("cause", CAUSE), ("source", SOURCE), ("batch", BATCH_ID)];
-    let equal =
-        columns.iter().filter_map(|(field, column)| Some((String::from(*column), request.given(field)?.into())));
-    Search { words: request.text("q").into(), equal: equal.collect() }
+    request.search(&[("cause", CAUSE), ("source", SOURCE), ("batch", BATCH_ID)])
 }
 
 fn queue_address(request: &Request) -> Address {
@@ -122,87 +114,42 @@ pub(super) fn entry(sluicebox: &mut Sluicebox, request: &Request) -> Result<Repl
     Ok(Reply::Page("entry.html", view))
 }
 
-/// Does what the form's `do` field says. A button that names a `candidate` matches to it.
-fn act(sluicebox: &mut Sluicebox, request: &Request, ids: Vec<i64>) -> Result<Notice> {
-    // A choice of no ids is a choice of all.
-    if ids.is_empty() {
-        return Err(Problem::new("no entry is chosen").invalid());
-    }
+/// What the form's `do` field says, and its past tense. A rejection is no decision. A button may name a `candidate`.
+fn decision(request: &Request) -> Result<(&'static str, Option<Decision>)> {
     let (verb, verdict) = match (request.number("candidate")?, request.text("do")) {
-        (Some(id), _) => ("Matched", Some(Verdict::Match(id))),
-        (_, "match") => ("Matched", Some(Verdict::Match(request.required("record")?))),
-        (_, "match_each") => return match_each(sluicebox, request, ids),
-        (_, "create") => ("Made a new record of", Some(Verdict::Create)),
-        (_, "approve") => ("Approved", Some(Verdict::Approve)),
-        (_, "resubmit") => ("Resubmitted", Some(Verdict::Resubmit)),
-        (_, "reject") => ("Rejected", None),
+        (Some(id), _) => ("Matched", Verdict::Match(id)),
+        (_, "match") => ("Matched", Verdict::Match(request.required("record")?)),
+        (_, "match_each") => ("Matched", Verdict::MatchCandidate),
+        (_, "create") => ("Made a new record of", Verdict::Create),
+        (_, "approve") => ("Approved", Verdict::Approve),
+        (_, "resubmit") => ("Resubmitted", Verdict::Resubmit),
+        (_, "reject") => return Ok(("Rejected", None)),
         _ => return Err(request.unknown_action()),
     };
     let (values, skipped_steps) = (request.edits(), request.all("skip").map(String::from).collect());
-    let (action, choice) = (&request.action(), &Choice::of(ids));
-    let report = match verdict {
-        Some(verdict) => sluicebox.decide_entries(action, choice, &Decision { verdict, values, skipped_steps })?,
+    Ok((verb, Some(Decision { verdict, values, skipped_steps })))
+}
+
+fn act(sluicebox: &mut Sluicebox, request: &Request, ids: Vec<i64>) -> Result<Notice> {
+    // A choice of no ids is a choice of all.
+    if ids.is_empty() {
+        return Err(Problem::new("no entry is chosen that this can be done to").invalid());
+    }
+    let ((verb, decision), action, choice) = (decision(request)?, &request.action(), &Choice::of(ids));
+    let report = match decision {
+        Some(decision) => sluicebox.decide_entries(action, choice, &decision)?,
         None => sluicebox.reject_entries(action, choice)?,
     };
-    let text = format!("{verb} {}.", counted(report.entries, "entry", "entries"));
-    Ok(Notice { problems: quarantined_again(&report.counts), ..Notice::done(text, report.batch_id) })
-}
-
-fn quarantined_again(counts: &Counts) -> Vec<Problem> {
-    let again = |(cause, entries): (&String, &u64)| {
-        let example = counts.examples.get(cause).map_or("", String::as_str);
-        Problem::new(format!("{} in quarantine again as `{cause}`: {example}", counted(*entries, "is", "are")))
-    };
-    counts.causes.iter().map(again).collect()
-}
-
-/// Links each entry to its one candidate, or none if any has more or fewer.
-fn match_each(sluicebox: &mut Sluicebox, request: &Request, ids: Vec<i64>) -> Result<Notice> {
-    if ids.len() > MOST_MATCHED {
-        return Err(Problem::new(format!("at most {MOST_MATCHED} entries can be matched at once")).invalid());
-    }
-    let (action, mut by_record) = (request.action(), BTreeMap::<i64, Vec<i64>>::new());
-    for view in sluicebox.entry_views(&action.entity, &Choice::of(ids), MOST_MATCHED, false)? {
-        let ([only], true) = (&view.candidates[..], view.actions.contains(&"match")) else {
-            let problem = Problem::new(format!("entry {} has no single candidate to match", view.quarantine_id));
-            return Err(problem.hint("open it, and choose").refused());
-        };
-        by_record.entry(only.record.golden_id).or_default().push(view.quarantine_id);
-    }
-    let (mut matched, mut batches, mut problems) = (0, Vec::new(), Vec::new());
-    for (record, ids) in by_record {
-        let decision = Decision { verdict: Verdict::Match(record), ..Decision::default() };
-        match sluicebox.decide_entries(&action, &Choice::of(ids), &decision) {
-            Ok(report) => {
-                matched += report.entries;
-                batches.extend(report.batch_id);
-                problems.extend(quarantined_again(&report.counts));
-            }
-            Err(error) => problems.extend(error.problems()),
-        }
-    }
-    let (entries, count) = (counted(matched, "entry", "entries"), counted(batches.len() as u64, "batch", "batches"));
-    let only = batches.first().copied().filter(|_| batches.len() == 1);
-    Ok(Notice { problems, ..Notice::done(format!("Matched {entries}, in {count}."), only) })
+    Ok(Notice::taken(format!("{verb} {}.", counted(report.entries, "entry", "entries")), &report))
 }
 
 /// The entries that the filters leave and that the action is an answer to, and how many others there are.
 fn all_that_fit(sluicebox: &mut Sluicebox, request: &Request) -> Result<(Vec<i64>, usize)> {
-    let entity = request.text("entity");
-    let (causes, fit): (&[Cause], bool) = match request.text("do") {
-        // As in the command: such a row would overwrite the one that counted, and that takes naming it.
-        "resubmit" if !sluicebox.is_hub(entity)? => (&[Cause::DuplicateKey], false),
-        "approve" => (&Cause::APPROVALS, true),
-        _ => (&[], false),
-    };
-    let mut with_cause = Ids::default();
-    for cause in causes {
-        let equal = vec![(CAUSE.into(), cause.name().into())];
-        with_cause.extend(sluicebox.search_entry_ids(entity, &Search { equal, ..Search::default() })?);
-    }
-    let found = sluicebox.search_entry_ids(entity, &search(request))?;
-    let (ids, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|id| with_cause.contains(id) == fit);
-    Ok((ids, others.len()))
+    let found = sluicebox.search_entry_ids(request.text("entity"), &search(request))?;
+    let Some(decision) = decision(request)?.1 else { return Ok((found, 0)) };
+    let fitting = sluicebox.fitting_entries(request.text("entity"), &found, &decision)?;
+    let others = found.len() - fitting.len();
+    Ok((fitting, others))
 }
 
 /// Acts on the ticked entries. With `all`, it acts on all that the filters leave, once their number is confirmed.
@@ -226,7 +173,7 @@ pub(super) fn act_on_many(sluicebox: &mut Sluicebox, request: &Request) -> Resul
 /// Acts on one entry, and unless it is still open goes on to the next.
 pub(super) fn act_on_one(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
     let (entity, id) = (request.text("entity"), request.required("id")?);
-    let mut notice = act(sluicebox, request, vec![id]).unwrap_or_else(Notice::from);
+    let mut notice = act(sluicebox, request, vec![id]).unwrap_or_else(|error| Notice::refusing(request, error));
     let next = match stored(sluicebox, entity, id) {
         Ok(_) => Some(id),
         Err(_) => neighbours(sluicebox, request, id)?["next"].as_i64(),

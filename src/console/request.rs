@@ -1,6 +1,7 @@
 //! What a page is asked, and what it replies.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -8,9 +9,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::browse::Search;
 use crate::error::{Error, Problem, Result};
 use crate::lake::{Area, Lake};
-use crate::steward::Action;
+use crate::model::Variables;
+use crate::report::counted;
+use crate::steward::{Action, ActionReport};
 use crate::text::quoted;
 
 /// How many rows a page of a list has.
@@ -20,6 +24,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 /// The parts of a path, and then the fields of a form and of a query, in order.
 pub(super) struct Request {
     pub fields: Vec<(String, String)>,
+    /// Those that the console was started with.
+    pub variables: Variables,
 }
 
 impl Request {
@@ -80,6 +86,13 @@ impl Request {
         edited.map(|(name, text)| (name.into(), text.clone())).collect()
     }
 
+    /// A search for the words of `q`, among the rows in which some columns are as some fields say, if those are given.
+    pub(super) fn search(&self, columns: &[(&str, &str)]) -> Search {
+        let equal =
+            columns.iter().filter_map(|(field, column)| Some((String::from(*column), self.given(field)?.into())));
+        Search { words: self.text("q").into(), equal: equal.collect() }
+    }
+
     pub(super) fn unknown_action(&self) -> Error {
         Problem::new(format!("there is no action {}", quoted(self.text("do")))).invalid()
     }
@@ -89,6 +102,7 @@ impl Request {
         Action {
             entity: self.text("entity").into(),
             reason: self.given("reason").map(String::from),
+            variables: self.variables.clone(),
             ..Action::default()
         }
     }
@@ -136,12 +150,28 @@ pub(super) struct Notice {
     /// The entity and the id of the golden record that came of it.
     pub golden: Option<(String, i64)>,
     pub problems: Vec<Problem>,
+    /// By field, what was typed into a form that was refused, so that it need not be typed again.
+    pub typed: BTreeMap<String, String>,
 }
 
 impl Notice {
     /// Of a steward's batch.
     pub(super) fn done(text: impl Into<String>, batch_id: Option<u64>) -> Self {
         Self { text: text.into(), batch_id, can_undo: true, ..Self::default() }
+    }
+
+    /// Of a batch that took entities, some of which may have been quarantined.
+    pub(super) fn taken(text: String, report: &ActionReport) -> Self {
+        let quarantined = |(cause, entries): (&String, &u64)| {
+            let example = report.counts.examples.get(cause).map_or("", String::as_str);
+            Problem::new(format!("{} now in quarantine as `{cause}`: {example}", counted(*entries, "is", "are")))
+        };
+        Self { problems: report.counts.causes.iter().map(quarantined).collect(), ..Self::done(text, report.batch_id) }
+    }
+
+    /// Of a form that was refused.
+    pub(super) fn refusing(request: &Request, error: Error) -> Self {
+        Self { typed: request.edits().into_iter().collect(), ..error.into() }
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::guard::{self, Guard};
 use super::request::{Reply, Request};
 use super::site::{ASSETS, Page, Site};
-use super::{batches, golden, models, quarantine, review, sql};
+use super::{batches, golden, models, quarantine, review, sql, staging};
 use crate::api::Sluicebox;
 use crate::error::{Problem, Result};
 use crate::report;
@@ -33,6 +33,8 @@ pub(super) fn router(site: Arc<Site>, guard: Arc<Guard>) -> Router {
         .route("/quarantine", get(quarantine::queue))
         .route("/quarantine/{entity}", get(quarantine::queue).merge(post(quarantine::act_on_many)))
         .route("/quarantine/{entity}/{id}", get(quarantine::entry).merge(post(quarantine::act_on_one)))
+        .route("/staging", get(staging::areas))
+        .route("/staging/{entity}/{area}", get(staging::area).merge(post(staging::close)))
         .route("/review", get(review::queue))
         .route("/review/{entity}", get(review::queue).merge(post(review::decide)))
         .route("/golden", get(golden::search))
@@ -65,7 +67,8 @@ fn route(method: MethodFilter, page: Page) -> MethodRouter<Arc<Site>> {
         let fields = [&form, query.as_bytes()].into_iter().flat_map(url::form_urlencoded::parse);
         // A browser sends each line break as CRLF.
         let fields = fields.map(|(name, value)| (name.into_owned(), value.replace("\r\n", "\n")));
-        site.answer(page, Request { fields: path.into_iter().chain(fields).collect() })
+        let request = Request { fields: path.into_iter().chain(fields).collect(), variables: site.variables.clone() };
+        site.answer(page, request)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Running pages, and drawing their replies.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +15,8 @@ use super::request::{Address, Notice, Reply, Request};
 use crate::api::Sluicebox;
 use crate::engine::Resources;
 use crate::error::{Error, Result};
+use crate::lake::Area;
+use crate::model::Variables;
 use crate::report::{self, Assets, Templates};
 
 static OWN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/console/web");
@@ -30,15 +32,18 @@ pub(super) type Page = fn(&mut Sluicebox, &Request) -> Result<Reply>;
 pub(super) struct Site {
     lake: String,
     resources: Resources,
+    pub variables: Variables,
     root: String,
     templates: Templates,
     lanes: Arc<Semaphore>,
     /// By the `notice` field of the address that shows each. No address can then put words on a page.
     notices: Mutex<VecDeque<(u64, Notice)>>,
+    /// By hub: the log entry that last changed it, and how many pairs then waited for review.
+    reviews: Mutex<HashMap<String, (u64, u64)>>,
 }
 
 impl Site {
-    pub(super) fn new(lake: &str, resources: Resources, root: &str) -> Self {
+    pub(super) fn new(lake: &str, resources: Resources, variables: Variables, root: &str) -> Self {
         let (mut templates, base) = (Templates::new(&ASSETS), root.to_owned());
         templates.environment.add_global("live", true);
         templates
@@ -47,10 +52,12 @@ impl Site {
         Self {
             lake: lake.into(),
             resources: Resources { memory: resources.memory / LANES, ..resources },
+            variables,
             root: root.into(),
             templates,
             lanes: Semaphore::new(LANES).into(),
             notices: Mutex::default(),
+            reviews: Mutex::default(),
         }
     }
 
@@ -101,12 +108,27 @@ impl Site {
     ) -> Result<Html<String>> {
         let lake = sluicebox.current()?;
         view["lake"] = report::lake_name(lake).into();
-        view["all_entities"] = json!(report::entities(lake));
+        let mut entities = report::entities(lake);
+        for entity in entities.iter_mut().filter(|entity| entity.rows_in(Area::Review) > 0) {
+            entity.rows.insert(Area::Review.name(), self.pairs_waiting(sluicebox, &entity.name)?);
+        }
+        view["all_entities"] = json!(entities);
         let mut notices = self.notices();
         let place = notices.iter().position(|(number, _)| request.text("notice") == number.to_string());
         view["notice"] = json!(place.and_then(|place| notices.remove(place)).map(|(_, notice)| notice));
         drop(notices);
         self.templates.render(template, &view).map(Html)
+    }
+
+    /// Every page shows this, and finding it takes a look at all of a hub's links.
+    fn pairs_waiting(&self, sluicebox: &mut Sluicebox, entity: &str) -> Result<u64> {
+        let tables = sluicebox.current()?.snapshot().tables().filter(|(id, _)| id.entity() == entity);
+        let version = tables.map(|(_, table)| table.changed_at).max().unwrap_or_default();
+        let reviews = || self.reviews.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = reviews().get(entity).filter(|(then, _)| *then == version).map(|(_, pairs)| *pairs);
+        let pairs = known.map_or_else(|| sluicebox.review_count(entity), Ok)?;
+        reviews().insert(entity.into(), (version, pairs));
+        Ok(pairs)
     }
 
     fn notices(&self) -> MutexGuard<'_, VecDeque<(u64, Notice)>> {

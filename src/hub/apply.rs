@@ -209,9 +209,11 @@ impl<'a> Steps<'a, '_> {
         approvals.judge(records, entity, proposal, &|later| likely_record(records, matcher, later))
     }
 
-    /// Where a steward has said that entities without a link go.
-    fn placed(&self) -> Option<Target> {
-        let Placement::Record(id) = self.plan.ruling.placement? else { return Some(Target::NewRecord) };
+    /// Where a steward has said that an entity without a link goes.
+    fn placed(&self, entity: u32) -> Option<Target> {
+        let Placement::Record(id) = self.plan.ruling.placement_of(self.incoming, entity)? else {
+            return Some(Target::NewRecord);
+        };
         self.live_record(id).map(|record| Target::Match { record, rule: BY_STEWARD })
     }
 
@@ -272,7 +274,7 @@ impl<'a> Steps<'a, '_> {
         if verdict == Verdict::RuleError {
             return Err(self.reasons.judged(entity));
         }
-        let placed = self.placed().filter(|_| link.is_none());
+        let placed = self.placed(entity).filter(|_| link.is_none());
         let target = match link.map(Target::Link).or(placed) {
             Some(target) => target,
             None if operation == Operation::Create || self.plan.rules.all.is_empty() => Target::NewRecord,

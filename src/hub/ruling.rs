@@ -1,6 +1,7 @@
 //! What a steward has decided about the entities of a batch.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use super::Rehearsal;
 use super::incoming::Incoming;
@@ -15,6 +16,8 @@ pub(crate) struct Ruling {
     pub approved: BTreeMap<i64, Option<i64>>,
     /// Where those that have no link go, in place of being matched. That needs no approval either.
     pub placement: Option<Placement>,
+    /// By the id of its entry, the record that an entity goes to in place of that.
+    pub matched: BTreeMap<i64, i64>,
     /// The data quality steps that they do not go through, by name.
     pub skipped_steps: Vec<String>,
     /// For staged entities, which trial this is.
@@ -32,14 +35,14 @@ pub(crate) enum Placement {
 impl Ruling {
     /// Nothing is decided.
     pub(crate) fn none() -> &'static Self {
-        static NONE: Ruling =
-            Ruling { approved: BTreeMap::new(), placement: None, skipped_steps: Vec::new(), rehearsal: None };
+        static NONE: LazyLock<Ruling> = LazyLock::new(Ruling::default);
         &NONE
     }
 
     pub(super) fn is_none(&self) -> bool {
         self.approved.is_empty()
             && self.placement.is_none()
+            && self.matched.is_empty()
             && self.skipped_steps.is_empty()
             && self.rehearsal.is_none()
     }
@@ -50,15 +53,15 @@ impl Ruling {
         Err(Problem::new(format!("the hub has no data quality step `{name}`")).suggest(name, steps).invalid())
     }
 
-    /// Fails if the entities are to join one record, and one has a link to another.
+    /// Fails if an entity is to join one record, and has a link to another.
     pub(super) fn check_links<'a>(
         &self,
         incoming: &Incoming,
         mut known: impl Iterator<Item = &'a KnownLink>,
     ) -> Result<()> {
-        let Some(other) = self.record().and_then(|chosen| known.find(|link| link.golden_id != chosen)) else {
-            return Ok(());
-        };
+        let is_elsewhere =
+            |link: &&KnownLink| self.record_of(incoming, link.identity).is_some_and(|chosen| chosen != link.golden_id);
+        let Some(other) = known.find(is_elsewhere) else { return Ok(()) };
         let (entry, id) = (incoming.entry_id(other.identity), other.golden_id);
         let problem = Problem::new(format!("the entity of entry {entry} is already linked to golden record {id}"));
         Err(problem.hint("`golden unlink` and `golden merge` move a link, once its record is live").refused())
@@ -69,16 +72,24 @@ impl Ruling {
         if self.approved.is_empty() { None } else { self.approved.get(&incoming.entry_id(entity)).copied() }
     }
 
+    /// Where an entity goes if it has no link, in place of being matched.
+    pub(super) fn placement_of(&self, incoming: &Incoming, entity: u32) -> Option<Placement> {
+        let matched = if self.matched.is_empty() { None } else { self.matched.get(&incoming.entry_id(entity)) };
+        matched.map(|id| Placement::Record(*id)).or(self.placement)
+    }
+
     /// The golden ids that it names for some entities, ascending.
     pub(super) fn records(&self, incoming: &Incoming) -> Vec<i64> {
-        let approved = (0..incoming.len() as u32).filter_map(|entity| self.approval_of(incoming, entity)?);
-        let mut ids: Vec<_> = approved.chain(self.record()).collect();
+        let named =
+            |entity| self.approval_of(incoming, entity).flatten().into_iter().chain(self.record_of(incoming, entity));
+        let mut ids: Vec<_> = (0..incoming.len() as u32).flat_map(named).collect();
         ids.sort_unstable();
+        ids.dedup();
         ids
     }
 
-    /// The golden id that the entities are to be linked to.
-    fn record(&self) -> Option<i64> {
-        if let Some(Placement::Record(id)) = self.placement { Some(id) } else { None }
+    /// The golden id that an entity is to be linked to.
+    fn record_of(&self, incoming: &Incoming, entity: u32) -> Option<i64> {
+        if let Placement::Record(id) = self.placement_of(incoming, entity)? { Some(id) } else { None }
     }
 }

@@ -66,6 +66,9 @@ pub(crate) struct Closing {
     pub resolution: Resolution,
     /// Files of `_quarantine_id`.
     pub ids: Vec<DataFile>,
+    /// The entries as a steward resubmitted them, for a reload to do the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub corrected: Vec<DataFile>,
 }
 
 /// Why a quarantine entry is no longer open.
@@ -86,6 +89,21 @@ pub(crate) enum Resolution {
     Matched,
     /// A steward gave it a golden record of its own.
     Created,
+}
+
+impl Resolution {
+    /// As `resolved.<entity>` spells it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Superseded => "SUPERSEDED",
+            Self::Retried => "RETRIED",
+            Self::Resubmitted => "RESUBMITTED",
+            Self::Rejected => "REJECTED",
+            Self::Approved => "APPROVED",
+            Self::Matched => "MATCHED",
+            Self::Created => "CREATED",
+        }
+    }
 }
 
 impl Journal {
@@ -116,7 +134,7 @@ impl Journal {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &DataFile> {
-        let closed = self.closing.iter().flat_map(|closing| &closing.ids);
+        let closed = self.closing.iter().flat_map(|closing| closing.ids.iter().chain(&closing.corrected));
         self.rows.iter().chain(&self.entries).chain(&self.entry_keys).chain(closed)
     }
 }

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::exec::{Batches, Judged, Layout, Stage, Tally, Verdict, Written, then};
 use crate::fill::{Filled, as_deletes};
 use crate::input::MAX_RECORDS;
-use crate::lake::{Area, Closing, Journal, Resolution, Turn};
+use crate::lake::{Area, Journal, Resolution, Turn};
 use crate::profile::Audit;
 use crate::quarantine::{self, Ids, QUARANTINE_ID, as_records, record_schema};
 use crate::timeline::{Tables, Taking};
@@ -55,7 +55,7 @@ impl Request<'_> {
             absent: again.absent,
             entries: quarantined,
             entry_keys,
-            closing: Some(Closing { resolution: again.resolution, ids: quarantine::write_ids(staging, &again.ids)? }),
+            closing: Some(quarantine::closing(staging, &again.ids, again.resolution)?),
             ..self.journal()
         };
         let turn = Turn::of(staging.batch_id());

@@ -143,23 +143,6 @@ impl<'a> History<'a> {
         Ok(named.and_then(|old| old.rolled_back).map(|mark| mark.by))
     }
 
-    /// The last batch in which a steward acted on entries of these deliveries.
-    pub(super) fn last_action_on(&self, deliveries: &[u64]) -> Result<Option<u64>> {
-        if deliveries.is_empty() {
-            return Ok(None);
-        }
-        for batch in self.ledger.newest_first(Topic::Kind(BatchKind::Steward)) {
-            let batch = batch?;
-            if batch.entity == self.entity && batch.status == BatchStatus::Succeeded {
-                let journals = self.lake.changes_of(batch)?.journals;
-                if journals.iter().flat_map(|journal| &journal.deliveries).any(|id| deliveries.contains(id)) {
-                    return Ok(Some(batch.id));
-                }
-            }
-        }
-        Ok(None)
-    }
-
     /// The deliveries that a rollback named, and whose paths have had none since.
     pub(super) fn kept_out(&self) -> Result<Vec<&'a DeliveryRecord>> {
         let (mut paths, mut named) = (HashSet::new(), Vec::new());

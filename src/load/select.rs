@@ -194,13 +194,6 @@ impl Inbox<'_> {
                     }
                 }
             }
-            if let Some(action) = self.history.last_action_on(&pending.replaces)? {
-                selection.notes.push(format!(
-                    "what a steward did to the entries of {}, last in batch {action}, goes with its earlier rows; \
-                     rolling this batch back restores both",
-                    pending.arrival.file.name
-                ));
-            }
             chosen.insert(fingerprint, path);
             selection.pending.push(pending);
         }

@@ -38,21 +38,20 @@ impl StepRun<'_> {
             ..DeliveryRecord::default()
         };
         let archive = load.step.archive.as_ref().map(|archive| crate::input::locate(&self.pipeline.folder, archive));
+        let details = [(crate::lake::ARCHIVE, archive), ("area", load.step.stage.clone())];
         let record = BatchRecord {
             inputs: load.model.entities_read().cloned().collect(),
             fill: load.model.hub.is_none().then_some(load.mode),
             source: load.step.source.clone(),
             deliveries: files.iter().map(delivery).collect(),
-            details: archive.map(|place| (crate::lake::ARCHIVE.into(), place.into())).into_iter().collect(),
+            details: details.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
             ..self.record(if load.step.stage.is_some() { BatchKind::Stage } else { BatchKind::Load })
         };
         let ended = lake.transact(record, |lake, record, staging| {
             load.stage(lake, self.engine, &self.options.progress, staging, files, record)
         })?;
-        let staged =
-            |area| format!("only staged, so no golden record has changed: `stage show {area}`, and `commit` or `drop`");
-        let notes = load.step.stage.iter().filter(|_| matches!(ended, Ended::Committed(_))).map(staged).collect();
-        Ok(self.report(ended).map(|report| BatchReport { files: names, notes, ..report }))
+        let staged_in = load.step.stage.clone().filter(|_| matches!(ended, Ended::Committed(_)));
+        Ok(self.report(ended).map(|report| BatchReport { files: names, staged_in, ..report }))
     }
 }
 

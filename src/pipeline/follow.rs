@@ -96,15 +96,14 @@ impl Following<'_> {
 }
 
 /// Follows what stewards have done to hubs since the log had this `version`.
-pub(crate) fn follow_stewards(lake: &mut Lake, engine: &Engine, version: u64) -> Result<()> {
-    let is_action = |batch: &&BatchRecord| {
-        matches!(batch.kind, BatchKind::Steward | BatchKind::Resolve | BatchKind::Load) && batch.has_committed()
-    };
+pub(crate) fn follow_stewards(lake: &mut Lake, engine: &Engine, version: u64, variables: &Variables) -> Result<()> {
+    let is_action = |batch: &&BatchRecord| batch.kind == BatchKind::Steward && batch.has_committed();
     let actions: Vec<BatchRecord> =
         lake.ledger().ended_after(version)?.into_iter().filter(is_action).cloned().collect();
     for action in actions {
         let (id, entity) = (action.id, action.entity.clone());
-        let reports = Following { engine, record: action, variables: Arc::default() }.run(lake, &entity)?;
+        let reports =
+            Following { engine, record: action, variables: Arc::new(variables.clone()) }.run(lake, &entity)?;
         if let Some((step, problem)) = reports.iter().find_map(|report| Some((&report.step, report.error.first()?))) {
             let problem =
                 Problem::new(format!("batch {id} is committed, but `{step}` failed after it: {}", problem.message));

@@ -78,7 +78,7 @@ impl Resubmission<'_> {
     }
 
     /// Takes some unsealed rows that have the columns of entries into the hub, on top of `changes`.
-    pub(crate) fn incorporate(
+    pub(super) fn incorporate(
         &self,
         lake: &Lake,
         staging: &Staging,

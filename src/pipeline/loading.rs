@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 
+use super::corrections::Decided;
 use super::prepare::Prepared;
 use super::run::{StepDone, StepRun};
-use super::{BatchReport, Status};
+use super::{BatchReport, Status, staged};
 use crate::error::Result;
 use crate::input::Wanted;
-use crate::lake::Lake;
+use crate::lake::{DeliveryRecord, Lake};
 use crate::load::{Extraction, History, Inbox, Pending, Seen, Selection};
-use crate::model::Batching;
+use crate::model::{Batching, Fill};
+use crate::quarantine::staged::StagingArea;
 
 impl StepRun<'_> {
     /// One attempt at the files that are still pending. `None` if one of its batches was overtaken.
@@ -46,7 +48,17 @@ impl StepRun<'_> {
         if pending.is_empty() && held.is_none() && model_has_changed(lake, load, &history)? {
             notes.push("the model has changed since these files were loaded: `--reload` applies it to them".into());
         }
+        if let Some(name) = &step.stage {
+            notes.extend(staged::leave_out_repeats(
+                lake,
+                step,
+                StagingArea { entity: &load.model.entity, name },
+                &mut pending,
+            )?);
+        }
         done.loaded.extend(loaded);
+        let last_set = if load.mode == Fill::Replace { history.batches().next().transpose()? } else { None };
+        let last_set = last_set.map(|batch| batch.deliveries.clone()).unwrap_or_default();
         inbox.survey_ahead(pending.iter_mut().map(|pending| &mut pending.arrival))?;
 
         let per_file = step.batch == Batching::PerFile && !is_indivisible;
@@ -55,6 +67,8 @@ impl StepRun<'_> {
             let files: Vec<_> = pending.by_ref().take(if per_file { 1 } else { usize::MAX }).collect();
             let to_archive: Vec<_> = files.iter().filter_map(Pending::to_archive).collect();
             let still_clear = crate::profile::still_clear(&load.model, lake.snapshot())?;
+            let read_again = if load.model.hub.is_some() { Vec::new() } else { read_again(&files, &last_set, reload) };
+            let decided = Decided::of(lake, &load.model.entity, &read_again)?;
             let Some(mut report) = self.load_batch(lake, load, files)? else { return Ok(None) };
             report.notes.append(&mut notes);
             let has_failed = report.status == Status::Failed;
@@ -62,7 +76,9 @@ impl StepRun<'_> {
             if has_failed && pending.len() > 0 {
                 report.notes.push(format!("{} later files are held until this one loads", pending.len()));
             }
+            let again = if has_failed { Ok(Vec::new()) } else { self.decide_again(lake, &decided, &mut report) };
             done.add(report);
+            again?.into_iter().for_each(|report| done.add(report));
             if has_failed {
                 return Ok(Some(()));
             }
@@ -78,6 +94,13 @@ impl StepRun<'_> {
         }
         Ok(Some(()))
     }
+}
+
+/// The earlier deliveries that some files are read again in place of. `last_set` is what a `replace` read last.
+fn read_again(files: &[Pending], last_set: &[DeliveryRecord], reload: bool) -> Vec<u64> {
+    let fingerprints: HashSet<_> = files.iter().map(|file| &file.arrival.fingerprint).collect();
+    let in_set = last_set.iter().filter(|old| reload || fingerprints.contains(&old.fingerprint)).map(|old| old.id);
+    files.iter().flat_map(|file| file.replaces.iter().copied()).chain(in_set).collect()
 }
 
 fn model_has_changed(lake: &Lake, load: &Prepared<'_>, history: &History<'_>) -> Result<bool> {

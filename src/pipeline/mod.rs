@@ -3,6 +3,7 @@
 mod archive;
 mod batch;
 mod copying;
+mod corrections;
 mod explain;
 mod follow;
 mod hub_entries;
@@ -21,6 +22,7 @@ mod stated_source;
 mod tests;
 
 pub(crate) use copying::{outlines, why};
+pub(crate) use corrections::{Corrections, correcting};
 pub(crate) use explain::StepExplanation;
 pub(crate) use explain::explain;
 pub(crate) use follow::{Following, follow_stewards};
@@ -29,6 +31,7 @@ pub(crate) use prepare::{compile_against, compile_in_lake, read_model};
 pub(crate) use push::Pushed;
 pub(crate) use push::push;
 pub use report::{BatchReport, Progress, RunReport, Status, TableReport};
-pub(crate) use resubmit::{Edit, Resubmission};
+pub(crate) use resubmit::{Edit, Resubmission, reject};
 pub use run::RunOptions;
 pub(crate) use run::run;
+pub(crate) use staged::commit_staged;

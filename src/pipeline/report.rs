@@ -72,6 +72,9 @@ pub struct BatchReport {
     pub extra_columns: Vec<String>,
     /// Anything else that the user should know.
     pub notes: Vec<String>,
+    /// The staging area that its entities went to, in place of their hub.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged_in: Option<String>,
     /// Why it failed.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_text")]
     pub error: Vec<Problem>,

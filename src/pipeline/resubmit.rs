@@ -8,24 +8,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{Int64Type, SchemaRef};
 
 use super::batch::add_ancestors;
 use super::prepare::Prepared;
 use super::run::StepRun;
 use super::{BatchReport, Status};
 use crate::compile::reading_with;
-use crate::engine::Engine;
+use crate::engine::{Engine, Runs};
 use crate::error::{Error, Problem, Result};
-use crate::exec::sealed::SEALED;
+use crate::exec::sealed::{SEALED, seal};
 use crate::exec::{Cause, Tally};
 use crate::fill::columns;
 use crate::hub::Ruling;
-use crate::lake::{Area, BATCH_ID, BatchKind, BatchRecord, Changes, Ended, Lake, Resolution, Staging};
+use crate::lake::{
+    Area, BATCH_ID, BatchKind, BatchRecord, Changes, DataFile, Ended, Journal, Lake, Resolution, Staging, Turn,
+};
 use crate::load::{Again, Entries, Request};
 use crate::model::{Feed, Fill, Model, Step};
-use crate::quarantine::{self, CAUSE, Ids, Open, QUARANTINE_ID};
-use crate::timeline::Tables;
+use crate::quarantine::{self, CAUSE, Ids, Open, Overtaken, QUARANTINE_ID};
+use crate::timeline::{Tables, Taking};
 
 /// Changes the source text of some entries, which are unsealed.
 pub(crate) type Edit = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -60,7 +62,11 @@ impl Resubmission<'_> {
             let (mut tables, mut journals, mut tally) =
                 (Tables::of(lake.snapshot(), &self.model.entity), Vec::new(), Tally::default());
             self.for_each_group(lake, staging, |request, entries, ids, absent| {
-                let (journal, counted) = request.load_again(Again { entries, ids, resolution, absent }, &mut tables)?;
+                let again = Again { entries: entries.clone(), ids, resolution, absent };
+                let (mut journal, counted) = request.load_again(again, &mut tables)?;
+                if let Some(closing) = journal.closing.as_mut().filter(|_| resolution == Resolution::Resubmitted) {
+                    closing.corrected = write_sealed(staging, &Open::of(lake, &self.model.entity)?.schema, entries())?;
+                }
                 journals.push(journal);
                 tally.add(counted);
                 Ok(())
@@ -135,6 +141,42 @@ impl Resubmission<'_> {
         self.ids.iter().for_each(|id| _ = groups[group_of[&quarantine::delivery_of(*id)]].ids.insert(*id));
         Ok(groups)
     }
+}
+
+/// Runs the batch that `record` describes, which closes some entries as `REJECTED`.
+pub(crate) fn reject(lake: &mut Lake, engine: &Engine, record: BatchRecord, ids: &Ids) -> Result<Ended> {
+    lake.transact(record, |lake, record, staging| {
+        let mut tables = Tables::of(lake.snapshot(), &record.entity);
+        let Some(table) = tables.schema(&tables.id(Area::Data)).cloned() else {
+            // A hub's batches have no journals.
+            tables.close_entries(staging, |id| ids.contains(&id), (Resolution::Rejected, record.id))?;
+            let mut changes = tables.take_changes();
+            changes.extend(Overtaken::of(lake, &record.entity, ids)?.forget(lake, staging, &record.entity)?);
+            return Ok(changes);
+        };
+        let journal = &Journal {
+            table,
+            quarantine: Open::of(lake, &record.entity)?.schema,
+            deliveries: quarantine::deliveries_of(ids),
+            closing: Some(quarantine::closing(staging, ids, Resolution::Rejected)?),
+            ..Journal::empty()
+        };
+        let taking = Taking { engine, staging, journal, turn: &Turn::of(record.id), shape: journal };
+        taking.take(&mut tables, &mut record.counts.rows)?;
+        let mut changes = Changes { journals: vec![journal.clone()], ..tables.take_changes() };
+        // The journal has this model's columns, so the ledger must know it as the batch's own.
+        lake.snapshot().model(&record.entity)?.iter().try_for_each(|model| changes.push_model(model))?;
+        Ok(changes)
+    })
+}
+
+/// Writes some unsealed entries as they would be stored.
+fn write_sealed(staging: &Staging, schema: &SchemaRef, entries: Runs) -> Result<Vec<DataFile>> {
+    let mut writer = staging.writer(schema.clone());
+    for entries in entries {
+        writer.write(&seal(schema, entries?.into_parts().1)?, None)?;
+    }
+    writer.finish()
 }
 
 /// The entries with their source text.

@@ -11,17 +11,20 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, Int64Builder, Li
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::FieldRef;
 
+use super::batch::add_ancestors;
 use super::hub_entries::for_each_source;
-use super::resubmit::readable;
+use super::resubmit::{Resubmission, readable};
+use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::exec::{Cause, Judged, Tally, Verdict};
 use crate::hub::{self, Effect, Objection, Preview, Rehearsal, Ruling};
 use crate::input::OPERATION;
-use crate::lake::{Changes, Counts, DataFile, Rows, Snapshot};
-use crate::load::Request;
-use crate::model::{Approval, List, Model, NoRule};
+use crate::lake::{BatchRecord, Changes, Counts, DataFile, Lake, Rows, Snapshot, Staging};
+use crate::load::{Pending, Request};
+use crate::mask::MaskKey;
+use crate::model::{Approval, List, Model, NoRule, Step};
 use crate::quarantine::staged::{self, AREA, DUPLICATE_OF, GOLDEN_ID, RESULT, RULE, StagingArea};
-use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Open, REASON, Rejection};
+use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, REASON, Rejection};
 
 /// The causes that stop an entity before it is matched with anything.
 const BEFORE_MATCHING: [Cause; 5] = [
@@ -42,11 +45,46 @@ pub(super) fn check(model: &Model, area: &str, snapshot: &Snapshot) -> Result<()
         let problem = Problem::new(format!("`{entity}` is no hub, so it has no staging areas"));
         return Err(problem.hint("`--dry-run` previews any load").invalid());
     }
+    if model.has_masks() && MaskKey::from_environment().is_none() {
+        return Err(MaskKey::missing("staging entities that have masks").invalid());
+    }
     if snapshot.model_versions(entity).last().is_some_and(|in_force| *in_force != model.to_json()) {
         let problem = Problem::new(format!("staging leaves `{entity}` as it is, and this model would change it"));
         return Err(problem.hint(format!("`model push` it first, or stage with `load {entity}`")).invalid());
     }
     Ok(())
+}
+
+/// Takes out the files that the area has already, as their paths' last deliveries there. Returns a note for each.
+pub(super) fn leave_out_repeats(
+    lake: &Lake,
+    step: &Step,
+    area: StagingArea,
+    pending: &mut Vec<Pending>,
+) -> Result<Vec<String>> {
+    let mut last = HashMap::new();
+    for id in quarantine::deliveries_of(&quarantine::read_ids(lake.store(), &area.files(lake))?) {
+        let delivery = lake.ledger().delivery(id)?.filter(|(batch, _)| batch.source == step.source);
+        last.extend(delivery.map(|(_, delivery)| (&delivery.path, &delivery.fingerprint)));
+    }
+    let is_staged = |file: &mut Pending| last.get(&file.arrival.file.path) == Some(&&file.arrival.fingerprint);
+    let note = |file: Pending| {
+        format!("{} is staged already: `stage drop {}` makes way for it", file.arrival.file.name, area.name)
+    };
+    Ok(pending.extract_if(.., is_staged).map(note).collect())
+}
+
+/// Takes staged entities into the hub as it is now, in the order of their staging, on top of `changes`.
+pub(crate) fn commit_staged(
+    (lake, engine, staging): (&Lake, &Engine, &Staging),
+    model: &Model,
+    rows: &Open,
+    changes: Changes,
+    record: &mut BatchRecord,
+) -> Result<Changes> {
+    add_ancestors(model, lake.snapshot(), &mut record.models)?;
+    let all = Resubmission { engine, model, ids: Ids::default(), edit: Arc::new(Ok), ruling: Ruling::none() };
+    all.incorporate(lake, staging, rows.read(&rows.schema).map(|rows| readable(rows?)), changes, record)
 }
 
 /// One batch for one area.
@@ -80,7 +118,7 @@ impl Stager<'_> {
             if let Some(twin) = twins.get(&preview.entry) {
                 let reason = format!(
                     "it matches the entity {twin}, which is staged in `{}` before it: \
-                     a commit links the two if their sources allow it, and otherwise quarantines this one",
+                     if a commit takes that one, it links this one to it or quarantines it",
                     self.area.name
                 );
                 let objection = Objection { cause: Cause::PossibleDuplicate, reason, candidates: Vec::new() };

@@ -14,7 +14,7 @@ use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub(crate) use closed::{ClosingEntries, write_closed};
-pub(crate) use open::{Open, delivery_of, ids_of};
+pub(crate) use open::{Open, delivery_of, ids_of, text_at};
 pub(crate) use overtaken::Overtaken;
 pub(crate) use records::{as_records, record_schema};
 pub(crate) use supersede::{Contest, Superseding};
@@ -25,33 +25,28 @@ pub(crate) use crate::exec::entries::{
 };
 pub(crate) use crate::exec::sealed::unseal;
 pub(crate) use crate::lake::Resolution;
-use crate::lake::{DataFile, FileReader, Staging};
+use crate::lake::{Closing, DataFile, FileReader, Staging};
 use crate::storage::Store;
 
 /// Some entries, by their ids.
 pub(crate) type Ids = foldhash::HashSet<i64>;
 
+/// The columns that a closed entry gains.
+pub(crate) const RESOLUTION: &str = "_resolution";
+pub(crate) const RESOLVED_BATCH_ID: &str = "_resolved_batch_id";
+
 /// The columns of `resolved.<entity>`, given those of its quarantine.
 pub(crate) fn resolved_schema(open: &Schema) -> SchemaRef {
     let closing =
-        [Field::new("_resolution", DataType::Utf8View, true), Field::new("_resolved_batch_id", DataType::Int64, true)];
+        [Field::new(RESOLUTION, DataType::Utf8View, true), Field::new(RESOLVED_BATCH_ID, DataType::Int64, true)];
     Arc::new(Schema::new(open.fields().iter().cloned().chain(closing.map(Arc::new)).collect::<Vec<_>>()))
 }
 
 /// The columns of open entries, as rows of `resolved.<entity>`.
 pub(crate) fn resolve(open: &[ArrayRef], resolution: Resolution, batch_id: u64) -> Vec<ArrayRef> {
     let rows = open.first().map_or(0, |column| column.len());
-    let name = match resolution {
-        Resolution::Superseded => "SUPERSEDED",
-        Resolution::Retried => "RETRIED",
-        Resolution::Resubmitted => "RESUBMITTED",
-        Resolution::Rejected => "REJECTED",
-        Resolution::Approved => "APPROVED",
-        Resolution::Matched => "MATCHED",
-        Resolution::Created => "CREATED",
-    };
     let mut columns = open.to_vec();
-    columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(name, rows))));
+    columns.push(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(resolution.name(), rows))));
     columns.push(Arc::new(Int64Array::from_value(batch_id as i64, rows)));
     columns
 }
@@ -67,11 +62,12 @@ pub(crate) fn read_ids(store: &Store, files: &[DataFile]) -> Result<Ids> {
     Ok(ids)
 }
 
-pub(crate) fn write_ids(staging: &Staging, ids: &Ids) -> Result<Vec<DataFile>> {
+/// What a journal keeps of the entries that it closes.
+pub(crate) fn closing(staging: &Staging, ids: &Ids, resolution: Resolution) -> Result<Closing> {
     let (mut writer, mut ids) = (staging.writer(id_column()), Vec::from_iter(ids.iter().copied()));
     ids.sort_unstable();
     writer.write(&[Arc::new(Int64Array::from(ids))], None)?;
-    writer.finish()
+    Ok(Closing { resolution, ids: writer.finish()?, corrected: Vec::new() })
 }
 
 fn id_column() -> SchemaRef {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
@@ -79,4 +79,9 @@ pub(crate) fn ids_of(entries: &RecordBatch) -> &[i64] {
 /// The delivery that an entry came in.
 pub(crate) fn delivery_of(id: i64) -> u64 {
     (id / MAX_RECORDS) as u64
+}
+
+/// What one entry has in a source column, unless it omitted that.
+pub(crate) fn text_at(column: &dyn Array, row: usize) -> Option<&str> {
+    column.as_string_view_opt().filter(|texts| texts.is_valid(row)).map(|texts| texts.value(row))
 }

@@ -24,8 +24,7 @@ pub(crate) fn batch(sluicebox: &mut Sluicebox, id: u64) -> Result<Value> {
     let Some(record) = lake.ledger().batch(id)? else { return Ok(view) };
     let (is_in_place, entities) = (record.status == BatchStatus::Succeeded, entities(lake));
     view["counts"] = json!(record.counts);
-    view["entries"] = json!(record.details.get("entries"));
-    view["golden_ids"] = json!(record.details.get("golden_ids"));
+    ["entries", "golden_ids", "area"].into_iter().for_each(|name| view[name] = json!(record.details.get(name)));
     view["copy"] = super::copy::copy(record);
     view["graph"] = pipeline::graph_of_batch(record, &entities);
     // What a copy wrote outside the lake stays there.

@@ -27,6 +27,9 @@ pub(crate) fn entity(sluicebox: &mut Sluicebox, name: &str) -> Result<Value> {
     if entity.rows_in(Area::Quarantine) > 0 {
         view["causes"] = json!(sluicebox.quarantine_causes(name, None)?);
     }
+    if entity.rows_in(Area::Review) > 0 {
+        view["rows"][Area::Review.name()] = sluicebox.review_count(name)?.into();
+    }
     view["eda"] = profile::eda(sluicebox, entity)?;
     view["iqm"] = profile::iqm(sluicebox, entity, None)?;
     view["matching"] = matching(sluicebox, entity, None)?;

@@ -9,6 +9,7 @@ use super::{batches, pipeline, select};
 use crate::api::Sluicebox;
 use crate::error::Result;
 use crate::lake::{Area, Lake};
+use crate::quarantine::staged::{self, STAGED};
 
 const RECENT_BATCHES: usize = 6;
 
@@ -20,7 +21,7 @@ pub(crate) struct Entity {
     /// Of its model. An aggregate has none.
     pub version: Option<usize>,
     pub is_hub: bool,
-    /// By area.
+    /// By area, and for a hub also those that are `staged`.
     pub rows: BTreeMap<&'static str, u64>,
     pub bytes: u64,
 }
@@ -47,6 +48,9 @@ pub(crate) fn entities(lake: &Lake) -> Vec<Entity> {
         entity.is_hub |= id.area == Area::Golden;
         entity.rows.insert(id.area.name(), table.rows());
         entity.bytes += table.files.iter().map(|file| file.bytes).sum::<u64>();
+    }
+    for (name, entity) in &mut entities {
+        entity.rows.extend(snapshot.table(&staged::table(name)).map(|table| (STAGED, table.rows())));
     }
     entities.into_values().collect()
 }

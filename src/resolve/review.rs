@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Linked;
 use crate::error::Result;
+use crate::hub::Desk;
 use crate::lake::{Area, BATCH_ID, Changes, FileReader, Snapshot, Staging};
 use crate::storage::Store;
 
@@ -113,6 +114,19 @@ impl<'a> Queue<'a> {
                     batch_id: integer(9, row),
                 }));
             }
+        }
+        Ok(queue)
+    }
+
+    /// The stored queue, less what other work has settled since it was written.
+    pub(crate) fn current(desk: Desk<'a>) -> Result<Self> {
+        let (store, entity) = (desk.staging.store(), &desk.model.entity);
+        let mut queue = Self::read(store, desk.snapshot, entity)?;
+        if let Some(hub) = desk.model.hub.as_ref().filter(|_| !queue.pairs.is_empty())
+            && let Some(linked) = Linked::read(store, desk.snapshot, entity)?
+        {
+            queue.follow(&linked, &hub.id, &linked.golden_ids, |_| true)?;
+            queue.drop_settled(&desk.read(|store| store.separated_pairs())?);
         }
         Ok(queue)
     }

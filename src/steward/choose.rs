@@ -80,7 +80,7 @@ impl Choice {
                 .hint(format!("`resolved.{entity}` says how and when"))
                 .refused()
         } else {
-            Problem::new(format!("`{entity}` has no quarantine entry {id}")).refused()
+            Problem::new(format!("`{entity}` has no quarantine entry {id}")).invalid()
         })
     }
 }

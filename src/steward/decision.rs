@@ -17,6 +17,8 @@ use crate::lake::{BATCH_ID, Lake, Resolution};
 use crate::model::Model;
 use crate::quarantine::{self, CANDIDATES, CAUSE, Ids, Open, QUARANTINE_ID};
 
+/// The causes whose candidates are records that an entity may be, and none is known to be.
+const DOUBTFUL_MATCHES: [Cause; 3] = [Cause::PossibleDuplicate, Cause::MultipleMatches, Cause::AmbiguousMatch];
 /// Among the details of a batch.
 const SKIPPED_STEPS: &str = "skipped_steps";
 
@@ -43,6 +45,8 @@ pub enum Verdict {
     Create,
     /// It is linked to the record with this golden id, or to the one that that was merged into.
     Match(i64),
+    /// It is linked to the only live record among those that it matched.
+    MatchCandidate,
 }
 
 impl Decision {
@@ -51,7 +55,7 @@ impl Decision {
             Verdict::Resubmit => ("resubmit", Resolution::Resubmitted),
             Verdict::Approve => ("approve", Resolution::Approved),
             Verdict::Create => ("create", Resolution::Created),
-            Verdict::Match(_) => ("match", Resolution::Matched),
+            Verdict::Match(_) | Verdict::MatchCandidate => ("match", Resolution::Matched),
         }
     }
 
@@ -94,72 +98,99 @@ impl Decision {
         }
     }
 
-    /// What the hub is told about the `chosen` entries.
-    pub(super) fn ruling(&self, lake: &Lake, engine: &Engine, model: &Model, chosen: &Ids) -> Result<Ruling> {
-        if model.hub.is_none() && (self.verdict != Verdict::Resubmit || !self.skipped_steps.is_empty()) {
-            let problem =
-                Problem::new(format!("`{}` is no hub, so it has no steps, matches or approvals", model.entity));
-            return Err(problem.hint("`quarantine resubmit` sends its entries through again").invalid());
+    /// Fails if it is for a hub, and the model has none.
+    pub(super) fn check_serves(&self, model: &Model) -> Result<()> {
+        if model.hub.is_some() || self.verdict == Verdict::Resubmit && self.skipped_steps.is_empty() {
+            return Ok(());
         }
-        let placement = match self.verdict {
-            Verdict::Resubmit | Verdict::Approve => None,
-            Verdict::Create => Some(Placement::NewRecord),
-            Verdict::Match(id) => Reader::new(lake, engine, &model.entity)?.desk().read(|store| {
-                let id = store.survivor_of(id)?;
-                store.check_live(&[id], true).map(|()| Some(Placement::Record(id)))
-            })?,
-        };
-        let skipped_steps = self.skipped_steps.clone();
-        let approved = match self.verdict {
-            Verdict::Approve => Reader::new(lake, engine, &model.entity)?.proposals(chosen)?,
-            _ => BTreeMap::new(),
-        };
-        Ok(Ruling { approved, placement, skipped_steps, rehearsal: None })
+        let problem = Problem::new(format!("`{}` is no hub, so it has no steps, matches or approvals", model.entity));
+        Err(problem.hint("`quarantine resubmit` sends its entries through again").invalid())
     }
 
-    /// Those of the `chosen` entries that it is no answer to, and that are left alone.
-    pub(super) fn unfit(&self, lake: &Lake, entity: &str, open: &Open, choice: &Choice, chosen: &Ids) -> Result<Ids> {
-        let among = |causes: &[Cause]| {
-            format!("{CAUSE} IN ('{}')", causes.iter().map(|cause| cause.name()).collect::<Vec<_>>().join("', '"))
+    /// What the hub is told about the `chosen` entries, all of which it fits.
+    pub(super) fn ruling(&self, lake: &Lake, engine: &Engine, entity: &str, chosen: &Ids) -> Result<Ruling> {
+        let mut ruling = Ruling { skipped_steps: self.skipped_steps.clone(), ..Ruling::default() };
+        let hub = || Reader::new(lake, engine, entity);
+        match self.verdict {
+            Verdict::Resubmit => {}
+            // An entry that waits for approval names the record that it would change, unless it would create one.
+            Verdict::Approve => {
+                ruling
+                    .approved
+                    .extend(hub()?.candidates(chosen)?.into_iter().map(|(id, own)| (id, own.first().copied())));
+            }
+            Verdict::Create => ruling.placement = Some(Placement::NewRecord),
+            Verdict::Match(id) => ruling.placement = Some(Placement::Record(hub()?.live_survivor_of(id)?)),
+            Verdict::MatchCandidate => ruling.matched = hub()?.sole_candidates(chosen)?,
+        }
+        Ok(ruling)
+    }
+
+    /// Those of the `chosen` entries that it is an answer to. It must be one to each that is `named`.
+    pub(crate) fn fitting(
+        &self,
+        lake: &Lake,
+        engine: &Engine,
+        entity: &str,
+        chosen: &Ids,
+        named: &[i64],
+    ) -> Result<Ids> {
+        let open = &Open::of(lake, entity)?;
+        let with = |causes: &[Cause]| -> Result<Ids> {
+            let names = Vec::from_iter(causes.iter().map(|cause| cause.name())).join("', '");
+            let condition = Some(format!("{CAUSE} IN ('{names}')"));
+            Ok(chosen & &Choice { ids: Vec::new(), condition }.ids(lake, entity, open)?)
         };
-        let (condition, objection) = match self.verdict {
+        let (fitting, objection) = match self.verdict {
             // As it stands, a repeated key would overwrite the row that counted. That takes naming it.
             Verdict::Resubmit
-                if choice.ids.is_empty() && self.values.is_empty() && open.schema.index_of(OPERATION).is_err() =>
+                if named.is_empty() && self.values.is_empty() && open.schema.index_of(OPERATION).is_err() =>
             {
-                (among(&[Cause::DuplicateKey]), "")
+                return Ok(chosen - &with(&[Cause::DuplicateKey])?);
             }
-            Verdict::Resubmit => return Ok(Ids::default()),
-            Verdict::Approve => {
-                (format!("NOT {}", among(&Cause::APPROVALS)), "waits for something other than approval")
-            }
-            Verdict::Create | Verdict::Match(_) => {
-                (among(&[Cause::RequiresEndDateApproval]), "is a delete, and can only be approved or rejected")
+            Verdict::Resubmit => return Ok(chosen.clone()),
+            Verdict::Approve => (with(&Cause::APPROVALS)?, "waits for something other than approval"),
+            Verdict::Create | Verdict::Match(_) => (
+                chosen - &with(&[Cause::RequiresEndDateApproval])?,
+                "is a delete, and can only be approved or rejected",
+            ),
+            Verdict::MatchCandidate => {
+                let matched = Reader::new(lake, engine, entity)?.sole_candidates(&with(&DOUBTFUL_MATCHES)?)?;
+                (matched.into_keys().collect(), "has no single candidate to match")
             }
         };
-        let unfit = chosen & &Choice { ids: Vec::new(), condition: Some(condition) }.ids(lake, entity, open)?;
-        match choice.ids.iter().find(|id| unfit.contains(*id)) {
+        match named.iter().find(|id| chosen.contains(*id) && !fitting.contains(*id)) {
             Some(id) => Err(Problem::new(format!("the entry {id} {objection}"))
                 .hint(format!("`quarantine show {entity} {id}` says what can be done"))
                 .refused()),
-            None => Ok(unfit),
+            None => Ok(fitting),
         }
     }
 }
 
 impl Reader<'_> {
-    /// For each of some entries that wait for approval, the record that it would change, unless it would create one.
-    fn proposals(&self, chosen: &Ids) -> Result<BTreeMap<i64, Option<i64>>> {
+    /// For each of some entries, its candidates or the records that they have been merged into.
+    fn candidates(&self, chosen: &Ids) -> Result<BTreeMap<i64, BTreeSet<i64>>> {
         let survivors: HashMap<_, _> = self.desk().read(|store| store.merges())?.into_iter().collect();
-        let (open, mut proposals) = (Open::of(self.lake, &self.model.entity)?, BTreeMap::new());
+        let (open, mut candidates) = (Open::of(self.lake, &self.model.entity)?, BTreeMap::new());
         for entries in open.read(&columns(&open.schema, [QUARANTINE_ID, CANDIDATES])?) {
             let entries = entries?;
             for (row, id) in quarantine::ids_of(&entries).iter().enumerate().filter(|(_, id)| chosen.contains(*id)) {
-                let candidates = entries[CANDIDATES].as_list::<i32>().value(row);
-                let record = candidates.as_primitive::<Int64Type>().values().first();
-                proposals.insert(*id, record.map(|id| *survivors.get(id).unwrap_or(id)));
+                let own = entries[CANDIDATES].as_list::<i32>().value(row);
+                let own = own.as_primitive::<Int64Type>().values().iter();
+                candidates.insert(*id, own.map(|id| *survivors.get(id).unwrap_or(id)).collect());
             }
         }
-        Ok(proposals)
+        Ok(candidates)
+    }
+
+    /// Those of some entries that have just one live candidate, each with it.
+    fn sole_candidates(&self, chosen: &Ids) -> Result<BTreeMap<i64, i64>> {
+        let live = self.choose(&Choice::default())?;
+        let sole = |(entry, candidates): (i64, BTreeSet<i64>)| {
+            let mut candidates = candidates.into_iter().filter(|id| live.binary_search(id).is_ok());
+            candidates.next().filter(|_| candidates.next().is_none()).map(|id| (entry, id))
+        };
+        Ok(self.candidates(chosen)?.into_iter().filter_map(sole).collect())
     }
 }

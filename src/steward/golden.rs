@@ -12,12 +12,12 @@ use super::{Action, Choice, Reader, Subject};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::exec::{Judged, Verdict};
-use crate::hub::{Desk, HubStore, LinkPlace, STEWARD_RULE, printed};
+use crate::hub::{Desk, HubStore, LinkPlace, STEWARD_RULE, integers, printed};
 use crate::lake::{Area, Lake};
 use crate::model::Model;
 use crate::pipeline::EntryJudge;
-use crate::quarantine::SOURCE;
 use crate::quarantine::staged::GOLDEN_ID;
+use crate::quarantine::{Ids, SOURCE};
 
 /// How many golden ids a report and the ledger list.
 const MOST_IDS: usize = 100;
@@ -61,14 +61,21 @@ impl Action {
         let choose = |hub: &Reader| {
             let values = hub.desk().settings(&hub.judge_edit(values)?, &|entity, id| hub.resolve(entity, id))?;
             let ids = hub.choose_live(choice)?;
-            Ok((!ids.is_empty()).then_some((ids, values)))
+            Ok(((!ids.is_empty()).then_some((ids, values)), Vec::new()))
         };
-        self.on_records(lake, engine, "edit", choose, |store, (ids, values)| {
+        self.on_records(lake, engine, "edit", choose, |store, (ids, settings)| {
             let note = |(field, records): (String, usize)| {
                 let records = if ids.len() == 1 { String::new() } else { format!(" in {records} of the records") };
-                format!("`{field}` keeps the value of its first-ranked source{records}; the edit counts if that goes")
+                match values.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(&field)) {
+                    Some((_, text)) if text.trim().is_empty() => {
+                        format!("`{field}` keeps a source's value{records}: an empty one only withdraws an edit")
+                    }
+                    _ => format!(
+                        "`{field}` keeps the value of its first-ranked source{records}; the edit counts if that goes"
+                    ),
+                }
             };
-            let notes = store.edit(&ids, &values)?.into_iter().map(note).collect();
+            let notes = store.edit(&ids, &settings)?.into_iter().map(note).collect();
             Ok(GoldenReport { notes, ..GoldenReport::of(ids.len(), ids) })
         })
     }
@@ -84,12 +91,12 @@ impl Action {
         let choose = |hub: &Reader| {
             let ids = hub.choose_live(choice)?;
             survivor.iter().try_for_each(|id| hub.desk().read(|store| store.check_live(&[*id], true)))?;
-            let Some(survivor) = survivor.or(ids.first().copied()) else { return Ok(None) };
+            let Some(survivor) = survivor.or(ids.first().copied()) else { return Ok((None, Vec::new())) };
             let pairs: Vec<_> = ids.into_iter().filter(|id| *id != survivor).map(|id| (id, survivor)).collect();
             if pairs.is_empty() && choice.condition.is_none() {
                 return Err(Problem::new("a merge takes at least two different golden records").invalid());
             }
-            Ok((!pairs.is_empty()).then_some(pairs))
+            Ok(((!pairs.is_empty()).then_some(pairs), Vec::new()))
         };
         self.on_records(lake, engine, "merge", choose, |store, pairs| {
             store.merge(&pairs, STEWARD_RULE)?;
@@ -105,7 +112,16 @@ impl Action {
         links: &[Subject],
         condition: Option<&str>,
     ) -> Result<GoldenReport> {
-        let choose = |hub: &Reader| Ok(Some(hub.choose_links(links, condition)?).filter(|links| !links.is_empty()));
+        let choose = |hub: &Reader| {
+            let mut places = hub.choose_links(links, condition)?;
+            let chosen = places.len();
+            if links.is_empty() {
+                hub.keep_movable(&mut places)?;
+            }
+            let note = "of the links stay, since each is on an end-dated record or is the last of its record";
+            let notes = Vec::from_iter((places.len() < chosen).then(|| format!("{} {note}", chosen - places.len())));
+            Ok((Some(places).filter(|places| !places.is_empty()), notes))
+        };
         self.on_records(lake, engine, "unlink", choose, |store, links| {
             let pairs = store.unlink(&links)?;
             let note = |(field, ids): (&str, Vec<i64>)| {
@@ -120,24 +136,25 @@ impl Action {
 
     /// Makes end-dated records live again.
     pub(crate) fn restore(&self, lake: &mut Lake, engine: &Engine, choice: &Choice) -> Result<GoldenReport> {
-        let choose = |hub: &Reader| Ok(Some(hub.choose_ended(choice)?).filter(|ids| !ids.is_empty()));
+        let choose = |hub: &Reader| Ok((Some(hub.choose_ended(choice)?).filter(|ids| !ids.is_empty()), Vec::new()));
         self.on_records(lake, engine, "restore", choose, |store, ids| {
             store.restore(&ids).map(|()| GoldenReport::of(ids.len(), ids))
         })
     }
 
-    /// Runs one batch on what `choose` finds, unless that is nothing.
+    /// Runs one batch on what `choose` finds, unless that is nothing. It also gives notes on what it left out.
     fn on_records<T>(
         &self,
         lake: &mut Lake,
         engine: &Engine,
         verb: &str,
-        choose: impl Fn(&Reader) -> Result<Option<T>>,
+        choose: impl Fn(&Reader) -> Result<(Option<T>, Vec<String>)>,
         work: impl Fn(&mut HubStore, T) -> Result<GoldenReport>,
     ) -> Result<GoldenReport> {
         lake.retrying(|lake| {
-            let mut report = GoldenReport { entity: self.entity.clone(), ..GoldenReport::default() };
-            let Some(chosen) = choose(&Reader::new(lake, engine, &self.entity)?)? else { return Ok(Some(report)) };
+            let (chosen, notes) = choose(&Reader::new(lake, engine, &self.entity)?)?;
+            let mut report = GoldenReport { entity: self.entity.clone(), notes, ..GoldenReport::default() };
+            let Some(chosen) = chosen else { return Ok(Some(report)) };
             let mut record = self.signed(&format!("golden {verb}"));
             if verb == "edit" {
                 record.inputs =
@@ -148,7 +165,8 @@ impl Action {
                 let hub = Reader::new(lake, engine, &self.entity)?;
                 let (mut changes, done) = Desk { staging, ..hub.desk() }.change(|store| work(store, chosen))?;
                 record.details = done.details();
-                report = GoldenReport { entity: self.entity.clone(), ..done };
+                (report.count, report.golden_ids) = (done.count, done.golden_ids);
+                report.notes.extend(done.notes);
                 changes.push_model(&hub.model)?;
                 Ok(changes)
             })?;
@@ -186,14 +204,35 @@ impl Reader<'_> {
             Subject::Entity { source, id } => Ok((source.clone(), id.clone())),
             other => Err(Problem::new(format!("`{other}` names no link")).hint("write it as SOURCE:ID").invalid()),
         };
-        let mut keys = named.iter().map(key).collect::<Result<Vec<_>>>()?;
-        if condition.is_some() {
-            let rows = self.rows(Area::Links, condition, &[SOURCE, &self.hub.id])?;
-            let found = rows.iter().flat_map(|rows| {
-                (0..rows.num_rows()).filter_map(|row| printed(rows.column(0), row).zip(printed(rows.column(1), row)))
-            });
-            keys = found.filter(|key| keys.is_empty() || keys.contains(key)).collect();
+        let named = self.places(&named.iter().map(key).collect::<Result<Vec<_>>>()?)?;
+        if condition.is_none() {
+            return Ok(named);
         }
+        let rows = self.rows(Area::Links, condition, &[SOURCE, &self.hub.id])?;
+        let keys = rows.iter().flat_map(|rows| {
+            (0..rows.num_rows()).filter_map(|row| printed(rows.column(0), row).zip(printed(rows.column(1), row)))
+        });
+        let mut places = self.places(&Vec::from_iter(keys))?;
+        places.retain(|place| named.is_empty() || named.contains(place));
+        Ok(places)
+    }
+
+    /// Drops the links of end-dated records, and the first link of each record that would be left with none.
+    fn keep_movable(&self, places: &mut Vec<LinkPlace>) -> Result<()> {
+        let live = self.choose(&Choice::default())?;
+        let mut staying: foldhash::HashMap<i64, usize> = places.iter().map(|place| (place.golden_id, 0)).collect();
+        let links = self.rows(Area::Links, None, &[GOLDEN_ID])?;
+        for id in links.iter().flat_map(|links| integers(links.column(0))) {
+            staying.entry(*id).and_modify(|links| *links += 1);
+        }
+        places.iter().for_each(|place| _ = staying.entry(place.golden_id).and_modify(|links| *links -= 1));
+        let mut bare = Ids::from_iter(staying.into_iter().filter(|(_, links)| *links == 0).map(|(id, _)| id));
+        places.retain(|place| live.binary_search(&place.golden_id).is_ok() && !bare.remove(&place.golden_id));
+        Ok(())
+    }
+
+    /// Where some links are, each given by its source and id. All must be there.
+    fn places(&self, keys: &[(String, String)]) -> Result<Vec<LinkPlace>> {
         let mut by_source = BTreeMap::<&str, Vec<&str>>::new();
         keys.iter().for_each(|(source, id)| by_source.entry(source).or_default().push(id));
         let mut places = Vec::new();
@@ -211,8 +250,12 @@ impl Reader<'_> {
         let wrong =
             || Problem::new(format!("a reference to `{entity}` is one of its golden ids, or SOURCE:ID")).refused();
         let target = Reader::new(self.lake, self.engine, entity)?;
-        let id = target.golden_ids(&[written.parse().map_err(|_| wrong())?])?[0];
-        target.desk().read(|store| {
+        target.live_survivor_of(target.golden_ids(&[written.parse().map_err(|_| wrong())?])?[0])
+    }
+
+    /// A record, or the one that it was merged into, which must be live.
+    pub(super) fn live_survivor_of(&self, id: i64) -> Result<i64> {
+        self.desk().read(|store| {
             let id = store.survivor_of(id)?;
             store.check_live(&[id], true).map(|()| id)
         })

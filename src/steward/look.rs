@@ -381,8 +381,8 @@ impl<'a> Reader<'a> {
     pub(super) fn no_such_entity(&self, source: &str, id: &str) -> Error {
         let problem = Problem::new(format!("`{}` has no link of {source}:{id}", self.model.entity));
         match self.hub.sources.contains_key(source) {
-            true => problem.refused(),
-            false => problem.suggest(source, self.hub.sources.keys()).refused(),
+            true => problem.invalid(),
+            false => problem.suggest(source, self.hub.sources.keys()).invalid(),
         }
     }
 

@@ -10,6 +10,7 @@ mod review;
 mod sheet;
 mod stage;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,10 +35,10 @@ use crate::error::{Problem, Result};
 use crate::exec::sealed::is_source_column;
 use crate::hub::Ruling;
 use crate::input::RECORD;
-use crate::lake::{Area, BatchKind, BatchRecord, Changes, Closing, Counts, Ended, Journal, Lake, Resolution, Turn};
-use crate::pipeline::{Edit, Resubmission};
-use crate::quarantine::{self, Ids, Open};
-use crate::timeline::{Tables, Taking};
+use crate::lake::{BatchKind, BatchRecord, Counts, Ended, Lake, Resolution};
+use crate::model::Model;
+use crate::pipeline::{self, Edit, Resubmission};
+use crate::quarantine::{Ids, Open};
 
 /// Whose entries a steward acts on, and what the ledger is told.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +51,8 @@ pub struct Action {
     pub reason: Option<String>,
     /// Whether to do all the work and keep none of it.
     pub dry_run: bool,
+    /// Values for `${name}` in hubs' data quality steps, ahead of the environment's.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// What a steward's action did.
@@ -88,6 +91,13 @@ impl Action {
         }
     }
 
+    /// The entity's model in force, ready for its steps to run.
+    fn model(&self, lake: &Lake) -> Result<Model> {
+        let mut model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
+        model.origin.variables = Arc::new(self.variables.clone());
+        Ok(model)
+    }
+
     /// Runs `batch` on the entries that `choose` finds, which also says how many it left alone.
     fn take<T>(
         &self,
@@ -117,33 +127,8 @@ impl Action {
 
     /// Closes entries as `REJECTED`.
     pub(crate) fn reject(&self, lake: &mut Lake, engine: &Engine, choice: &Choice) -> Result<ActionReport> {
-        let choose = |lake: &Lake, open: &Open| Ok((choice.ids(lake, &self.entity, open)?, 0, open.schema.clone()));
-        self.take(lake, choose, |lake, ids, quarantine| {
-            lake.transact(self.record("reject", &ids), |lake, record, staging| {
-                let mut tables = Tables::of(lake.snapshot(), &self.entity);
-                let Some(table) = tables.schema(&tables.id(Area::Data)).cloned() else {
-                    // A hub's batches have no journals.
-                    tables.close_entries(staging, |id| ids.contains(&id), (Resolution::Rejected, record.id))?;
-                    return Ok(tables.take_changes());
-                };
-                let journal = &Journal {
-                    table,
-                    quarantine,
-                    deliveries: quarantine::deliveries_of(&ids),
-                    closing: Some(Closing {
-                        resolution: Resolution::Rejected,
-                        ids: quarantine::write_ids(staging, &ids)?,
-                    }),
-                    ..Journal::empty()
-                };
-                let taking = Taking { engine, staging, journal, turn: &Turn::of(record.id), shape: journal };
-                taking.take(&mut tables, &mut record.counts.rows)?;
-                let mut changes = Changes { journals: vec![journal.clone()], ..tables.take_changes() };
-                // The journal has this model's columns, so the ledger must know it as the batch's own.
-                lake.snapshot().model(&self.entity)?.iter().try_for_each(|model| changes.push_model(model))?;
-                Ok(changes)
-            })
-        })
+        let choose = |lake: &Lake, open: &Open| Ok((choice.ids(lake, &self.entity, open)?, 0, ()));
+        self.take(lake, choose, |lake, ids, ()| pipeline::reject(lake, engine, self.record("reject", &ids), &ids))
     }
 
     /// Sends entries through the row stages again, and a hub's through the hub.
@@ -155,12 +140,12 @@ impl Action {
         decision: &Decision,
     ) -> Result<ActionReport> {
         let choose = |lake: &Lake, open: &Open| {
-            let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
-            let chosen = choice.ids(lake, &self.entity, open)?;
-            let decision = decision.with_earlier_skips(lake, open, &chosen)?;
-            let ruling = decision.ruling(lake, engine, &model, &chosen)?;
-            let unfit = decision.unfit(lake, &self.entity, open, choice, &chosen)?;
-            Ok((&chosen - &unfit, unfit.len() as u64, (setting(open, &decision.values)?, model, ruling, decision)))
+            let (model, chosen) = (self.model(lake)?, choice.ids(lake, &self.entity, open)?);
+            decision.check_serves(&model)?;
+            let ids = decision.fitting(lake, engine, &self.entity, &chosen, &choice.ids)?;
+            let decision = decision.with_earlier_skips(lake, open, &ids)?;
+            let (ruling, left_alone) = (decision.ruling(lake, engine, &self.entity, &ids)?, chosen.len() - ids.len());
+            Ok((ids, left_alone as u64, (setting(open, &decision.values)?, model, ruling, decision)))
         };
         self.take(lake, choose, |lake, ids, (edit, model, ruling, decision)| {
             let (verb, resolution) = decision.verb();
@@ -173,9 +158,12 @@ impl Action {
     /// Resubmits the entries whose rows in an exported sheet were changed.
     pub(crate) fn import(&self, lake: &mut Lake, engine: &Engine, file: &Path) -> Result<ActionReport> {
         let choose = |lake: &Lake, open: &Open| {
-            let model = lake.snapshot().model(&self.entity)?.unwrap_or_default();
-            let corrections = sheet::Corrections::read(lake, engine, &self.entity, open, file)?;
-            Ok((corrections.ids(), corrections.unchanged, (corrections.into_edit(), model)))
+            let (corrections, unchanged) = sheet::corrections(lake, engine, &self.entity, open, file)?;
+            Ok((
+                corrections.keys().copied().collect(),
+                unchanged,
+                (pipeline::correcting(corrections), self.model(lake)?),
+            ))
         };
         self.take(lake, choose, |lake, ids, (edit, model)| {
             let record = self.record("import", &ids);

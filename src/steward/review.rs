@@ -12,7 +12,7 @@ use crate::error::{Problem, Result};
 use crate::hub::view::GoldenRecord;
 use crate::hub::{Desk, STEWARD_RULE};
 use crate::lake::Lake;
-use crate::resolve::{Linked, Queue, REVIEW_ID, ReviewPair, merges_of};
+use crate::resolve::{Queue, REVIEW_ID, ReviewPair, merges_of};
 
 /// Some of a hub's review queue.
 #[derive(Clone, Debug, Serialize)]
@@ -34,24 +34,13 @@ pub(crate) struct ReviewView {
 }
 
 impl Reader<'_> {
-    /// The queue, less what other work has settled since it was written.
-    fn queue(&self) -> Result<Queue<'_>> {
-        let (store, snapshot, entity) = (self.lake.store(), self.lake.snapshot(), &self.model.entity);
-        let mut queue = Queue::read(store, snapshot, entity)?;
-        if let Some(linked) = Linked::read(store, snapshot, entity)? {
-            queue.follow(&linked, &self.hub.id, &linked.golden_ids, |_| true)?;
-        }
-        queue.drop_settled(&self.desk().read(|store| store.separated_pairs())?);
-        Ok(queue)
-    }
-
     fn choose_pairs(&self, queue: &Queue, choice: &Choice) -> Result<Vec<ReviewPair>> {
         let (rows, open) = (queue.rows()?, HashSet::<i64>::from_iter(queue.pairs.iter().map(|pair| pair.review_id)));
         if let Some(id) = choice.ids.iter().find(|id| !open.contains(*id)) {
             let problem = Problem::new(format!("no pair with the `{REVIEW_ID}` {id} waits for review"));
             return Err(problem
                 .hint(format!("`golden review list {}` shows those that do", self.model.entity))
-                .refused());
+                .invalid());
         }
         let (is_true, named) = (
             Condition::new(choice.condition.as_deref(), rows.schema_ref())?.test(&rows),
@@ -62,7 +51,7 @@ impl Reader<'_> {
     }
 
     pub(crate) fn review(&self, choice: &Choice, page: Range<usize>) -> Result<ReviewList> {
-        let mut pairs = self.choose_pairs(&self.queue()?, choice)?;
+        let mut pairs = self.choose_pairs(&Queue::current(self.desk())?, choice)?;
         let total = pairs.len() as u64;
         pairs.truncate(page.end);
         pairs.drain(..page.start.min(pairs.len()));
@@ -92,7 +81,7 @@ impl Action {
         lake.retrying(|lake| {
             let before = lake.clone();
             let hub = Reader::new(&before, engine, &self.entity)?;
-            let mut queue = hub.queue()?;
+            let mut queue = Queue::current(hub.desk())?;
             let pairs: Vec<_> = hub.choose_pairs(&queue, choice)?.iter().map(ReviewPair::golden_ids).collect();
             let merges = if accepted { merges_of(&pairs) } else { Vec::new() };
             let survivors: HashMap<i64, i64> = merges.iter().copied().collect();

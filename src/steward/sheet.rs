@@ -3,10 +3,11 @@
 //! In a workbook every cell is text. In CSV a spreadsheet would run a cell that looks like a formula, so that cell
 //! gets a `'` in front, which an import takes off again.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
+use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -17,9 +18,9 @@ use crate::exec::sealed::{PLACEHOLDER, SEALED, is_source_column};
 use crate::input::{FAULT, Found, RECORD, Wanted};
 use crate::lake::{Lake, ROW};
 use crate::load::in_order;
-use crate::model::{self, Attribute, Model};
-use crate::pipeline::Edit;
-use crate::quarantine::{self, Ids, Open, QUARANTINE_ID};
+use crate::model::{self, Attribute, Model, Type};
+use crate::pipeline::Corrections;
+use crate::quarantine::{self, Open, QUARANTINE_ID, SOURCE, text_at};
 use crate::text;
 
 /// What a spreadsheet holds, below its header.
@@ -76,76 +77,62 @@ pub(crate) fn export(
     Ok(rows.len() as u64 - 1)
 }
 
-/// The cells of a sheet that differ from their entries.
-pub(super) struct Corrections {
-    /// By entry: the place of a column among the entry's, and its new text.
-    cells: foldhash::HashMap<i64, Vec<(usize, String)>>,
-    /// How many of the sheet's rows have none.
-    pub unchanged: u64,
-}
-
-impl Corrections {
-    pub(super) fn read(lake: &Lake, engine: &Engine, entity: &str, open: &Open, file: &Path) -> Result<Self> {
-        let mut cells = read_cells(engine, open, file)?;
-        let (rows, is_sealed) = (cells.len(), open.schema.index_of(SEALED).is_ok());
-        if rows > 0 {
-            let ids = Choice { ids: cells.keys().copied().collect(), condition: None }.ids(lake, entity, open)?;
-            for entries in open.chosen(&Arc::new(ids)) {
-                let entries = quarantine::unseal(entries?)?;
-                for (row, id) in quarantine::ids_of(&entries).iter().enumerate() {
-                    let stored = |at: usize| {
-                        Some(entries.column(at).as_string_view())
-                            .filter(|c| c.is_valid(row))
-                            .map_or("", |c| c.value(row))
-                    };
-                    cells
-                        .entry(*id)
-                        .or_default()
-                        .retain(|(at, cell)| cell != stored(*at) && !(is_sealed && cell == PLACEHOLDER));
+/// The cells of a sheet that differ from their entries, and how many of its rows have none.
+pub(super) fn corrections(
+    lake: &Lake,
+    engine: &Engine,
+    entity: &str,
+    open: &Open,
+    file: &Path,
+) -> Result<(Corrections, u64)> {
+    // A number cell must become the text that the entry's source would have written for it.
+    let model = lake.snapshot().model(entity)?.unwrap_or_default();
+    let has_commas = |model: &Model| model.input.decimal.as_deref() == Some(",");
+    let sources = model.hub.iter().flat_map(|hub| &hub.sources).map(|(name, own)| (&**name, model.for_source(own)));
+    let unlike: HashMap<_, _> = sources.filter(|(_, own)| has_commas(own) != has_commas(&model)).collect();
+    let mut cells = read_cells(engine, open, file, &model)?;
+    let mut others =
+        unlike.values().next().map(|own| read_cells(engine, open, file, own)).transpose()?.unwrap_or_default();
+    let (rows, is_sealed) = (cells.len(), open.schema.index_of(SEALED).is_ok());
+    if rows > 0 {
+        let ids = Choice::of(cells.keys().copied().collect()).ids(lake, entity, open)?;
+        for entries in open.chosen(&Arc::new(ids)) {
+            let entries = quarantine::unseal(entries?)?;
+            for (row, id) in quarantine::ids_of(&entries).iter().enumerate() {
+                if !unlike.is_empty() && text_at(&entries[SOURCE], row).is_some_and(|own| unlike.contains_key(own)) {
+                    cells.extend(others.remove_entry(id));
                 }
+                let stored = |at: usize| text_at(entries.column(at), row).unwrap_or_default();
+                let is_changed =
+                    |(at, cell): &(usize, String)| cell != stored(*at) && !(is_sealed && cell == PLACEHOLDER);
+                cells.entry(*id).or_default().retain(is_changed);
             }
         }
-        let record = open.schema.index_of(RECORD)?;
-        if let Some((id, _)) = cells.iter().find(|(_, cells)| matches!(cells[..], [(at, _)] if at == record)) {
-            let problem = Problem::new(format!("the entry {id} has a new `{RECORD}`, which is not read"));
-            return Err(problem
-                .at(Place::file(file.display().to_string()))
-                .hint("put its values in their own columns")
-                .refused());
-        }
-        cells.retain(|_, cells| !cells.is_empty());
-        Ok(Self { unchanged: (rows - cells.len()) as u64, cells })
     }
-
-    pub(super) fn ids(&self) -> Ids {
-        self.cells.keys().copied().collect()
+    let record = open.schema.index_of(RECORD)?;
+    if let Some((id, _)) = cells.iter().find(|(_, cells)| matches!(cells[..], [(at, _)] if at == record)) {
+        let problem = Problem::new(format!("the entry {id} has a new `{RECORD}`, which is not read"));
+        return Err(problem
+            .at(Place::file(file.display().to_string()))
+            .hint("put its values in their own columns")
+            .refused());
     }
-
-    pub(super) fn into_edit(self) -> Edit {
-        Arc::new(move |entries: RecordBatch| {
-            let corrections: Vec<_> = quarantine::ids_of(&entries).iter().map(|id| self.cells.get(id)).collect();
-            let mut columns = entries.columns().to_vec();
-            for (at, column) in entries.columns().iter().enumerate() {
-                let Some(stored) = column.as_string_view_opt() else { continue };
-                let corrected = stored.iter().zip(&corrections).map(|(stored, cells)| {
-                    cells
-                        .and_then(|cells| cells.iter().find(|(place, _)| *place == at))
-                        .map(|(_, cell)| cell.as_str())
-                        .or(stored)
-                });
-                columns[at] = Arc::new(StringViewArray::from_iter(corrected));
-            }
-            Ok(RecordBatch::try_new(entries.schema(), columns)?)
-        })
-    }
+    cells.retain(|_, cells| !cells.is_empty());
+    let unchanged = rows - cells.len();
+    Ok((cells, unchanged as u64))
 }
 
 /// The source cells of each of a sheet's rows. It is read as a delivery is, so it may come back in any usual shape.
-fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::HashMap<i64, Vec<(usize, String)>>> {
+fn read_cells(engine: &Engine, open: &Open, file: &Path, model: &Model) -> Result<Corrections> {
     // A delivery has columns of its own, whose names start with `_` too.
     let alias = |at: usize| format!("column{at}");
     let attribute = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| Attribute {
         name: alias(at),
+        kind: model
+            .attribute(field.name())
+            .map(|own| own.kind)
+            .filter(|kind| *kind != Type::Collection)
+            .unwrap_or_default(),
         column: model::List(vec![field.name().clone()]),
         optional: field.name() != QUARANTINE_ID,
         // So that no message quotes a sheet of secrets.
@@ -153,7 +140,8 @@ fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::Has
         ..Attribute::default()
     };
     let fields = || open.schema.fields().iter().enumerate();
-    let wanted = Wanted::new(&Model { attributes: fields().map(attribute).collect(), ..Model::default() });
+    let input = model::Input { decimal: model.input.decimal.clone(), ..Default::default() };
+    let wanted = Wanted::new(&Model { attributes: fields().map(attribute).collect(), input, ..Model::default() });
     let (is_workbook, sheet) = (is_workbook(file)?, Found::file(file)?.survey(&wanted)?.into_delivery(0, 0, &wanted)?);
     let editable: Vec<_> = fields()
         .filter(|(at, f)| is_source_column(f.name()) && !sheet.absent.contains(&alias(*at)))
@@ -164,11 +152,7 @@ fn read_cells(engine: &Engine, open: &Open, file: &Path) -> Result<foldhash::Has
     for records in in_order(&engine.pool, sheet.parts(u64::MAX), Ok) {
         let records = records?;
         let cell = |at: usize, row: usize| {
-            let cell = records
-                .column(at)
-                .as_string_view_opt()
-                .filter(|cells| cells.is_valid(row))
-                .map_or("", |cells| cells.value(row));
+            let cell = text_at(records.column(at), row).unwrap_or_default();
             cell.strip_prefix('\'').filter(|rest| !is_workbook && looks_like_formula(rest)).unwrap_or(cell)
         };
         for (row, number) in records[ROW].as_primitive::<Int64Type>().values().iter().enumerate() {

@@ -1,7 +1,6 @@
 //! Looking at a hub's staging areas, and committing or dropping them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use arrow::array::AsArray;
 use serde::Serialize;
@@ -10,11 +9,10 @@ use super::{Action, ActionReport};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::fill::columns;
-use crate::hub::Ruling;
 use crate::lake::{Area, Changes, Lake};
-use crate::pipeline::Resubmission;
+use crate::pipeline::commit_staged;
 use crate::quarantine::staged::{self, AREA, RESULT, StagingArea};
-use crate::quarantine::{self, CAUSE, Ids, Open};
+use crate::quarantine::{CAUSE, Open};
 
 /// One staging area that holds entities.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -57,7 +55,7 @@ pub(crate) fn staged_rows(lake: &Lake, area: StagingArea) -> Result<Open> {
     if area.files(lake).is_empty() {
         let known = areas(lake)?.into_iter().filter(|own| own.entity == area.entity).map(|own| own.area);
         let problem = Problem::new(format!("`{}` has nothing staged in `{}`", area.entity, area.name));
-        return Err(problem.suggest(area.name, known).refused());
+        return Err(problem.suggest(area.name, known).invalid());
     }
     Ok(area.rows(lake, &entries.schema))
 }
@@ -74,7 +72,7 @@ impl Action {
         let area = StagingArea { entity: &self.entity, name };
         lake.retrying(|lake| {
             let (rows, files) = (staged_rows(lake, area)?, area.files(lake));
-            let model = &lake.snapshot().model(&self.entity)?.unwrap_or_default();
+            let model = &self.model(lake)?;
             let entries = files.iter().map(|file| file.rows).sum::<u64>();
             let mut record = self.signed(if commit { "stage commit" } else { "stage drop" });
             record.details = [("area".into(), name.into()), ("entries".into(), entries.into())].into();
@@ -82,18 +80,7 @@ impl Action {
             let ended = lake.transact(record, |lake, record, staging| {
                 let mut changes = Changes::default();
                 changes.table(staged::table(&self.entity), &rows.schema).remove(&files);
-                if !commit {
-                    return Ok(changes);
-                }
-                let all =
-                    Resubmission { engine, model, ids: Ids::default(), edit: Arc::new(Ok), ruling: Ruling::none() };
-                all.incorporate(
-                    lake,
-                    staging,
-                    rows.read(&rows.schema).map(|rows| quarantine::unseal(rows?)),
-                    changes,
-                    record,
-                )
+                if commit { commit_staged((lake, engine, staging), model, &rows, changes, record) } else { Ok(changes) }
             })?;
             Ok(ended.committed()?.map(|batch| ActionReport {
                 batch_id: (!self.dry_run).then_some(batch.id),

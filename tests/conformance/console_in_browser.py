@@ -57,6 +57,10 @@ class Project:
         self.call("load", "member.json", "members.csv", "--source", "club")
         self.call("golden", "resolve", "member.json")
 
+    def stage_members(self) -> None:
+        (self.folder / "joining.csv").write_text("id,first,last\nj1,Ada,King\nj2,Bob,Ray\n,Cy,Day\n")
+        self.call("load", "member", "joining.csv", "--source", "club", "--stage", "spring")
+
 
 @contextmanager
 def console(browser: Browser, project: Project) -> Iterator[Page]:
@@ -183,6 +187,21 @@ def a_review_of_doubtful_pairs(page: Page, project: Project) -> None:
     assert project.sql("SELECT count(*) FROM golden.member") == [(MEMBERS + TWINS - 1,)]
 
 
+def a_staging_area_committed_by_keyboard(page: Page, project: Project) -> None:
+    project.resolve_twins()
+    project.stage_members()
+    press(page, "link", "Staging")
+    press(page, "link", "spring")
+    press(page, "link", "Created")
+    expect(page.locator("tbody tr")).to_have_count(2)
+    press(page, "button", "Commit all 3")
+    look_at(page, project, "commit")
+    assert project.sql("SELECT count(*) FROM staged.member") == [(3,)]
+    press(page, "button", "Commit 3 entities")
+    expect(page.get_by_role("alert")).to_contain_text("1 is now in quarantine as PARSE_FAILURE")
+    assert project.sql("SELECT count(*) FROM golden.member") == [(MEMBERS + TWINS + 2,)]
+
+
 def a_model_edit_by_keyboard(page: Page, project: Project) -> None:
     project.run_sample()
     before = project.call("model", "show", "orders")
@@ -254,7 +273,7 @@ def look_at(page: Page, project: Project, name: str) -> None:
 
 def every_page_empty_and_full(page: Page, project: Project) -> None:
     root = page.url
-    for state, least in (("empty", 8), ("full", 16)):
+    for state, least in (("empty", 9), ("full", 18)):
         queue, seen = [root], set[str]()
         while queue:
             address = queue.pop()
@@ -273,12 +292,14 @@ def every_page_empty_and_full(page: Page, project: Project) -> None:
         if state == "empty":
             project.run_sample()
             project.resolve_twins()
+            project.stage_members()
 
 
 CHECKS: list[Callable[[Page, Project], None]] = [
     a_stewards_round_by_keyboard,
     a_correction_a_bulk_rejection_and_its_undoing,
     a_review_of_doubtful_pairs,
+    a_staging_area_committed_by_keyboard,
     a_model_edit_by_keyboard,
     a_query_by_keyboard,
     every_page_empty_and_full,

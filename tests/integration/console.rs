@@ -387,7 +387,7 @@ fn a_steward_approves_matches_edits_unlinks_and_merges() {
 
     let each = |other| [("do", "match_each"), ("entry", "10000000003"), ("entry", other)];
     console.post("/quarantine/shop", &each("20000000001")).says("entry 20000000001 has no single candidate");
-    console.post("/quarantine/shop", &each("10000000004")).says("Matched 2 entries, in 2 batches");
+    console.post("/quarantine/shop", &each("10000000004")).says("Matched 2 entries. Batch 3");
     console.post("/quarantine/shop", &[("do", "approve"), ("all", "on"), ("confirmed", "1")]).says("Approved 1 entry");
     assert_eq!(links(), ["a|1", "a2|1", "b|2", "b2|2", "w|3"]);
 
@@ -410,6 +410,40 @@ fn a_steward_approves_matches_edits_unlinks_and_merges() {
         .says("nothing was pushed")
         .says("1 of 2 sample rows accepted");
     console.crawl(&["/"]);
+}
+
+#[test]
+fn a_staging_area_is_shown_rehearsed_and_committed_as_it_was_seen() {
+    let hub = crate::hub::Hub::with_two_people();
+    let stage = |area, csv: &str| {
+        hub.project.write("staged.csv", csv);
+        hub.project.load(&["person.yaml", "staged.csv", "--source", "web", "--stage", area]);
+    };
+    let console = Console::of(&hub.project);
+    console.get("/staging").says("Nothing is staged");
+    stage("trial", "id,name,email\nw1,<i>Cy,cy@x\nw2,Cyril,cy@x\nw3,Ada,ada@example.com\n");
+    stage("other", "id,name,email\nw9,Di,di@x\n");
+    console.get("/staging").says("Staging 4").says("trial person 3 1 created, 1 linked, 1 quarantined");
+    let path = "/staging/person/trial";
+    assert!(!console.get(path).says("<i>Cy").says("1 to 3 of 3").body.contains("<i>"));
+    console.get(&format!("{path}?result=LINKED")).says("Record 1 by rule email").says("1 to 1 of 1");
+
+    console.post(path, &[("do", "commit"), ("seen", "3")]).says("3 accepted");
+    console.post(path, &[("do", "commit"), ("seen", "2"), ("confirmed", "on")]).says("the area has changed");
+    assert_eq!(hub.golden("name").len(), 2);
+    console.post(path, &[("do", "commit"), ("seen", "3"), ("confirmed", "on")]).says("Committed 3 entities");
+    console.post("/staging/person/other", &[("do", "drop"), ("seen", "1")]).says("Dropped 1 entity");
+    assert_eq!(hub.links("id _golden_id")[2..], ["w1|3", "w2|3", "w3|1"]);
+}
+
+#[test]
+fn an_ended_record_is_found_by_name_and_a_refused_edit_keeps_what_was_typed() {
+    let mut hub = crate::hub::Hub::with_two_people();
+    hub.send("crm", "id,_op\nc2,DELETE\n");
+    let console = Console::of(&hub.project);
+    console.get("/golden/person?q=crm:c2").says("crm:c2 is golden record 2, which is end-dated");
+    let refused = console.post("/golden/person/1?edit=1", &[("do", "edit"), ("was.born", ""), ("set.born", "soon")]);
+    assert!(refused.says("Nothing was changed").body.contains(r#"name="set.born" value="soon""#));
 }
 
 #[test]

@@ -233,7 +233,7 @@ fn stewards_decide_pairs_and_later_resolves_respect_them() {
     assert_eq!(found(&project), [0, 0]);
     project.json(0, &["golden", "review", "accept", "person", &accepted, "--reason", "rang her"]);
     project.json(0, &["golden", "review", "reject", "person", &rejected]);
-    project.refused(1, &["golden", "review", "accept", "person", &rejected], &["waits for review"]);
+    project.refused(2, &["golden", "review", "accept", "person", &rejected], &["waits for review"]);
     assert_eq!((found(&project), project.sql("SELECT count(*) FROM review.person")), ([1, 1], vec!["38".into()]));
 
     // A pair that is still open keeps its id when it is scored again.
@@ -424,6 +424,7 @@ fn a_deleted_record_leaves_the_queue_and_is_not_merged() {
     project.write("gone.csv", "id,_op\n7-a,DELETE\n");
     project.load(&["person.yaml", "gone.csv", "--source", "crm"]);
     assert_eq!(project.json(0, &["golden", "review", "list", "person"])["total"], 39);
+    assert_eq!(project.sql("SELECT count(*) FROM review.person"), ["39"]);
     assert_eq!(resolve(&project, &[])["resolve"]["review"], 39);
     project.write("person.yaml", model(MANY_LINKS, "{}"));
     assert_eq!(resolve(&project, &[])["resolve"]["merged"], 39);

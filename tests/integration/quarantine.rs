@@ -64,7 +64,7 @@ fn entries_are_listed_and_shown() {
     assert_eq!(ids(&["--where", "n > 5 OR _cause = 'PARSE_FAILURE'"]), [2, 5]);
     assert!(project.call(&["quarantine", "list", "t"]).stdout.contains("10000000002  VALIDATION_RULE"));
     assert!(project.call(&["quarantine", "show", "t", "10000000005"]).stdout.contains("4,1,a,too many"));
-    project.refused(1, &["quarantine", "show", "t", "7"], &["no quarantine entry 7"]);
+    project.refused(2, &["quarantine", "show", "t", "7"], &["no quarantine entry 7"]);
     project.refused(2, &["quarantine", "list", "t", "--where", "m = 1"], &["in `--where`"]);
     project.refused(2, &["quarantine", "list", "u"], &["no quarantine of `u`"]);
     project.refused(2, &["quarantine", "reject", "t"], &["no entry is chosen"]);

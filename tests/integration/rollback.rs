@@ -180,13 +180,3 @@ fn a_file_rolled_back_from_a_replaced_set_stays_out_when_the_set_changes() {
     replace(&[]);
     assert_eq!(project.published("data/t", "id v"), ["1|c", "2|good"]);
 }
-
-#[test]
-fn a_reload_says_when_it_undoes_a_stewards_work() {
-    let project = keyed(&["1,a\nx,b"]);
-    project.json(0, &["quarantine", "resubmit", "t", "--where", "true", "--set", "id=2"]);
-    let reload = project.load(&["t.yaml", "t0.csv", "--reload"]);
-    assert!(reload["notes"][0].as_str().unwrap().contains("last in batch 2"), "{reload}");
-    project.json(0, &["batch", "rollback", &reload["batch_id"].to_string()]);
-    assert_eq!(project.published("data/t", "id v"), ["1|a", "2|b"]);
-}

@@ -51,7 +51,7 @@ impl Desk<'_> {
 
 impl HubStore<'_> {
     /// Gives live records, which are in order of id, some values. Returns the fields
-    /// that a more trusted source still decides, each with the number of records in which it does.
+    /// that a source still decides, each with the number of records in which it does.
     pub(crate) fn edit(&mut self, ids: &[i64], settings: &[Setting]) -> Result<Vec<(String, usize)>> {
         self.check_live(ids, true)?;
         let counters = Counters { clock: self.counters().clock + 1, ..self.counters() };
@@ -89,7 +89,7 @@ impl HubStore<'_> {
             let message = format!("`{}` is required, and no source gives golden record {id} a value", attribute.name);
             return Err(Problem::new(message).refused());
         }
-        Ok(ids.iter().filter(|id| value.has(0) && of(**id) != value.bytes(0)).count())
+        Ok(ids.iter().filter(|id| of(**id) != value.bytes(0)).count())
     }
 
     /// A segment's edits with one row for each record, in place of the several that a merge may have left it.

@@ -66,7 +66,7 @@ impl HubStore<'_> {
     pub(super) fn segment_of(&self, id: i64) -> Result<&SegmentFiles> {
         let holds =
             |files: &&SegmentFiles| (files.first_id..files.first_id + files.len() as u64).contains(&(id as u64));
-        let unknown = || Problem::new(format!("`{}` has no golden record {id}", self.entity)).refused();
+        let unknown = || Problem::new(format!("`{}` has no golden record {id}", self.entity)).invalid();
         self.segments.get(self.segment_number(id)).filter(holds).ok_or_else(unknown)
     }
 

@@ -85,7 +85,7 @@ fn an_edit_sets_a_whole_collection_and_a_reference_by_golden_id() {
     assert_eq!(hub.golden("name employer phones _tags")[1], "Bob|3|[{kind: home, number: 1}]|[employed]");
     hub.does("golden edit 2 --set employer=1", &[]);
     assert_eq!(hub.golden("name employer")[1], "Bob|1");
-    hub.will_not(1, "golden edit 2 --set employer=9", &["`company` has no golden record 9"]);
+    hub.will_not(2, "golden edit 2 --set employer=9", &["`company` has no golden record 9"]);
     hub.will_not(1, "golden edit 2 --set employer=k1", &["golden ids, or SOURCE:ID"]);
     hub.will_not(1, r#"golden edit 2 --set phones=[{"kind":"home","_op":"DELETE"}]"#, &["no `_op`"]);
 }

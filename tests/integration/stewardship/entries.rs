@@ -30,7 +30,7 @@ fn multiple_and_ambiguous_matches_are_matched_to_one_record() {
     let mut hub = Hub::with_two_people();
     hub.send("crm", "id,name,email,_op\nc3,Ada Twin,ada@example.com,CREATE\n");
     hub.refuses("billing", "id,email,phone\nb1,ada@example.com,1\n", "MULTIPLE_MATCHES", &["records 1, 3"]);
-    hub.will_not(1, "quarantine match --all --to 9", &["no golden record 9"]);
+    hub.will_not(2, "quarantine match --all --to 9", &["no golden record 9"]);
     assert_eq!(hub.does("quarantine match --all --to 3", &[])["rows"]["linked"], 1);
     assert_eq!(hub.links("id _golden_id _rule")[0], "b1|3|steward");
 
@@ -180,4 +180,41 @@ fn a_decision_needs_a_hub_and_a_step_that_it_has() {
     hub.project.refused(2, &["golden", "show", "plain", "1"], &["no hub `plain`", "`person`"]);
     hub.does("quarantine reject --all", &[]);
     assert_eq!(hub.resolutions(), ["c3|REJECTED"]);
+}
+
+#[test]
+fn entries_are_matched_to_their_only_candidates_in_one_batch() {
+    let mut hub = Hub::with_two_people();
+    hub.send("crm", "id,name,email\nc3,Ada,ada@example.com\nc4,Bobby,bob@example.com\nc5,,cy@x\n");
+    hub.will_not(1, "quarantine match 20000000001 20000000003", &["20000000003 has no single candidate"]);
+    let report = hub.does("quarantine match --all", &[]);
+    assert_eq!([&report["batch_id"], &report["entries"], &report["left_alone"]], [3, 2, 1]);
+    assert_eq!(hub.links("id _golden_id _rule")[2..], ["c3|1|steward", "c4|2|steward"]);
+    hub.says("quarantine list", &["c5"]);
+    hub.will_not(2, "quarantine reject 20000000009", &["no quarantine entry"]);
+}
+
+#[test]
+fn a_step_takes_its_variables_from_the_command_that_runs_it() {
+    let hub = Hub::of(&format!("{PERSON}  steps: [{{name: clean, command: ['${{CLEANER}}']}}]\n"));
+    hub.project.write("a.csv", "id,email\nc1,a@x\n");
+    hub.project.load(&["person.yaml", "a.csv", "--source", "crm", "--var", "CLEANER=cat"]);
+    hub.will_not(2, "quarantine resubmit --all --set name=Ada", &["--var CLEANER="]);
+    hub.does("quarantine resubmit --all --set name=Ada --var CLEANER=cat", &[]);
+    assert_eq!(hub.golden("name"), ["Ada"]);
+}
+
+#[test]
+fn a_number_cell_of_a_sheet_is_that_number_whatever_its_source_writes() {
+    let mut hub = Hub::of(
+        "entity: person\nattributes: [{name: id, type: character}, {name: size, type: numeric}]
+hub: {id: id, sources: {en: {}, de: {input: {decimal: ','}}}}",
+    );
+    ["en", "de"].into_iter().for_each(|source| _ = hub.send(source, "id,size\n1,big\n"));
+    let mut book = rust_xlsxwriter::Workbook::new();
+    let sheet = book.add_worksheet().write_row(0, 0, ["_quarantine_id", "size"]).unwrap();
+    sheet.write_row_matrix(1, 0, [[10_000_000_001.0, 1.125], [20_000_000_001.0, 2.125]]).unwrap();
+    book.save(hub.project.path("fixes.xlsx")).unwrap();
+    hub.does("quarantine import fixes.xlsx", &[]);
+    assert_eq!(hub.links("_source size"), ["de|2.125", "en|1.125"]);
 }

@@ -29,8 +29,8 @@ fn a_record_is_shown_with_its_sources_and_history() {
     assert_eq!(history, [r#"4 "updated" "222""#, r#"2 "updated" "ada@work.example""#, r#"1 "created" "Ada King""#]);
     hub.says("golden show 1", &["Ada Kng in billing:b1", "_steward", "eve", "phone: 111 -> 222 (rang)"]);
     assert_eq!(hub.does("golden show --where", &["name = 'Bob'"])[0]["golden_id"], 2);
-    hub.will_not(1, "golden show 3", &["no golden record 3"]);
-    hub.will_not(1, "golden show crn:c1", &["did you mean `crm`?"]);
+    hub.will_not(2, "golden show 3", &["no golden record 3"]);
+    hub.will_not(2, "golden show crn:c1", &["did you mean `crm`?"]);
 
     let agreement = "SELECT field, value, source, array_join(agreeing, ' '), array_join(disagreeing, ' ') \
                      FROM agreement.person WHERE _golden_id = 1 ORDER BY 1";
@@ -115,7 +115,7 @@ fn a_merged_id_points_to_its_survivor() {
 fn an_unlinked_pair_is_never_rejoined_automatically() {
     let mut hub = Hub::with_billing();
     hub.will_not(1, "golden unlink crm:c2", &["golden record 2 would be left with no link"]);
-    hub.will_not(1, "golden unlink billing:b7", &["no link of billing:b7"]);
+    hub.will_not(2, "golden unlink billing:b7", &["no link of billing:b7"]);
     assert_eq!(hub.does("golden unlink billing:b1", &[])["golden_ids"], json!([3]));
     assert_eq!(hub.golden("_golden_id name phone"), ["1|Ada King|null", "2|Bob|null", "3|Ada Kng|111"]);
     hub.says("golden why 3 1", &["They match", "A steward has separated them"]);
@@ -186,4 +186,18 @@ fn every_action_is_one_batch_that_a_rollback_takes_out() {
     assert_eq!(state(&hub), after);
     hub.says("golden show 2", &["earliest kept"]);
     assert_eq!(hub.send("billing", "id,name\nb1,Ada\n")["updated"], 1);
+}
+
+#[test]
+fn unlinking_by_a_condition_leaves_the_links_that_cannot_move() {
+    let mut hub = Hub::with_two_people();
+    hub.send(
+        "registry",
+        "id,name,email,_op\nr1,Ada,ada@example.com,\nr2,Bob,bob@example.com,\nr2,,,DELETE\nr3,Cy,cy@x,\n",
+    );
+    let report = hub.does("golden unlink --where true", &[]);
+    assert_eq!(report["count"], 1);
+    assert!(report["notes"][0].as_str().unwrap().starts_with("4 of the links stay"), "{report}");
+    assert_eq!(hub.links("id _golden_id"), ["c1|1", "c2|2", "r1|4", "r2|2", "r3|3"]);
+    hub.says("golden edit 1 --set email=", &["an empty one only withdraws an edit"]);
 }

@@ -4,12 +4,14 @@ mod approvals;
 mod collections;
 mod entries;
 mod golden;
+mod reloads;
 mod staging;
 
 use serde_json::Value;
 
 use crate::hub::{Hub, PERSON};
 
+const KEY: &str = "0f1e2d3c4b5a69788796a5b4c3d2e1f00112233445566778899aabbccddeeff";
 const NONE: [&str; 0] = [];
 
 impl Hub {

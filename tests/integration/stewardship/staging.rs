@@ -1,8 +1,9 @@
 //! Staging areas.
 
+use rand::prelude::*;
 use serde_json::{Value, json};
 
-use super::NONE;
+use super::{KEY, NONE};
 use crate::hub::{Hub, PERSON};
 
 impl Hub {
@@ -47,7 +48,7 @@ fn staged_entities_are_previewed_and_change_nothing_until_they_are_committed() {
     assert_eq!((hub.tables(), hub.staged("id").len()), (before.clone(), 5));
     hub.does("stage drop trial", &[]);
     assert_eq!((hub.tables(), hub.project.json(0, &["stage", "show"])), (before, json!([])));
-    hub.will_not(1, "stage commit trial", &["nothing staged in `trial`"]);
+    hub.will_not(2, "stage commit trial", &["nothing staged in `trial`"]);
     assert_eq!(hub.send("crm", csv)["read"], 4);
 }
 
@@ -85,4 +86,93 @@ fn a_new_hub_can_be_staged_and_a_staged_file_is_still_new_to_a_load() {
     hub.project.refused(2, &stage("../x"), &["cannot name a staging area"]);
     hub.project.write("person.yaml", PERSON.replace("0.88", "0.9"));
     hub.project.refused(2, &stage("x"), &["`model push` it first"]);
+}
+
+#[test]
+fn a_file_is_staged_once_in_an_area() {
+    let (hub, csv) = (Hub::with_two_people(), "id,name,email\nw1,Cy,cy@x\n");
+    assert_eq!(hub.stage("one", "web", csv)["staged_in"], "one");
+    assert_eq!(hub.stage("one", "web", csv)["status"], "skipped");
+    hub.stage("one", "billing", csv);
+    hub.stage("two", "web", csv);
+    assert_eq!(hub.staged("_area, _source"), ["one|web", "one|billing", "two|web"]);
+    hub.does("stage drop one", &[]);
+    assert_eq!(hub.stage("one", "web", csv)["status"], "succeeded");
+}
+
+#[test]
+fn masked_entities_are_staged_only_with_the_key_that_keeps_their_text() {
+    let attributes = "[{name: id, type: character}, {name: name, type: character, mask: redact}]";
+    let mut hub =
+        Hub::of(&format!("entity: person\nattributes: {attributes}\nhub: {{id: id, sources: {{crm: {{}}}}}}"));
+    hub.project.write("a.csv", "id,name\nc1,Ada\n");
+    hub.project.refused(2, &["load", "person.yaml", "a.csv", "--source", "crm", "--stage", "one"], &["MASK_KEY"]);
+    hub.project.mask_key = KEY;
+    hub.stage("one", "crm", "id,name\nc1,Ada\n");
+    hub.does("stage commit one", &[]);
+    assert_eq!(hub.links("id"), ["c1"]);
+}
+
+/// A few entities that collide often, each a line of JSON.
+fn crowd(rng: &mut StdRng, count: usize) -> Vec<String> {
+    let entity = |_| {
+        let operation = ["", "", "", "", "", "CREATE", "DELETE"].choose(rng);
+        let mut entity = json!({"id": rng.random_range(0..8).to_string(), "_op": operation});
+        let fields = [
+            ("name", &["Martha", "Marhta", "Robert", "Robert", ""][..]),
+            ("email", &["a@x", "b@x", "c@x", "d@x", "e@x", ""]),
+            ("born", &["1970-01-01", "1980-01-01", "1990-01-01", "1990-01-01", "soon"]),
+        ];
+        for (name, values) in fields {
+            if rng.random_bool(0.8) {
+                entity[name] = json!(values.choose(rng));
+            }
+        }
+        format!("{entity}\n")
+    };
+    (0..count).map(entity).collect()
+}
+
+#[test]
+fn random_entities_are_previewed_as_if_alone_and_committed_as_if_loaded() {
+    let model = PERSON.replace("crm: {}", "crm: {approval: {fields: [email], delete: true}}");
+    let mut outcomes = std::collections::BTreeSet::new();
+    for seed in 0..4 {
+        let (rng, [staging, loading]) = (&mut StdRng::seed_from_u64(seed), [(); 2].map(|()| Hub::of(&model)));
+        let send = |hub: &Hub, file: &str, source: &str, lines: &str, more: &[&str]| {
+            hub.project.write(file, lines);
+            hub.project.load(&[&["person.yaml", file, "--source", source], more].concat())
+        };
+        let mut files =
+            (0..4).map(|n| (format!("{n}.jsonl"), *["crm", "web", "registry"].choose(rng).unwrap(), crowd(rng, 7)));
+        for (file, source, lines) in files.by_ref().take(2) {
+            [&staging, &loading].iter().for_each(|hub| _ = send(hub, &file, source, &lines.concat(), &[]));
+        }
+        let (before, mut alone) = (staging.tables(), Vec::new());
+        for (file, source, lines) in files {
+            send(&staging, &file, source, &lines.concat(), &["--stage", "trial"]);
+            send(&loading, &file, source, &lines.concat(), &[]);
+            alone.extend(lines.iter().map(|line| send(&staging, "alone.jsonl", source, line, &["--dry-run"])));
+        }
+        assert_eq!(staging.tables(), before, "seed {seed}");
+        let previews = staging.staged("lower(_result), _cause, _duplicate_of");
+        assert_eq!(previews.len(), alone.len());
+        for (preview, alone) in previews.iter().zip(alone) {
+            let [result, cause, twin] = preview.split('|').collect::<Vec<_>>()[..] else { panic!("{preview}") };
+            let agrees = alone["rows"][result] == 1 && (cause == "null" || alone["causes"][cause] == 1);
+            assert!(agrees || twin != "null", "seed {seed}: {preview} and {alone}");
+            outcomes.insert(if cause == "null" { result } else { cause }.to_owned());
+        }
+        staging.does("stage commit trial", &[]);
+        let contents = |hub: &Hub| {
+            let values = "_golden_id name email born";
+            [
+                hub.golden(values),
+                hub.links(&format!("_source id _rule {values}")),
+                hub.open("_source id _row _cause _reason"),
+            ]
+        };
+        assert_eq!(contents(&staging), contents(&loading), "seed {seed}");
+    }
+    assert!(outcomes.len() >= 8, "{outcomes:?}");
 }
