@@ -29,7 +29,7 @@ use crate::{catalog, input, rules};
 
 /// A lake, and the threads and memory to work on it.
 ///
-/// Its methods block. From asynchronous code, call them on a thread that may.
+/// Its methods block, so asynchronous code should call them through `spawn_blocking` or its like.
 #[derive(Debug)]
 pub struct Sluicebox {
     lake: Lake,
@@ -104,7 +104,8 @@ impl Sluicebox {
     /// The same, from the lake as it was just after a batch, if one is given.
     pub fn query_as_of(&mut self, sql: &str, batch: Option<u64>) -> Result<QueryResult<'_>> {
         let (session, plan) = self.plan(sql, batch)?;
-        Ok(QueryResult { schema: plan.schema().inner().clone(), batches: Box::new(self.engine.query(&session, plan)?) })
+        let (schema, engine) = (plan.schema().inner().clone(), &self.engine);
+        Ok(QueryResult { schema, batches: Box::new(engine.pool.install(|| engine.query(&session, plan))?) })
     }
 
     fn plan(&mut self, sql: &str, batch: Option<u64>) -> Result<(SessionContext, LogicalPlan)> {

@@ -184,8 +184,8 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if interrupt::is_requested() {
-            // A query that was left may never reach a point at which it could be stopped.
+        // A query that was left may never reach a point at which it could be stopped, and an asynchronous caller may not wait.
+        if interrupt::is_requested() || Handle::try_current().is_ok() {
             self.owned.take().into_iter().for_each(Runtime::shutdown_background);
         }
     }

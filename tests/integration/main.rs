@@ -15,6 +15,7 @@ mod hub_updates;
 mod layers;
 mod learned;
 mod ledger;
+mod library;
 mod life_cycle;
 mod manual;
 mod masks;
