@@ -142,12 +142,12 @@ impl Sluicebox {
                 let for_source = pipeline::compile_against(&model.for_source(settings), folder, snapshot)?;
                 compiled = if source == Some(name) { for_source } else { compiled };
             }
+            let trial = inspect::Trial { model: &model, compiled: &compiled, lake: &self.lake, engine: &self.engine };
             let mut checks = Vec::new();
             for pattern in files.iter().map(|file| file.to_string_lossy()) {
-                let found = input::find_some(&pattern)?;
-                found.iter().try_for_each(|path| {
-                    inspect::check_file(&self.engine, &compiled, path).map(|check| checks.push(check))
-                })?;
+                for file in input::find_some(&pattern)? {
+                    checks.push(trial.check(&file)?);
+                }
             }
             Ok(ModelCheck { entity: model.entity, warnings, files: checks })
         })

@@ -79,6 +79,7 @@ mod engine;
 
 mod fill;
 
+mod impute;
 mod profile;
 mod quarantine;
 

@@ -30,9 +30,7 @@ pub(super) fn model(global: &Global, command: ModelCommand) -> Result<Ending> {
             format!(", with {}", counted(check.warnings.len() as u64, "warning"))
         };
         let files: String = check.files.iter().map(describe).collect();
-        let unchecked =
-            if files.is_empty() { "" } else { "\nRepeated keys and missing parents show in `load --dry-run`.\n" };
-        print(&format!("The model of `{}` is valid{warnings}.\n{files}{unchecked}", check.entity))?;
+        print(&format!("The model of `{}` is valid{warnings}.\n{files}", check.entity))?;
     }
     Ok(if is_compatible { Ending::Done } else { Ending::Failed })
 }
@@ -56,6 +54,7 @@ fn describe(file: &FileCheck) -> String {
         ));
         lines.extend(group.examples.iter().map(|(record, reason)| format!("    record {record}: {reason}")));
     }
+    lines.extend(file.unchecked.iter().map(|what| format!("  not checked: {what}")));
     let heading = format!("\n{}: {verdict}, {}\n", style(plain(&file.file)).bold(), counted(file.records, "record"));
     lines.iter().fold(heading, |all, line| all + &plain(line) + "\n")
 }

@@ -14,7 +14,7 @@ use crate::rollback::RolledBackBatch;
 use crate::{Resources, Result, Since};
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true).multiple(true).args(["batches", "deliveries", "process"])))]
+#[command(group(ArgGroup::new("what").required(true).multiple(true).args(["batches", "deliveries", "entities", "process"])))]
 pub(super) struct Rollback {
     /// Whole batches
     #[arg(value_name = "ID")]
@@ -22,6 +22,9 @@ pub(super) struct Rollback {
     /// One delivery; the others of its batch stay
     #[arg(long = "delivery", value_name = "ID")]
     deliveries: Vec<u64>,
+    /// Every batch of an entity, even past a vacuum, so that it can be loaded afresh
+    #[arg(long = "entity", value_name = "NAME")]
+    entities: Vec<String>,
     /// The batches of a step or a pipeline, from `--since` on
     #[arg(long, value_name = "NAME", requires = "since")]
     process: Option<String>,
@@ -68,10 +71,12 @@ pub(super) struct Vacuum {
 }
 
 pub(super) fn rollback(global: &Global, arguments: Rollback) -> Result<Ending> {
-    let Rollback { batches, deliveries, process, since, cascade, yes, dry_run, reason, by, machine } = arguments;
+    let Rollback { batches, deliveries, entities, process, since, cascade, yes, dry_run, reason, by, machine } =
+        arguments;
     let request = crate::Rollback {
         batches,
         deliveries,
+        entities,
         process: process.zip(since),
         cascade,
         accept_losses: yes,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Problem, Result};
 use crate::task::{Job, Shuffle, Sink, wire};
-use crate::{aggregate, fill, input, load, profile, quarantine};
+use crate::{aggregate, fill, impute, input, load, profile, quarantine};
 
 fn kinds() -> Vec<Kind> {
     vec![
@@ -16,9 +16,9 @@ fn kinds() -> Vec<Kind> {
         job::<load::Loading>(),
         job::<load::Judging>(),
         job::<load::Quarantining>(),
-        job::<load::Summing>(),
-        sink::<load::Ranking>(),
-        job::<load::Imputing>(),
+        job::<impute::Summing>(),
+        sink::<impute::Ranking>(),
+        job::<impute::Imputing>(),
         shuffle::<fill::FindingRepeats>(),
         shuffle::<fill::FindingLosers>(),
         job::<fill::Matching>(),
@@ -28,7 +28,7 @@ fn kinds() -> Vec<Kind> {
         job::<fill::FindingGreatest>(),
         job::<fill::ListingRecords>(),
         job::<fill::Numbering>(),
-        sink::<fill::Storing>(),
+        job::<fill::Completing>(),
         job::<quarantine::Superseding>(),
         job::<quarantine::ClosingEntries>(),
         job::<profile::Measuring>(),

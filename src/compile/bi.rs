@@ -22,29 +22,31 @@ pub(crate) fn bi_columns(model: &Model, table: &Schema, problems: &mut Vec<Probl
     model.attributes_in_use().filter_map(compile).collect()
 }
 
-/// The columns that can fail, and whose inputs the judge knows. A golden record's values may come from several
-/// entities, so for a hub that is a column with one input.
+/// The columns that can fail: those whose inputs the judge knows, and the rest. A golden record's values may come from
+/// several entities, so for a hub only a column with one input can be tried.
 pub(super) fn trials(
     model: &Model,
     table: &Schema,
     judged: &[JudgedAttribute],
     columns: Vec<BiColumn>,
-) -> Vec<BiTrial> {
+) -> (Vec<BiTrial>, Vec<BiColumn>) {
     let place = |field: &FieldRef| judged.iter().position(|attribute| attribute.name == *field.name());
-    let attributes: Vec<usize> = table.fields().iter().map_while(place).collect();
-    let is_known =
-        |input: &usize| attributes.get(*input).is_some_and(|at| matches!(judged[*at].mask, None | Some(Mask::None)));
-    let settings = model.attributes_in_use().filter_map(|attribute| attribute.bi.as_ref());
-    let is_tried = |(bi, column): &(&Bi, BiColumn)| {
-        let inputs = column.value.columns();
-        let can_fail = bi.transform.is_some() || bi.format.is_some() && column.finishes.is_empty();
-        can_fail && inputs.iter().all(is_known) && (inputs.len() == 1 || !inputs.is_empty() && model.hub.is_none())
+    let (attributes, is_hub) = (Vec::from_iter(table.fields().iter().map_while(place)), model.hub.is_some());
+    let is_final = |attribute: &JudgedAttribute| {
+        matches!(attribute.mask, None | Some(Mask::None)) && (is_hub || attribute.imputation.is_none())
     };
-    settings
-        .zip(columns)
-        .filter(is_tried)
-        .map(|(_, column)| BiTrial { column, attributes: attributes.clone() })
-        .collect()
+    let is_known = |column: &BiColumn| {
+        let inputs = column.value.columns();
+        inputs.iter().all(|input| attributes.get(*input).is_some_and(|at| is_final(&judged[*at])))
+            && (inputs.len() == 1 || !inputs.is_empty() && !is_hub)
+    };
+    let can_fail =
+        |(bi, column): &(&Bi, BiColumn)| bi.transform.is_some() || bi.format.is_some() && column.finishes.is_empty();
+    let settings = model.attributes_in_use().filter_map(|attribute| attribute.bi.as_ref());
+    let (known, late): (Vec<_>, _) =
+        settings.zip(columns).filter(can_fail).map(|(_, column)| column).partition(is_known);
+    let trials = known.into_iter().map(|column| BiTrial { column, attributes: attributes.clone() });
+    (trials.collect(), if is_hub { Vec::new() } else { late })
 }
 
 fn column(model: &Model, attribute: &Attribute, bi: &Bi, scope: &Scope) -> Result<BiColumn, Problem> {

@@ -25,11 +25,17 @@ pub(super) fn compile(
     let is_joined = |name: &str| {
         joined.as_ref().is_some_and(|nesting| nesting.parent_columns.fields()[1..].iter().any(|f| f.name() == name))
     };
-    let parts = calendar.computed(is_joined);
+    let computed = computed_calendar(model, is_joined);
     nestings.extend(joined);
+    computed
+}
+
+/// The columns that are computed from the date, which are those that the user's own calendar does not supply.
+pub(crate) fn computed_calendar(model: &Model, is_joined: impl Fn(&str) -> bool) -> Option<Calendar> {
+    let calendar = model.calendar.as_ref()?;
     Some(Calendar {
         attribute: model.attributes_in_use().position(|attribute| attribute.name == calendar.key)?,
-        parts,
+        parts: calendar.computed(is_joined),
         fiscal_start: calendar.fiscal_start.unwrap_or_default(),
         zone: model.input.time_zone(),
     })

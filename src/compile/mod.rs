@@ -19,9 +19,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use approval::{Conditions, Demand, conditions};
-pub(crate) use attribute::date_format;
-pub(crate) use attribute::imputation;
+pub(crate) use attribute::{date_format, imputation};
 pub(crate) use bi::bi_columns;
+pub(crate) use calendar::computed_calendar;
 pub(crate) use explain::StageDescription;
 pub(crate) use explain::describe;
 pub(crate) use feed::reading_with;
@@ -29,7 +29,7 @@ pub(crate) use hub::{HubRules, StepRules, hub_rules};
 pub(crate) use recipe::{Recipe, compile};
 
 use crate::error::{Error, Problem, Result};
-use crate::exec::judge::{Calendar, Conversion, Judge};
+use crate::exec::judge::{BiColumn, Calendar, Conversion, Judge};
 use crate::exec::{Nesting, WARNINGS, entries};
 use crate::input::Wanted;
 use crate::lake::lineage_fields;
@@ -43,6 +43,8 @@ pub(crate) struct Compiled {
     pub wanted: Wanted,
     pub judge: Arc<Judge>,
     pub nestings: Vec<Nesting>,
+    /// The BI columns that can fail on what the judge does not know: nested, calendar, masked or imputed values.
+    pub late_bi: Vec<BiColumn>,
     /// The columns of `data/<entity>`.
     pub table: SchemaRef,
     /// The columns of `quarantine/<entity>`.
@@ -76,15 +78,18 @@ fn stages(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
         feed::compile(model, &scope, &mut attributes).map_err(|problem| problems.push(problem)).ok().flatten();
     approval::check_all(model, &mut problems);
     mask::check_stated(model, &attributes, &mut problems);
-    let mut nestings = nest::compile_all(model, entities, &mut problems);
+    let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.data_type(), true)).collect();
+    fields.retain(|field| !model.feed.unstored.contains(field.name()));
+    // As its own parent, an entity offers its attributes alone: its nested columns would have no end.
+    let itself = || Known { model: Arc::new(model.clone()), table: Arc::new(Schema::new(fields.clone())) };
+    let parents = |name: &str| if name == model.entity { Some(itself()) } else { entities(name) };
+    let mut nestings = nest::compile_all(model, &parents, &mut problems);
     let calendar = calendar::compile(model, entities, &mut nestings, &mut problems);
     // Earlier rows keep their warnings when the last rule that could give one is removed.
     let warns =
         attributes.iter().any(|attribute| !attribute.qualities.is_empty() || attribute.conversion == Conversion::Warn)
             || entities(&model.entity).is_some_and(|known| known.table.index_of(WARNINGS).is_ok());
 
-    let mut fields: Vec<Field> = attributes.iter().map(|a| Field::new(&a.name, a.data_type(), true)).collect();
-    fields.retain(|field| !model.feed.unstored.contains(field.name()));
     fields.extend(nestings.iter().flat_map(|nesting| nesting.nested.clone()));
     fields.extend(calendar.iter().flat_map(Calendar::fields));
     fields.extend(warns.then(|| Field::new(WARNINGS, DataType::Utf8View, true)));
@@ -102,10 +107,11 @@ fn stages(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
     if !problems.is_empty() {
         return Err(Error::Invalid(problems));
     }
+    let (bi, late_bi) = bi::trials(model, &table, &attributes, shown);
     Ok(Compiled {
         wanted: Wanted::new(model),
         judge: Arc::new(Judge {
-            bi: bi::trials(model, &table, &attributes, shown),
+            bi,
             id: model.hub.as_ref().and_then(|hub| attributes.iter().position(|found| found.name == hub.id)),
             attributes,
             calendar,
@@ -116,6 +122,7 @@ fn stages(model: &Model, entities: Entities<'_>) -> Result<Compiled> {
             mask_key: model.has_masks().then(MaskKey::from_environment).flatten(),
         }),
         nestings,
+        late_bi,
         table,
         quarantine: entries::schema(model),
         entry_keys: entries::key_schema(model),

@@ -80,8 +80,5 @@ fn mask_of(entity: &str, column: &str, entities: Entities<'_>) -> Option<Mask> {
     if let Some(attribute) = model.attribute(column) {
         return attribute.masking();
     }
-    model
-        .parents
-        .iter()
-        .find_map(|parent| mask_of(&parent.entity, column.strip_prefix(parent.prefix())?.strip_prefix('_')?, entities))
+    model.nested_from(column).find_map(|(parent, inherited)| mask_of(parent, inherited, entities))
 }

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray, UInt8Array, UInt32Array, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt8Type};
 
@@ -158,6 +160,26 @@ impl Judged {
         let codes = self.verdict_codes();
         let rejected = BooleanBuffer::collect_bool(codes.len(), |row| codes[row] > Verdict::Filtered as u8);
         rejected.set_indices().collect::<Vec<_>>().into_iter()
+    }
+
+    /// The columns, with some more failures, each a row and a reason. A delete or a filtered row cannot fail now.
+    pub(crate) fn rejecting(&self, verdict: Verdict, failures: impl Iterator<Item = (usize, String)>) -> Vec<ArrayRef> {
+        let mut columns = self.batch.columns().to_vec();
+        let can_fail = |(row, _): &(usize, String)| !matches!(self.verdict(*row), Verdict::Filtered | Verdict::Delete);
+        let mut failures = failures.filter(can_fail).peekable();
+        if failures.peek().is_some() {
+            let mut verdicts = self.verdict_codes().to_vec();
+            let mut reasons: Vec<_> = self.rejected_rows().map(|row| (row, self.reason(row).to_owned())).collect();
+            for (row, reason) in failures {
+                if self.verdict(row) == Verdict::Accepted {
+                    verdicts[row] = verdict as u8;
+                }
+                reasons.push((row, reason));
+            }
+            columns[self.layout.reason] = Arc::new(join_reasons(verdicts.len(), reasons));
+            columns[self.layout.verdict] = Arc::new(UInt8Array::from(verdicts));
+        }
+        columns
     }
 
     /// A sentence for each failure of the row, or nothing.

@@ -5,6 +5,7 @@ pub(crate) mod judge;
 mod judged;
 pub(crate) mod keys;
 mod nest;
+mod recall;
 mod scan;
 pub(crate) mod sealed;
 mod stage;
@@ -15,6 +16,7 @@ mod write;
 
 pub(crate) use judged::{Judged, Layout, WARNINGS};
 pub(crate) use nest::{Nest, Nesting};
+pub(crate) use recall::Recall;
 pub(crate) use scan::{OnRecords, scan};
 pub(crate) use stage::{Batches, Stage, then};
 pub(crate) use tally::Tally;

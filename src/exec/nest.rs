@@ -7,15 +7,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array, UInt32Array, new_empty_array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{concat, take, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use rayon::prelude::*;
-use tokio::sync::OnceCell;
 
-use super::judged::join_reasons;
 use super::keys::{ABSENT, KeyIndex, Keys, Slice, describe};
 use super::stage::{Batches, Stage};
 use super::{Judged, Layout, Verdict};
@@ -52,44 +50,37 @@ impl Nesting {
 /// The operator for one parent and one slice of its keys.
 #[derive(Debug)]
 pub(crate) struct Nest {
-    nesting: Nesting,
-    store: Store,
-    files: Vec<DataFile>,
-    /// Under `orphans: impute`, one value for each nested column.
-    stand_in: Option<Vec<ArrayRef>>,
+    pub(super) nesting: Nesting,
     slice: Slice,
-    parents: OnceCell<Parents>,
-}
-
-#[derive(Debug)]
-struct Parents {
     index: KeyIndex,
     /// The parents' values, and last of all those for orphans.
     columns: Vec<ArrayRef>,
     count: u32,
+    has_stand_in: bool,
+}
+
+/// The parents of a run of rows.
+pub(super) struct Parentage {
+    keys: Keys,
+    /// The rows that have none.
+    pub absent: BooleanBuffer,
+    /// The nested columns.
+    pub values: Vec<ArrayRef>,
 }
 
 impl Nest {
-    pub(crate) fn new(
+    /// Collects the parent from its `files`. Under `orphans: impute`, `stand_in` has one value for each nested column.
+    pub(crate) fn collect(
         nesting: Nesting,
-        store: Store,
-        files: Vec<DataFile>,
+        store: &Store,
+        files: &[DataFile],
         stand_in: Option<Vec<ArrayRef>>,
         slice: Slice,
-    ) -> Self {
-        Self { nesting, store, files, stand_in, slice, parents: OnceCell::new() }
-    }
-
-    /// Collects the parent now, on the caller's threads, in place of the first partition that needs it.
-    pub(crate) fn collected(self) -> Result<Self> {
-        Ok(Self { parents: OnceCell::from(self.collect_parents()?), ..self })
-    }
-
-    fn collect_parents(&self) -> Result<Parents> {
-        let Nesting { entity, child_keys, parent_columns, nested, .. } = &self.nesting;
-        let runs = self.read_slice()?;
+    ) -> Result<Self> {
+        let Nesting { entity, child_keys, parent_columns, nested, .. } = &nesting;
+        let runs = nesting.read_slice(store, files, slice)?;
         let join = |at: usize| {
-            let stand_in = at.checked_sub(child_keys.len()).map(|at| match &self.stand_in {
+            let stand_in = at.checked_sub(child_keys.len()).map(|at| match &stand_in {
                 Some(values) => values[at].clone(),
                 None => new_null_array(nested[at].data_type(), 1),
             });
@@ -106,89 +97,70 @@ impl Nest {
         let (index, repeated) = KeyIndex::of(keys);
         if let Some(row) = repeated {
             let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
-            let key = describe(&names, &key_columns, row, self.nesting.hides_values);
+            let key = describe(&names, &key_columns, row, nesting.hides_values);
             let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
             return Err(problem
                 .hint(format!("give `{entity}` a `key`, and load it again with `fill: replace`"))
                 .refused());
         }
-        Ok(Parents { index, columns, count })
+        Ok(Self { nesting, slice, index, columns, count, has_stand_in: stand_in.is_some() })
     }
 
-    /// The parent's rows whose key is in the slice, as runs of columns in a fixed order.
-    fn read_slice(&self) -> Result<Vec<Vec<ArrayRef>>> {
-        let in_slice = |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            if self.slice == Slice::WHOLE {
-                return Ok(batch.columns().to_vec());
-            }
-            let keys = Keys::of(&batch.columns()[..self.nesting.child_keys.len()])?;
-            let rows = UInt32Array::from(self.slice.rows(&keys));
-            batch.columns().iter().map(|column| Ok(text::compact(take(column, &rows, None)?))).collect()
-        };
-        let read = |group: RowGroup<'_>| group.reader.read(&self.nesting.parent_columns)?.map(in_slice).collect();
-        Ok(row_groups::<Vec<_>>(&self.store, &self.files, read)?.into_iter().flatten().collect())
+    fn key_columns(&self, judged: &RecordBatch) -> Vec<ArrayRef> {
+        self.nesting.child_keys.iter().map(|name| self.nesting.key(&judged[name])).collect()
     }
 
-    fn nest(
-        &self,
-        parents: &Parents,
-        mut batch: RecordBatch,
-        layout: &Arc<Layout>,
-        output: &SchemaRef,
-    ) -> Result<RecordBatch> {
-        let Nesting { entity, child_keys, orphans, .. } = &self.nesting;
-        let key_columns =
-            |batch: &RecordBatch| child_keys.iter().map(|name| self.nesting.key(&batch[name])).collect::<Vec<_>>();
-        if self.slice != Slice::WHOLE {
-            batch = take_record_batch(&batch, &UInt32Array::from(self.slice.rows(&Keys::of(&key_columns(&batch))?)))?;
-        }
-        let key_columns = key_columns(&batch);
-        let keys = Keys::of(&key_columns)?;
-        let mut rows = parents.index.find(&keys);
+    /// The rows that this pass is for, unless it is for all.
+    pub(crate) fn rows_in_slice(&self, judged: &RecordBatch) -> Result<Option<UInt32Array>> {
+        let rows = || Ok(self.slice.rows(&Keys::of(&self.key_columns(judged))?).into());
+        (self.slice != Slice::WHOLE).then(rows).transpose()
+    }
+
+    pub(super) fn find(&self, judged: &RecordBatch) -> Result<Parentage> {
+        let keys = Keys::of(&self.key_columns(judged))?;
+        let mut rows = self.index.find(&keys);
         let absent = BooleanBuffer::collect_bool(rows.len(), |row| rows[row] == ABSENT);
-        absent.set_indices().for_each(|row| rows[row] = parents.count);
-        let has_key = self
-            .stand_in
-            .as_ref()
-            .map(|_| NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |row| !keys.is_null(row))));
-        let rows = UInt32Array::new(rows.into(), has_key);
+        absent.set_indices().for_each(|row| rows[row] = self.count);
+        let has_key = self.has_stand_in.then(|| BooleanBuffer::collect_bool(rows.len(), |row| !keys.is_null(row)));
+        let rows = UInt32Array::new(rows.into(), has_key.map(NullBuffer::new));
+        let pick = |column: &ArrayRef| -> Result<ArrayRef> {
+            let Some(texts) = column.as_dictionary_opt::<UInt32Type>() else { return Ok(take(column, &rows, None)?) };
+            let keys = take(texts.keys(), &rows, None)?;
+            Ok(Arc::new(text::from_parts(keys.as_primitive().clone(), texts.values().clone())))
+        };
+        Ok(Parentage { keys, absent, values: self.columns.iter().map(pick).collect::<Result<_>>()? })
+    }
 
-        let mut columns = batch.columns().to_vec();
-        let mut lost = absent.set_indices().filter(|row| !keys.is_null(*row)).peekable();
-        if *orphans == Orphans::Quarantine && lost.peek().is_some() {
-            let judged = Judged::new(batch, layout.clone());
-            let mut verdicts = judged.verdict_codes().to_vec();
-            let mut reasons: Vec<_> = judged.rejected_rows().map(|row| (row, judged.reason(row).to_owned())).collect();
-            for row in lost.filter(|row| !matches!(judged.verdict(*row), Verdict::Filtered | Verdict::Delete)) {
-                if judged.verdict(row) == Verdict::Accepted {
-                    verdicts[row] = Verdict::Orphan as u8;
-                }
-                reasons.push((
-                    row,
-                    format!(
-                        "{} is not in {entity}",
-                        describe(child_keys, &key_columns, row, self.nesting.hides_values)
-                    ),
-                ));
-            }
-            columns[layout.reason] = Arc::new(join_reasons(verdicts.len(), reasons));
-            columns[layout.verdict] = Arc::new(UInt8Array::from(verdicts));
+    fn nest(&self, mut batch: RecordBatch, layout: &Arc<Layout>, output: &SchemaRef) -> Result<RecordBatch> {
+        let Nesting { entity, child_keys, orphans, hides_values, .. } = &self.nesting;
+        if let Some(rows) = self.rows_in_slice(&batch)? {
+            batch = take_record_batch(&batch, &rows)?;
         }
-        for column in &parents.columns {
-            columns.push(match column.as_dictionary_opt::<UInt32Type>() {
-                Some(texts) => Arc::new(text::from_parts(
-                    take(texts.keys(), &rows, None)?.as_primitive().clone(),
-                    texts.values().clone(),
-                )),
-                None => take(column, &rows, None)?,
-            });
-        }
+        let (Parentage { keys, absent, values }, key_columns) = (self.find(&batch)?, self.key_columns(&batch));
+        let lost = absent.set_indices().filter(|row| *orphans == Orphans::Quarantine && !keys.is_null(*row));
+        let reason =
+            |row| (row, format!("{} is not in {entity}", describe(child_keys, &key_columns, row, *hides_values)));
+        let mut columns = Judged::new(batch, layout.clone()).rejecting(Verdict::Orphan, lost.map(reason));
+        columns.extend(values);
         Ok(RecordBatch::try_new(output.clone(), columns)?)
     }
 }
 
 impl Nesting {
+    /// The parent's rows whose key is in the slice, as runs of columns in a fixed order.
+    fn read_slice(&self, store: &Store, files: &[DataFile], slice: Slice) -> Result<Vec<Vec<ArrayRef>>> {
+        let in_slice = |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            if slice == Slice::WHOLE {
+                return Ok(batch.columns().to_vec());
+            }
+            let rows = UInt32Array::from(slice.rows(&Keys::of(&batch.columns()[..self.child_keys.len()])?));
+            batch.columns().iter().map(|column| Ok(text::compact(take(column, &rows, None)?))).collect()
+        };
+        let read = |group: RowGroup<'_>| group.reader.read(&self.parent_columns)?.map(in_slice).collect();
+        Ok(row_groups::<Vec<_>>(store, files, read)?.into_iter().flatten().collect())
+    }
+
     /// Roughly what it takes to hold the parent, at the peak of collecting it.
     pub(crate) fn memory(&self, store: &Store, files: &[DataFile]) -> Result<u64> {
         let fields = self.parent_columns.fields();
@@ -232,18 +204,7 @@ impl Stage for Nest {
 
     fn run(self: Arc<Self>, batches: Batches, input: SchemaRef, output: SchemaRef) -> Result<Batches> {
         let layout = Layout::of(&input)?;
-        let nest = move |batch| {
-            let (nest, layout, output) = (self.clone(), layout.clone(), output.clone());
-            async move {
-                nest.nest(
-                    nest.parents.get_or_try_init(|| async { nest.collect_parents() }).await?,
-                    batch,
-                    &layout,
-                    &output,
-                )
-            }
-        };
-        Ok(batches.and_then(nest).boxed())
+        Ok(batches.map(move |batch| self.nest(batch?, &layout, &output)).boxed())
     }
 }
 

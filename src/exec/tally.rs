@@ -74,16 +74,23 @@ impl Tally {
         }
     }
 
-    /// Takes the totals of the rows that lack a parent.
-    pub(super) fn count_orphans(&mut self, judged: &Judged) -> Result<()> {
+    /// Takes the totals of the rows that the judge accepted and a later stage did not. Only orphans count as accepted.
+    pub(super) fn count_late_rejections(&mut self, judged: &Judged) -> Result<()> {
         let verdicts = judged.verdict_codes();
-        if judged.layout.measured.is_empty() || !verdicts.contains(&(Verdict::Orphan as u8)) {
-            return Ok(());
+        for (verdict, totals, sign) in
+            [(Verdict::Orphan, &mut self.orphans, 1), (Verdict::Unshown, &mut self.before_nesting, -1)]
+        {
+            if judged.layout.measured.is_empty() || !verdicts.contains(&(verdict as u8)) {
+                continue;
+            }
+            let (rows, mut own) =
+                (BooleanBuffer::collect_bool(judged.len(), |row| verdicts[row] == verdict as u8), Totals::default());
+            for (attribute, column) in &judged.layout.measured {
+                own.count(attribute, judged.batch.column(*column), judged.delivery_ids(), &rows)?;
+            }
+            totals.add(&own, sign);
         }
-        let orphans = BooleanBuffer::collect_bool(judged.len(), |row| verdicts[row] == Verdict::Orphan as u8);
-        judged.layout.measured.iter().try_for_each(|(attribute, column)| {
-            self.orphans.count(attribute, judged.batch.column(*column), judged.delivery_ids(), &orphans)
-        })
+        Ok(())
     }
 
     /// Counts one quarantined row, at `place`: its delivery and its record number.

@@ -26,10 +26,12 @@ pub(crate) enum Verdict {
     Oversized,
     /// Two items of a collection have one key.
     RepeatedKey,
+    /// A BI column cannot be made from the row as it would be stored.
+    Unshown,
 }
 
 impl Verdict {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Accepted,
         Self::Delete,
         Self::Filtered,
@@ -42,6 +44,7 @@ impl Verdict {
         Self::Orphan,
         Self::Oversized,
         Self::RepeatedKey,
+        Self::Unshown,
     ];
 
     pub(crate) fn from_code(code: u8) -> Self {
@@ -55,7 +58,7 @@ impl Verdict {
             Self::Unparsed => Some(Cause::ParseFailure),
             Self::RepeatedKey => Some(Cause::DuplicateKey),
             Self::Unconverted | Self::Malformed | Self::Oversized => Some(Cause::FieldFormatError),
-            Self::RuleError => Some(Cause::RuleError),
+            Self::RuleError | Self::Unshown => Some(Cause::RuleError),
             Self::Missing => Some(Cause::RequiredField),
             Self::Invalid => Some(Cause::ValidationRule),
             Self::Orphan => Some(Cause::ReferenceUnknown),

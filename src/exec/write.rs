@@ -116,7 +116,7 @@ impl Partition {
         let judged = Judged::new(batch, self.layout.clone());
         let (batch, verdicts) = (&judged.batch, judged.verdict_codes());
         self.tally.count_stages(&judged);
-        self.tally.count_orphans(&judged)?;
+        self.tally.count_late_rejections(&judged)?;
 
         let accepted = BooleanBuffer::collect_bool(judged.len(), |row| verdicts[row] == Verdict::Accepted as u8);
         let filled = self.awaited.iter().filter_map(|column| batch.column(*column).nulls());

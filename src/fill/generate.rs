@@ -13,7 +13,7 @@ use super::ranges::forget_range;
 use super::{Target, for_files};
 use crate::error::{Error, Problem, Result};
 use crate::exact::cast_exactly;
-use crate::lake::{DELIVERY_ID, DataFile, FileReader, ROW, Staging, by_names, row_groups};
+use crate::lake::{DataFile, FileReader, Staging, by_names, place_columns, places, row_groups};
 use crate::storage::Store;
 use crate::task::Job;
 use crate::task::wire::Packed;
@@ -61,7 +61,7 @@ impl Target<'_> {
         greatest.checked_add(incoming.iter().map(|file| file.rows as i64).sum()).ok_or_else(|| no_room(column))?;
 
         let mut records = Records::new();
-        let listing = ListingRecords { store: store.clone(), places: columns(self.schema, [DELIVERY_ID, ROW])? };
+        let listing = ListingRecords { store: store.clone() };
         for (delivery, more) in for_files(store, &listing, incoming)?.into_iter().flat_map(|Packed(more)| more) {
             let words = records.entry(delivery).or_default();
             (more.first..).zip(more.bits).for_each(|(word, bits)| words.set(word, bits));
@@ -101,8 +101,6 @@ impl Job for FindingGreatest {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ListingRecords {
     store: Store,
-    #[serde(with = "by_names")]
-    places: SchemaRef,
 }
 
 impl Job for ListingRecords {
@@ -112,9 +110,10 @@ impl Job for ListingRecords {
     fn run(&self, files: Vec<DataFile>) -> Result<Self::Output> {
         let mut records = Records::new();
         for file in &files {
-            for batch in FileReader::open(&self.store, file)?.read(&self.places)? {
-                for (delivery, record) in places(&batch?) {
-                    records.entry(delivery).or_default().set(record / 64, 1 << (record % 64));
+            for batch in FileReader::open(&self.store, file)?.read(&place_columns())? {
+                let batch = batch?;
+                for (delivery, record) in (0..batch.num_rows()).map(places(&batch)) {
+                    records.entry(delivery).or_default().set(record as usize / 64, 1 << (record % 64));
                 }
             }
         }
@@ -150,16 +149,17 @@ impl Job for Numbering {
             };
             records.iter().map(|(delivery, words)| (*delivery, words.bits.iter().map(&mut pass).collect())).collect()
         });
-        let key = |(delivery, record): (i64, usize)| {
+        let key = |(delivery, record): (i64, i64)| {
             let words = &records[&delivery];
-            let word = record / 64 - words.first;
+            let word = record as usize / 64 - words.first;
             before[&delivery][word] + i64::from((words.bits[word] << (63 - record % 64)).count_ones())
         };
         let renumbered = row_groups(self.staging.store(), &incoming, |group| {
             let mut writer = self.staging.writer(self.schema.clone());
             for batch in group.reader.read(&self.schema)? {
                 let batch = batch?;
-                let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(places(&batch).map(key)));
+                let keys: ArrayRef =
+                    Arc::new(Int64Array::from_iter_values((0..batch.num_rows()).map(places(&batch)).map(key)));
                 let mut columns = batch.columns().to_vec();
                 columns[index] = cast_exactly(&keys, columns[index].data_type()).map_err(|_| no_room(&self.column))?;
                 writer.write(&columns, None)?;
@@ -173,10 +173,4 @@ impl Job for Numbering {
         })?;
         Ok(renumbered.concat())
     }
-}
-
-/// Each row's delivery and record number.
-fn places(batch: &RecordBatch) -> impl Iterator<Item = (i64, usize)> {
-    let [deliveries, records] = [DELIVERY_ID, ROW].map(|name| batch[name].as_primitive::<Int64Type>().values());
-    deliveries.iter().zip(records).map(|(delivery, record)| (*delivery, *record as usize))
 }

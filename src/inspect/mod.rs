@@ -6,10 +6,8 @@ mod lint;
 mod practice;
 mod preview;
 
-pub(crate) use data::FileCheck;
-pub(crate) use data::check_file;
+pub(crate) use data::{FileCheck, Trial};
 pub(crate) use infer::Inferred;
 pub(crate) use infer::infer;
 pub(crate) use lint::lint;
-pub(crate) use preview::Preview;
-pub(crate) use preview::preview;
+pub(crate) use preview::{Preview, preview};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::columns;
 use super::{DataFile, TableChange};
-use crate::model::{Feed, Fill};
+use crate::model::{Feed, Fill, Model};
 
 /// What one batch gave to an entity's tables, before any of it was compared with what they held. So it includes the
 /// rows that changed nothing at the time. Its files stay until a vacuum; those of new rows are the table's own.
@@ -38,6 +38,11 @@ pub(crate) struct Journal {
     /// The table's columns that a delivery says nothing about.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub absent: BTreeMap<u64, Vec<String>>,
+    /// Whether its rules read the stored values of such columns, so that its rows hold only in their own place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recalls: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imputed: Option<Imputed>,
     /// The quarantine entries that it opened, and their keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<DataFile>,
@@ -58,6 +63,15 @@ pub(crate) struct Journal {
     /// Replaced deliveries from before a vacuum. Their turns cannot be undone, so their rows are just removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub purges: Vec<u64>,
+}
+
+/// The rows of a journal that a mean, median or mode has filled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Imputed {
+    /// As much of the model as says how.
+    pub model: Model,
+    /// The rows, with their nulls.
+    pub pending: Vec<DataFile>,
 }
 
 /// Open entries that a batch closes by their ids.
@@ -123,6 +137,8 @@ impl Journal {
             rows: Vec::new(),
             is_distinct: true,
             absent: BTreeMap::new(),
+            recalls: false,
+            imputed: None,
             entries: Vec::new(),
             entry_keys: Vec::new(),
             closing: None,
@@ -133,9 +149,15 @@ impl Journal {
         }
     }
 
+    /// Whether it changes the past: it has reloaded or late deliveries.
+    pub(crate) fn revises(&self) -> bool {
+        !self.replaces.is_empty() || !self.precedes.is_empty()
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = &DataFile> {
         let closed = self.closing.iter().flat_map(|closing| closing.ids.iter().chain(&closing.corrected));
-        self.rows.iter().chain(&self.entries).chain(&self.entry_keys).chain(closed)
+        let pending = self.imputed.iter().flat_map(|imputed| &imputed.pending);
+        self.rows.iter().chain(pending).chain(&self.entries).chain(&self.entry_keys).chain(closed)
     }
 }
 

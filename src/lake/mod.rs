@@ -27,7 +27,7 @@ mod table;
 mod tests;
 mod transaction;
 
-pub(crate) use journal::{Applied, Closing, Journal, Resolution, Revision, Turn};
+pub(crate) use journal::{Applied, Closing, Imputed, Journal, Resolution, Revision, Turn};
 pub(crate) use ledger::{Ledger, Topic};
 pub(crate) use memo::{Memo, Outcome};
 pub(crate) use models::CONSOLIDATED;
@@ -41,6 +41,7 @@ pub(crate) use snapshot::{HORIZON, MASK_KEY_COUNTER, Snapshot};
 pub(crate) use staging::{FILES, Staging, TableWriter};
 pub(crate) use table::columns as by_names;
 pub(crate) use table::{
-    Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, Table, TableChange, TableId, lineage_fields,
+    Area, BATCH_ID, Changes, DELIVERY_ID, DataFile, ROW, RowPlace, Table, TableChange, TableId, lineage_fields,
+    place_columns, places,
 };
 pub(crate) use transaction::{Ended, Follower, Lake};

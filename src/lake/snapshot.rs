@@ -45,6 +45,11 @@ impl Snapshot {
         self.tables.iter().map(|(id, table)| (id, table.as_ref()))
     }
 
+    /// Whether an entity has any row, entry or other state, leaving aside what is only derived from them.
+    pub(crate) fn has_rows_of(&self, entity: &str) -> bool {
+        self.tables().any(|(id, table)| id.entity() == entity && !id.area.is_derived() && !table.files.is_empty())
+    }
+
     /// A counter that was never set is 0.
     pub(crate) fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or_default()

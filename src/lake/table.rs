@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::notes::Notes;
@@ -21,6 +22,20 @@ pub(crate) const ROW: &str = "_row";
 /// The three columns that every loaded row carries.
 pub(crate) fn lineage_fields() -> [Field; 3] {
     [BATCH_ID, DELIVERY_ID, ROW].map(|name| Field::new(name, DataType::Int64, true))
+}
+
+/// A row's delivery, and its record number there.
+pub(crate) type RowPlace = (i64, i64);
+
+/// The columns that [`places`] reads.
+pub(crate) fn place_columns() -> SchemaRef {
+    Schema::new(lineage_fields()[1..].to_vec()).into()
+}
+
+/// The place of each of some rows.
+pub(crate) fn places(rows: &RecordBatch) -> impl Fn(usize) -> RowPlace {
+    let [deliveries, records] = [DELIVERY_ID, ROW].map(|name| rows[name].as_primitive::<Int64Type>().values());
+    move |row| (deliveries[row], records[row])
 }
 
 /// A kind of table.

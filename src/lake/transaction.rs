@@ -303,10 +303,11 @@ impl Lake {
             batch.changed.extend(undone.filter(|entity| !entity.is_empty()));
         }
         (batch.status, batch.finished_at) = (BatchStatus::Succeeded, Some(Utc::now()));
-        // Of two writers that each bring a lake's first mask key, the second must see the other's.
+        // Of two writers with different mask keys, the second must see the other's.
+        let known = self.snapshot.counter(MASK_KEY_COUNTER);
         let brings_a_rival_key = |lake: &Self| {
             let theirs = lake.snapshot.counter(MASK_KEY_COUNTER);
-            changes.counters.get(MASK_KEY_COUNTER).is_some_and(|ours| theirs != 0 && theirs != *ours)
+            changes.counters.get(MASK_KEY_COUNTER).is_some_and(|ours| theirs != known && theirs != *ours)
         };
         while self.snapshot.ledger.running.contains_key(&batch.id)
             && !self.is_overtaken(batch)

@@ -6,20 +6,18 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 
-use super::Request;
-use crate::engine::{Produced, Runs};
+use super::{Judgement, Records, Request};
+use crate::engine::Runs;
 use crate::error::Result;
-use crate::exec::{Batches, Judged, Layout, Stage, Tally, Verdict, Written, then};
-use crate::fill::{Filled, as_deletes};
+use crate::exec::{Batches, Judged, Layout, Stage, Tally, Verdict, then};
+use crate::fill::Filled;
+use crate::impute::Fillings;
 use crate::input::MAX_RECORDS;
-use crate::lake::{Area, Journal, Resolution, Turn};
-use crate::profile::Audit;
-use crate::quarantine::{self, Ids, QUARANTINE_ID, as_records, record_schema};
-use crate::timeline::{Tables, Taking};
+use crate::lake::{Journal, Resolution};
+use crate::quarantine::{self, Ids, QUARANTINE_ID};
+use crate::timeline::Tables;
 
 /// Reads some entries, with their source columns as they are to be judged.
 pub(crate) type Entries = Arc<dyn Fn() -> Runs + Send + Sync>;
@@ -28,68 +26,43 @@ pub(crate) type Entries = Arc<dyn Fn() -> Runs + Send + Sync>;
 pub(crate) struct Again {
     pub entries: Entries,
     pub ids: Arc<Ids>,
-    pub resolution: Resolution,
     /// The table's columns that each of their deliveries lacked.
     pub absent: BTreeMap<u64, Vec<String>>,
 }
 
 impl Request<'_> {
+    fn journal_of(&self, again: &Again) -> Journal {
+        Journal { deliveries: quarantine::deliveries_of(&again.ids), absent: again.absent.clone(), ..self.journal() }
+    }
+
     /// Closes the entries and stages what comes of their rows. One that fails again is opened again, under its id.
-    pub(crate) fn load_again(&self, again: Again, tables: &mut Tables) -> Result<(Journal, Tally)> {
-        let (engine, staging, mut written) = (self.engine, self.staging, Written::default());
-        for plan in self.plans_of_entries(&again.entries)? {
-            written.add(&engine.run(plan?)?)?;
-        }
-        let audit = Audit::of(self.model, &self.compiled.table, staging, &written)?.of_retry();
-        let Written { accepted, pending, deletes, quarantined, entry_keys, mut tally } = written;
-        // A few late rows are no sample, so the table's rows count towards a statistic too.
-        let sample = [tables.files(&tables.id(Area::Data)), &accepted].concat();
-        let mut rows = [self.impute(&sample, &pending)?, accepted].concat();
-        for change in audit.record(&rows)?.tables {
+    pub(crate) fn load_again(
+        &self,
+        again: &Again,
+        resolution: Resolution,
+        tables: &mut Tables,
+    ) -> Result<(Journal, Tally)> {
+        let Judgement { mut journal, mut tally, measured } =
+            self.judge(Records::Entries(&again.entries, tables), self.journal_of(again))?;
+        for change in measured.tables {
             tables.change(change.table, &change.schema, Filled { added: change.added, removed: Vec::new() });
         }
-        rows.extend(deletes.into_iter().map(as_deletes));
-        let journal = Journal {
-            deliveries: quarantine::deliveries_of(&again.ids),
-            rows,
-            absent: again.absent,
-            entries: quarantined,
-            entry_keys,
-            closing: Some(quarantine::closing(staging, &again.ids, again.resolution)?),
-            ..self.journal()
-        };
-        let turn = Turn::of(staging.batch_id());
-        Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }
-            .take(tables, &mut tally.counts.rows)?;
+        journal.closing = Some(quarantine::closing(self.staging, &again.ids, resolution)?);
+        tables.take(self.engine, self.staging, &journal, &mut tally.counts.rows)?;
         Ok((journal, tally))
     }
 
-    /// The entries that would now leave quarantine. Nothing is written.
-    pub(crate) fn passing(&self, entries: &Entries) -> Result<Ids> {
-        let mut ids = Ids::default();
-        for plan in self.plans_of_entries(entries)? {
-            let before_writing =
-                plan?.children().into_iter().cloned().map(|judged| then(judged, Arc::new(Passing))).next();
-            for batch in before_writing.map_or(Ok(Vec::new()), |plan| self.engine.run(plan))? {
+    /// The entries that would now leave quarantine. Only an entity that is its own parent writes anything to tell.
+    pub(crate) fn passing(&self, again: &Again) -> Result<Ids> {
+        let (tables, mut ids) = (Tables::of(self.snapshot(), &self.model.entity), Ids::default());
+        let own = self.own_rows(Records::Entries(&again.entries, &tables), &self.journal_of(again), &tables)?;
+        for plan in self.plans_of_entries(&again.entries, &own, &Fillings::unknown(self.model, &self.compiled.table))? {
+            let before_writing = plan?.children()[0].clone();
+            for batch in self.engine.run(then(before_writing, Arc::new(Passing)))? {
                 ids.extend(quarantine::ids_of(&batch));
             }
         }
         Ok(ids)
-    }
-
-    /// A load's own plans, with the entries in place of the scan.
-    fn plans_of_entries(&self, entries: &Entries) -> Result<impl Iterator<Item = Result<Arc<dyn ExecutionPlan>>>> {
-        let schema = record_schema(self.compiled);
-        let (entries, columns) = (entries.clone(), schema.clone());
-        let records = Produced::partition(&schema, move || {
-            let columns = columns.clone();
-            Box::new(entries().map(move |entries| as_records(&entries?, &columns)))
-        });
-        let records = Produced::plan(&schema, vec![records])?;
-        let swap = move |plan: Arc<dyn ExecutionPlan>| {
-            Ok(if plan.children().is_empty() { Transformed::yes(records.clone()) } else { Transformed::no(plan) })
-        };
-        Ok(self.plans_of(vec![Vec::new()])?.map(move |plan| Ok(plan?.transform_up(&swap)?.data)))
     }
 }
 

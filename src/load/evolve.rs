@@ -19,8 +19,7 @@ pub(crate) fn check_compatible(model: &Model, compiled: &Compiled, mode: Fill, s
     }
     let Some(old) = snapshot.model(entity)? else { return Ok(()) };
     let is_hub = model.hub.is_some() || old.hub.is_some();
-    let is_empty = snapshot.tables().all(|(id, table)| id.entity() != entity || table.files.is_empty());
-    if (mode == Fill::Replace || is_empty) && !is_hub {
+    if !snapshot.has_rows_of(entity) && model.hub.is_some() == old.hub.is_some() || mode == Fill::Replace && !is_hub {
         return Ok(());
     }
     let mut breaks: Vec<String> =
@@ -35,18 +34,18 @@ pub(crate) fn check_compatible(model: &Model, compiled: &Compiled, mode: Fill, s
     if breaks.is_empty() {
         return Ok(());
     }
-    let hint = if is_hub {
-        "load it under a new entity name"
-    } else {
-        "load all its files again with `fill: replace`, or undo the change"
+    let hint = match (model.hub.is_some(), old.hub.is_some()) {
+        (false, false) => "load all its files again with `fill: replace`, or undo the change".into(),
+        (true, true) => format!("empty the hub with `batch rollback --entity {entity}`, and `--reload` its sources"),
+        _ => "load it under a new entity name".into(),
     };
-    refuse(format!("the model of `{entity}` no longer fits its rows in the lake: {}", breaks.join("; ")), hint)
+    refuse(format!("the model of `{entity}` no longer fits its rows in the lake: {}", breaks.join("; ")), &hint)
 }
 
 impl Request<'_> {
     /// Gives a hub's quarantine entries the model's columns. A hub sees to its other tables itself.
     pub(crate) fn prepare_tables(&self) -> Result<Changes> {
-        let mut tables = Tables::of(self.snapshot, &self.model.entity);
+        let mut tables = Tables::of(self.snapshot(), &self.model.entity);
         tables.conform_entries(self.staging, &self.compiled.quarantine)?;
         Ok(tables.take_changes())
     }

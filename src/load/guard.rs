@@ -38,7 +38,7 @@ pub(crate) fn check_outcome(request: &Request<'_>, step: &Step, tally: &Tally) -
     }
 
     let has_rows =
-        request.snapshot.table(&Area::Data.table(&request.model.entity)).is_some_and(|table| table.rows() > 0);
+        request.snapshot().table(&Area::Data.table(&request.model.entity)).is_some_and(|table| table.rows() > 0);
     if request.mode == Fill::Replace && rows.accepted == 0 && has_rows && !step.allow_empty {
         let message = format!("`replace` would empty `{}`: the input has no accepted row", request.model.entity);
         return Err(Problem::new(message)

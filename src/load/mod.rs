@@ -2,20 +2,23 @@
 
 mod again;
 mod arrivals;
+mod bi;
 mod evolve;
 mod expect;
 mod extract;
 mod guard;
+mod hierarchy;
 mod history;
-mod impute;
 mod in_order;
 mod judging;
 mod keyed;
 mod order;
+mod own_rows;
 mod plan;
+mod recall;
 mod repeats;
 mod select;
-mod statistic;
+mod stand_in;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,26 +30,26 @@ pub(crate) use expect::{Expectations, Trailer};
 pub(crate) use extract::{Extraction, extract_all};
 pub(crate) use guard::check_outcome;
 pub(crate) use history::History;
-pub(crate) use impute::Imputing;
 pub(crate) use in_order::in_order;
 pub(crate) use judging::Judging;
 pub(crate) use keyed::check_mode;
 pub(crate) use order::Order;
-pub(crate) use plan::{Loading, plan};
+use own_rows::Records;
+pub(crate) use plan::{Loading, sample_plan};
 pub(crate) use repeats::Quarantining;
 pub(crate) use select::{Pending, Selection};
-pub(crate) use statistic::{Ranking, Summing};
 
 use crate::compile::Compiled;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::exec::{OnRecords, Tally, Written};
-use crate::fill::as_deletes;
+use crate::fill::{as_deletes, holds_deletes};
+use crate::impute::Fillings;
 use crate::input::Delivery;
-use crate::lake::{Area, Changes, Journal, Lake, Snapshot, Staging, Turn};
+use crate::lake::{Area, Changes, DataFile, Journal, Lake, Snapshot, Staging};
 use crate::model::{Fill, Model};
 use crate::profile::{Audit, partitioned};
-use crate::timeline::{self, Taking};
+use crate::timeline::{self, target_of};
 
 /// One batch of one step.
 pub(crate) struct Request<'a> {
@@ -60,45 +63,87 @@ pub(crate) struct Request<'a> {
     /// For each of them that is late, the newer delivery that it takes its turn before.
     pub precedes: &'a BTreeMap<u64, u64>,
     pub lake: &'a Lake,
-    pub snapshot: &'a Snapshot,
     pub staging: &'a Staging,
     pub engine: &'a Engine,
     pub on_records: OnRecords,
 }
 
+/// A batch's records, after every row stage.
+struct Judgement {
+    journal: Journal,
+    tally: Tally,
+    /// What its audit measured.
+    measured: Changes,
+}
+
 /// Loads an entity that is not a hub.
 pub(crate) fn load(request: &Request<'_>) -> Result<(Changes, Tally)> {
-    let Request { lake, engine, staging, .. } = *request;
-    request.check_absent_inputs()?;
-    let (mut journal, mut written) = (request.journal(), request.write_records()?);
-    let mut audit = Audit::of(request.model, &request.compiled.table, staging, &written)?;
-    let turn = Turn::of(staging.batch_id());
-    if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {
-        let target = Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.target()?;
-        journal.is_distinct = request.quarantine_repeats(&target, &mut written)?;
-        audit.deduplicated(&written)?;
+    let Request { model, lake, engine, staging, mode, .. } = *request;
+    let Judgement { mut journal, mut tally, measured: mut changes } =
+        request.judge(Records::Deliveries(request.deliveries), request.journal())?;
+    // Rows that will all be kept are partitioned now, so that the journal's files are the table's own.
+    let is_first = lake.snapshot().files(&Area::Data.table(&model.entity)).is_empty();
+    if is_first || matches!(mode, Fill::Append | Fill::Replace) {
+        let rows = journal.rows.extract_if(.., |file| !holds_deletes(file)).collect();
+        journal.rows.splice(..0, partitioned(model, &journal.table, staging, engine.working_memory(), rows)?);
     }
-    let (mut tally, mut changes) = request.complete(&mut journal, written, audit)?;
-
-    (journal.replaces, journal.precedes) = (request.replaced.clone(), request.precedes.clone());
-    changes.extend(timeline::add(journal, &request.model.entity, (lake, engine, staging), &mut tally.counts.rows)?);
+    changes.extend(timeline::add(journal, &model.entity, (lake, engine, staging), &mut tally.counts.rows)?);
     Ok((changes, tally))
 }
 
-impl Request<'_> {
-    /// Imputes the pending rows, and puts everything that was written in the journal. Returns the audit's changes.
-    fn complete(&self, journal: &mut Journal, written: Written, audit: Audit<'_>) -> Result<(Tally, Changes)> {
-        let Written { mut accepted, pending, deletes, quarantined, entry_keys, tally } = written;
-        accepted.extend(self.impute(&accepted, &pending)?);
-        let measured = audit.record(&accepted)?;
-        // Rows that will all be kept are partitioned now, so that the journal's files are the table's own.
-        let is_first = self.snapshot.files(&Area::Data.table(&self.model.entity)).is_empty();
-        if is_first || matches!(self.mode, Fill::Append | Fill::Replace) {
-            let memory = self.engine.working_memory();
-            accepted = partitioned(self.model, &self.compiled.table, self.staging, memory, accepted)?;
+impl<'a> Request<'a> {
+    /// A request with no deliveries.
+    pub(crate) fn new(
+        model: &'a Model,
+        compiled: &'a Compiled,
+        mode: Fill,
+        (lake, engine, staging): (&'a Lake, &'a Engine, &'a Staging),
+    ) -> Self {
+        static NOTHING_REPLACED: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
+        static NOTHING_LATE: BTreeMap<u64, u64> = BTreeMap::new();
+        let (replaced, precedes, on_records) = (&NOTHING_REPLACED, &NOTHING_LATE, Arc::new(drop));
+        Self { model, compiled, mode, deliveries: &[], replaced, precedes, lake, staging, engine, on_records }
+    }
+
+    pub(crate) fn snapshot(&self) -> &'a Snapshot {
+        self.lake.snapshot()
+    }
+
+    /// The entries that the deliveries would open. They go into no table.
+    pub(crate) fn would_quarantine(&self) -> Result<Vec<DataFile>> {
+        Ok(self.judge(Records::Deliveries(self.deliveries), self.journal())?.journal.entries)
+    }
+
+    /// Takes records through every row stage, and adds the files that come of them to a journal.
+    fn judge(&self, records: Records<'_>, blank: Journal) -> Result<Judgement> {
+        let Self { model, compiled, engine, staging, .. } = *self;
+        let (mut fillings, mut is_first_try) = (Fillings::unknown(model, &compiled.table), true);
+        loop {
+            let mut journal = blank.clone();
+            let mut written = self.write_records(records, &mut journal, &fillings)?;
+            let mut audit = Audit::of(model, &compiled.table, staging, &written)?;
+            let mut sample = Vec::new();
+            if let Records::Entries(_, tables) = records {
+                // A few late rows are no sample, so the table's rows count towards a statistic too.
+                (audit, sample) = (audit.of_retry(), tables.files(&tables.id(Area::Data)).to_vec());
+            } else if journal.is_key && journal.feed.sequence_by.is_none() && !journal.is_distinct {
+                let target = target_of(engine, staging, &journal, &compiled.table)?;
+                journal.is_distinct = self.quarantine_repeats(&target, &mut written)?;
+                audit.deduplicated(&written)?;
+            }
+            let Written { mut accepted, pending, deletes, quarantined, entry_keys, tally } = written;
+            sample.extend_from_slice(&accepted);
+            let filled = fillings.impute(engine, staging, &pending, &sample)?;
+            // An entry needs its record as it arrived, so they are all judged again, with the statistics known.
+            if std::mem::take(&mut is_first_try) && bi::fails_in(compiled, staging.store(), &filled)? {
+                continue;
+            }
+            accepted.extend(filled);
+            let measured = audit.record(&accepted)?;
+            accepted.extend(deletes.into_iter().map(as_deletes));
+            let imputed = fillings.record(pending);
+            let journal = Journal { rows: accepted, imputed, entries: quarantined, entry_keys, ..journal };
+            return Ok(Judgement { journal, tally, measured });
         }
-        accepted.extend(deletes.into_iter().map(as_deletes));
-        (journal.rows, journal.entries, journal.entry_keys) = (accepted, quarantined, entry_keys);
-        Ok((tally, measured))
     }
 }

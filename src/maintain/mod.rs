@@ -1,6 +1,7 @@
 //! Upkeep that changes no row: joining small files, and removing those that nothing needs.
 
 mod compact;
+mod redact;
 mod vacuum;
 
 pub use compact::CompactedTable;

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 
+use super::redact::redact_log;
 use crate::error::Result;
 use crate::lake::{BatchKind, BatchRecord, Changes, FILES, HORIZON, Lake};
 
@@ -66,6 +67,7 @@ pub(crate) fn vacuum(lake: &mut Lake, older_than: Option<TimeDelta>, dry_run: bo
         lake.publish()?;
         lake.store().delete_all(unneeded)?;
         folders.iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
+        redact_log(lake)?;
     }
     Ok(report)
 }

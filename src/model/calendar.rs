@@ -128,6 +128,11 @@ impl Model {
         let calendar = self.calendar.iter().filter_map(|calendar| calendar.table.as_ref());
         self.parents.iter().map(|parent| &parent.entity).chain(calendar)
     }
+
+    /// Those of them that are not the entity itself.
+    pub(crate) fn other_joined_entities(&self) -> impl Iterator<Item = &String> {
+        self.joined_entities().filter(|entity| **entity != self.entity)
+    }
 }
 
 impl FiscalStart {

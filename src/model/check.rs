@@ -161,7 +161,9 @@ impl<'a> Checker<'a> {
 
     fn parent(&mut self, path: &str, parent: &Parent, earlier: &[Parent]) {
         self.identifier(&format!("{path}/entity"), "an entity", &parent.entity);
-        self.forbid(parent.entity == self.model.entity, path, "an entity cannot be its own parent");
+        if self.model.hub.is_some() {
+            self.report(path, Problem::new("a hub has no parents").hint("use an attribute of the type `reference`"));
+        }
         self.forbid(parent.keys.is_empty(), &format!("{path}/keys"), "a parent needs at least one key");
         if earlier.iter().any(|other| other.prefix() == parent.prefix()) {
             let problem = Problem::new(format!("two parents have the prefix `{}`", parent.prefix()));

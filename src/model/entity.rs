@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Value};
-use super::{Attribute, Calendar, Feed, Hub, List, Origin, is_default, sheet};
+use super::{Attribute, Calendar, Feed, Fill, Hub, List, Origin, is_default, sheet};
 use crate::error::Result;
 
 /// Everything that is known about one entity.
@@ -169,6 +169,22 @@ impl Model {
     /// The loaded attribute of this name.
     pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes_in_use().find(|attribute| attribute.name == name)
+    }
+
+    /// The fill mode of a load that names none.
+    pub(crate) fn usual_fill(&self) -> Fill {
+        if self.key.is_empty() && self.hub.is_none() { Fill::Append } else { Fill::Merge }
+    }
+
+    /// Whether its rows have parents among themselves, as employees have managers.
+    pub(crate) fn is_own_parent(&self) -> bool {
+        self.parents.iter().any(|parent| parent.entity == self.entity)
+    }
+
+    /// The parents that a column may be nested from, each with the column's name there.
+    pub(crate) fn nested_from<'a>(&'a self, column: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let inherited = |parent: &Parent| column.strip_prefix(parent.prefix())?.strip_prefix('_');
+        self.parents.iter().filter_map(move |parent| Some((parent.entity.as_str(), inherited(parent)?)))
     }
 
     /// Where an attribute stands in the model's file.

@@ -86,6 +86,14 @@ impl Model {
     pub(crate) fn has_masks(&self) -> bool {
         self.attributes.iter().any(|attribute| attribute.masking().is_some())
     }
+
+    /// The attributes that it masks, and that an `earlier` version left in the clear.
+    pub(crate) fn masked_since(&self, earlier: &Self) -> impl Iterator<Item = &String> {
+        let was_clear =
+            |name: &&String| earlier.attributes.iter().any(|old| old.name == **name && old.masking().is_none());
+        let masked = self.attributes.iter().filter(|attribute| attribute.masking().is_some());
+        masked.map(|attribute| &attribute.name).filter(was_clear)
+    }
 }
 
 /// How a message says what mask something has.

@@ -90,17 +90,11 @@ impl Prepared<'_> {
 
         let watcher = progress.clone();
         let request = Request {
-            model,
-            compiled: &compiled,
-            mode: *mode,
             deliveries: &deliveries,
             replaced: &replaced,
             precedes: &precedes,
-            lake,
-            snapshot,
-            staging,
-            engine,
             on_records: Arc::new(move |records| watcher.advance(records)),
+            ..Request::new(model, &compiled, *mode, (lake, engine, staging))
         };
         let known = |records: std::ops::Range<u64>| (records.end < u64::MAX).then_some(records.end - records.start);
         progress.reading(request.parts().into_iter().map(|part| known(part.records)).sum());
@@ -115,6 +109,7 @@ impl Prepared<'_> {
             delivery.records = tally.last_records.get(&delivery.id).copied().unwrap_or(delivery.records);
         }
         record.counts = tally.counts.clone();
+        record.inputs.extend(changes.journals.iter().any(|journal| journal.recalls).then(|| model.entity.clone()));
         for ((delivery, recorded), trailer) in deliveries.iter().zip(&record.deliveries).zip(&trailers) {
             expectations.judge(delivery.name(), recorded, trailer, &mut record.checks)?;
         }
@@ -152,7 +147,7 @@ fn incorporate(request: &Request<'_>, source: &str, area: Option<&str>) -> Resul
             .refused());
     }
     let mut changes = request.prepare_tables()?;
-    let snapshot = &request.snapshot.with(&changes);
+    let snapshot = &request.snapshot().with(&changes);
     let entities = request.judged()?;
     let hub =
         hub::Request { model, source, snapshot, staging, memory: engine.resources.memory, ruling: hub::Ruling::none() };
@@ -166,7 +161,7 @@ fn incorporate(request: &Request<'_>, source: &str, area: Option<&str>) -> Resul
 
 /// Notes the version in force of each of a model's ancestors.
 pub(super) fn add_ancestors(model: &Model, snapshot: &Snapshot, versions: &mut BTreeMap<String, usize>) -> Result<()> {
-    for parent in model.joined_entities() {
+    for parent in model.other_joined_entities() {
         if versions.insert(parent.clone(), snapshot.model_versions(parent).len()).is_none() {
             add_ancestors(&snapshot.model(parent)?.unwrap_or_default(), snapshot, versions)?;
         }

@@ -1,7 +1,5 @@
 //! What a pipeline would do.
 
-use std::sync::Arc;
-
 use datafusion::physical_plan::displayable;
 use serde::Serialize;
 
@@ -10,11 +8,9 @@ use super::prepare::Prepared;
 use crate::compile::{Compiled, StageDescription, describe};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::exec::Nest;
-use crate::exec::keys::Slice;
 use crate::input::find;
 use crate::lake::{Lake, Staging};
-use crate::load::plan;
+use crate::load::sample_plan;
 use crate::model::{Fill, Pipeline, Step};
 
 /// What one step would do.
@@ -37,7 +33,7 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
     let steps = order::plan(pipeline, lake, engine)?;
     let explanations = steps.iter().map(|(step, rehearsed)| {
         let (stages, plan) = match (&step.work, rehearsed) {
-            (Work::Load(load), Rehearsed::Load(compiled)) => explain_load(load, compiled, pipeline, lake, engine),
+            (Work::Load(load), Rehearsed::Load(compiled)) => explain_load(load, compiled, pipeline, lake, engine)?,
             (Work::Copy, _) => (copy_stages(step.step), "Its relations are shown by `--graph`.\n".into()),
             (Work::Resolve(hub), _) => (super::resolving::stages(&hub.model), "It runs no query.\n".into()),
             (_, Rehearsed::Query(Some(plan))) => (query_stages(step), format!("{}\n", plan.display_indent())),
@@ -46,15 +42,15 @@ pub(crate) fn explain(lake: &Lake, engine: &Engine, pipeline: &Pipeline) -> Resu
         let after =
             steps.iter().filter(|(other, _)| step.needs.contains(&other.place)).map(|(other, _)| other.name.clone());
         let elsewhere = step.needs_elsewhere.iter().map(|(pipeline, step)| format!("{pipeline}.{step}"));
-        StepExplanation {
+        Ok(StepExplanation {
             step: step.name.clone(),
             entity: step.entity.clone(),
             after: after.chain(elsewhere).collect(),
             stages,
             plan,
-        }
+        })
     });
-    Ok(explanations.collect())
+    explanations.collect()
 }
 
 fn copy_stages(step: &Step) -> Vec<StageDescription> {
@@ -81,18 +77,12 @@ fn explain_load(
     pipeline: &Pipeline,
     lake: &Lake,
     engine: &Engine,
-) -> (Vec<StageDescription>, String) {
+) -> Result<(Vec<StageDescription>, String)> {
     let store = lake.store();
     let first = step.step.from.iter().filter_map(|pattern| find(&pipeline.folder, pattern).ok()).flatten().next();
     let sample = first.and_then(|file| file.survey(&compiled.wanted).ok()?.into_delivery(0, 0, &compiled.wanted).ok());
     let parts = sample.map(|delivery| delivery.parts(u64::MAX)).unwrap_or_default();
-    let nests = compiled
-        .nestings
-        .iter()
-        .map(|nesting| Nest::new(nesting.clone(), store.clone(), Vec::new(), None, Slice::WHOLE));
-    let staging = Staging::new(store.clone(), 0);
-    let written =
-        plan(compiled, parts, nests.map(Arc::new).collect(), &staging, engine.resources.threads, Arc::new(drop));
+    let written = sample_plan(compiled, parts, &Staging::new(store.clone(), 0), engine.resources.threads)?;
 
     let (mut stages, entity) = (describe(compiled), &step.model.entity);
     let (plan, last) = match &step.step.source {
@@ -105,5 +95,5 @@ fn explain_load(
         None => (written, ("fill", format!("{} to data/{entity} by {}", step.mode, step.model.key.join(", ")))),
     };
     stages.push(StageDescription { stage: last.0, actions: vec![last.1] });
-    (stages, displayable(plan.as_ref()).indent(false).to_string())
+    Ok((stages, displayable(plan.as_ref()).indent(false).to_string()))
 }

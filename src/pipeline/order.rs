@@ -127,9 +127,10 @@ impl<'a> Planned<'a> {
 
     fn reads(&self, entity: &str) -> bool {
         match &self.work {
-            Work::Load(load) => load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity)),
-            Work::Copy => false,
-            Work::Resolve(_) => false,
+            Work::Load(load) => {
+                entity != self.entity && load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity))
+            }
+            Work::Copy | Work::Resolve(_) => false,
             Work::Query(query) => entity != self.entity && query.entities().any(|read| read == entity.to_lowercase()),
         }
     }

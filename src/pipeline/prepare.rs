@@ -76,7 +76,7 @@ pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot)
         tables: &mut HashMap<String, Known>,
     ) -> Result<Compiled> {
         let lineage = [children, &[&model.entity]].concat();
-        for (index, parent) in model.joined_entities().enumerate() {
+        for (index, parent) in model.joined_entities().enumerate().filter(|(_, parent)| **parent != model.entity) {
             if lineage.contains(&parent.as_str()) {
                 let path = if index < model.parents.len() { format!("parents/{index}") } else { "calendar".into() };
                 return Err(model.origin.invalid(&path, Problem::new(format!("`{parent}` is its own ancestor"))));
@@ -161,8 +161,7 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
             (model.for_source(&hub.sources.get(source).cloned().unwrap_or_default()), format!("{entity}_{source}"))
         }
     };
-    let mode =
-        step.fill.unwrap_or(if model.key.is_empty() && model.hub.is_none() { Fill::Append } else { Fill::Merge });
+    let mode = step.fill.unwrap_or(model.usual_fill());
     let reading = crate::compile::reading_with(reading, step.feed());
     crate::load::check_mode(&reading, mode)?;
     Order::of(step)?;

@@ -22,12 +22,12 @@ use crate::exec::{Cause, Tally};
 use crate::fill::columns;
 use crate::hub::Ruling;
 use crate::lake::{
-    Area, BATCH_ID, BatchKind, BatchRecord, Changes, DataFile, Ended, Journal, Lake, Resolution, Staging, Turn,
+    Area, BATCH_ID, BatchKind, BatchRecord, Changes, DataFile, Ended, Journal, Lake, Resolution, Staging,
 };
 use crate::load::{Again, Entries, Request};
 use crate::model::{Feed, Fill, Model, Step};
 use crate::quarantine::{self, CAUSE, Ids, Open, Overtaken, QUARANTINE_ID};
-use crate::timeline::{Tables, Taking};
+use crate::timeline::Tables;
 
 /// Changes the source text of some entries, which are unsealed.
 pub(crate) type Edit = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -61,11 +61,12 @@ impl Resubmission<'_> {
             }
             let (mut tables, mut journals, mut tally) =
                 (Tables::of(lake.snapshot(), &self.model.entity), Vec::new(), Tally::default());
-            self.for_each_group(lake, staging, |request, entries, ids, absent| {
-                let again = Again { entries: entries.clone(), ids, resolution, absent };
-                let (mut journal, counted) = request.load_again(again, &mut tables)?;
+            self.for_each_group(lake, staging, |request, again| {
+                let (mut journal, counted) = request.load_again(again, resolution, &mut tables)?;
+                record.inputs.extend(journal.recalls.then(|| self.model.entity.clone()));
                 if let Some(closing) = journal.closing.as_mut().filter(|_| resolution == Resolution::Resubmitted) {
-                    closing.corrected = write_sealed(staging, &Open::of(lake, &self.model.entity)?.schema, entries())?;
+                    closing.corrected =
+                        write_sealed(staging, &Open::of(lake, &self.model.entity)?.schema, (again.entries)())?;
                 }
                 journals.push(journal);
                 tally.add(counted);
@@ -82,7 +83,7 @@ impl Resubmission<'_> {
         &self,
         lake: &Lake,
         staging: &Staging,
-        mut visit: impl FnMut(&Request<'_>, Entries, Arc<Ids>, BTreeMap<u64, Vec<String>>) -> Result<()>,
+        mut visit: impl FnMut(&Request<'_>, &Again) -> Result<()>,
     ) -> Result<()> {
         if self.ids.is_empty() {
             return Ok(());
@@ -98,27 +99,17 @@ impl Resubmission<'_> {
                 Box::new(open.chosen(&chosen).map(move |entries| edit(readable(entries?)?)))
             });
             forget_given_columns(&mut absent, &entries)?;
-            let request = Request {
-                model: self.model,
-                compiled: &prepared.compile(lake.snapshot())?,
-                mode,
-                deliveries: &[],
-                replaced: &BTreeMap::new(),
-                precedes: &BTreeMap::new(),
-                lake,
-                snapshot: lake.snapshot(),
-                staging,
-                engine: self.engine,
-                on_records: Arc::new(|_| ()),
-            };
-            visit(&request, entries, ids, absent)?;
+            let compiled = prepared.compile(lake.snapshot())?;
+            visit(
+                &Request::new(self.model, &compiled, mode, (lake, self.engine, staging)),
+                &Again { entries, ids, absent },
+            )?;
         }
         Ok(())
     }
 
     fn groups(&self, lake: &Lake) -> Result<Vec<Group>> {
         let (mut groups, mut group_of, mut journals) = (Vec::<Group>::new(), BTreeMap::new(), BTreeMap::new());
-        let usual = if self.model.key.is_empty() { Fill::Append } else { Fill::Merge };
         for delivery in quarantine::deliveries_of(&self.ids) {
             let unknown = || Problem::new(format!("the ledger has no delivery {delivery}")).refused();
             let (batch, _) = lake.ledger().delivery(delivery)?.ok_or_else(unknown)?;
@@ -127,7 +118,7 @@ impl Resubmission<'_> {
             }
             let journal = journals[&batch.id].as_ref();
             // The rows that a `replace` cleared are gone already.
-            let mode = batch.fill.filter(|mode| *mode != Fill::Replace).unwrap_or(usual);
+            let mode = batch.fill.filter(|mode| *mode != Fill::Replace).unwrap_or(self.model.usual_fill());
             let feed = journal.map(|journal| journal.feed.clone()).unwrap_or_default();
             let at = groups.iter().position(|group| group.mode == mode && group.feed == feed).unwrap_or_else(|| {
                 groups.push(Group { mode, feed, ids: Ids::default(), absent: BTreeMap::new() });
@@ -161,8 +152,7 @@ pub(crate) fn reject(lake: &mut Lake, engine: &Engine, record: BatchRecord, ids:
             closing: Some(quarantine::closing(staging, ids, Resolution::Rejected)?),
             ..Journal::empty()
         };
-        let taking = Taking { engine, staging, journal, turn: &Turn::of(record.id), shape: journal };
-        taking.take(&mut tables, &mut record.counts.rows)?;
+        tables.take(engine, staging, journal, &mut record.counts.rows)?;
         let mut changes = Changes { journals: vec![journal.clone()], ..tables.take_changes() };
         // The journal has this model's columns, so the ledger must know it as the batch's own.
         lake.snapshot().model(&record.entity)?.iter().try_for_each(|model| changes.push_model(model))?;
@@ -216,9 +206,11 @@ impl StepRun<'_> {
                 ruling: Ruling::none(),
             };
             let mut adopted = Ids::default();
-            // This look writes nothing, so it needs no batch of its own.
-            orphans.for_each_group(lake, &Staging::new(lake.store().clone(), 0), |request, entries, _, _| {
-                request.passing(&entries).map(|ids| adopted.extend(ids))
+            // This look writes nothing to the lake, so it needs no batch of its own.
+            let needs_room = model.is_own_parent() && !lake.store().is_rehearsal();
+            let store = if needs_room { lake.store().rehearsal()? } else { lake.store().clone() };
+            orphans.for_each_group(lake, &Staging::new(store, 0), |request, again| {
+                request.passing(again).map(|ids| adopted.extend(ids))
             })?;
             if adopted.is_empty() {
                 return Ok(Some(None));

@@ -35,28 +35,39 @@ pub(crate) fn check_key(model: &Model, snapshot: &Snapshot) -> Result<Option<u64
         };
         return Err(MaskKey::missing(&purpose).invalid());
     };
-    if known != 0 && known != key.fingerprint() {
+    let bound = if known == 0 || known == key.fingerprint() { Vec::new() } else { bound_to_the_key(snapshot)? };
+    if !bound.is_empty() {
         let problem = Problem::new(format!("${KEY_VARIABLE} is not the key that this lake was masked with"));
-        return Err(problem
-            .hint("values masked under two keys would not join: use the lake's key, or a new lake")
-            .invalid());
+        let options: String = bound.iter().map(|entity| format!(" --entity {entity}")).collect();
+        let hint = format!(
+            "values masked under two keys would not join: use the lake's key, or to change it, \
+             `batch rollback{options}` and `--reload` them"
+        );
+        return Err(problem.hint(hint).invalid());
     }
     Ok(Some(key.fingerprint()))
+}
+
+/// The entities that have masks and rows. Once there are none, the lake may take another key.
+fn bound_to_the_key(snapshot: &Snapshot) -> Result<Vec<&str>> {
+    let mut bound = Vec::new();
+    for entity in snapshot.entities().filter(|entity| snapshot.has_rows_of(entity)) {
+        bound.extend(snapshot.model(entity)?.is_some_and(|model| model.has_masks()).then_some(entity));
+    }
+    Ok(bound)
 }
 
 /// If the model masks what the lake has in the clear: where that will still be once the entity has been replaced.
 pub(crate) fn still_clear(model: &Model, snapshot: &Snapshot) -> Result<Option<String>> {
     let old = if model.has_masks() { snapshot.model(&model.entity)? } else { None };
-    let was_clear =
-        |name: &str| old.as_ref().and_then(|old| old.attribute(name)).is_some_and(|a| a.masking().is_none());
-    let newly = model.attributes.iter().filter(|attribute| attribute.masking().is_some() && was_clear(&attribute.name));
-    let names = quoted_list(newly.map(|attribute| &attribute.name));
+    let names = quoted_list(old.iter().flat_map(|old| model.masked_since(old)));
     if names.is_empty() {
         return Ok(None);
     }
     let mut children = Vec::new();
     for entity in snapshot.entities() {
-        let is_child = snapshot.model(entity)?.is_some_and(|other| other.joined_entities().any(|e| *e == model.entity));
+        let is_child =
+            snapshot.model(entity)?.is_some_and(|other| other.other_joined_entities().any(|e| *e == model.entity));
         children.extend(is_child.then_some(entity));
     }
     let first =
@@ -66,7 +77,7 @@ pub(crate) fn still_clear(model: &Model, snapshot: &Snapshot) -> Result<Option<S
     )))
 }
 
-/// Checks the key of a batch that masks, and notes the lake's first.
+/// Checks the key of a batch that masks, and notes it as the lake's.
 pub(super) fn hold_to_one_key(subject: &Subject<'_>, changes: &mut Changes) -> Result<()> {
     let before = subject.lake.snapshot();
     if matches!(
@@ -74,7 +85,6 @@ pub(super) fn hold_to_one_key(subject: &Subject<'_>, changes: &mut Changes) -> R
         BatchKind::Load | BatchKind::Stage | BatchKind::Retry | BatchKind::Resolve | BatchKind::Steward
     ) && (subject.batch.kind != BatchKind::Steward || subject.batch.counts.rows.read > 0)
         && let Some(fingerprint) = check_key(subject.model, before)?
-        && before.counter(MASK_KEY_COUNTER) == 0
     {
         changes.counters.insert(MASK_KEY_COUNTER.into(), fingerprint);
     }

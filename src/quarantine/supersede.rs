@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::exec::entries::IS_ORPHAN;
 use crate::exec::keys::Slice;
 use crate::fill::{Rank, SentTarget, Target, by_core, columns};
-use crate::lake::{DELIVERY_ID, DataFile, ROW, by_names, row_groups};
+use crate::lake::{DELIVERY_ID, DataFile, ROW, by_names, places, row_groups};
 use crate::task::Job;
 
 /// An entry takes about this much to remember.
@@ -168,9 +168,4 @@ impl Job for Superseding {
         let target = &self.target.target()?;
         Contest { target, key_columns, earlier, opened, rows: &rows, is_retry, has_one_delivery }.superseded()
     }
-}
-
-fn places(batch: &RecordBatch) -> impl Fn(usize) -> (i64, i64) {
-    let [deliveries, records] = [DELIVERY_ID, ROW].map(|name| batch[name].as_primitive::<Int64Type>().values());
-    move |row| (deliveries[row], records[row])
 }

@@ -21,6 +21,8 @@ pub struct Rollback {
     pub batches: Vec<u64>,
     /// Single deliveries, by id. The other deliveries of their batches stay.
     pub deliveries: Vec<u64>,
+    /// Entities to empty, by taking out all their batches. No vacuum stands in the way of that.
+    pub entities: Vec<String>,
     /// A step, alone or as `<pipeline>.<step>`, or a pipeline, and the first of its batches to take out.
     pub process: Option<(String, Since)>,
     /// Whether the batches that were computed from these go too. Otherwise they forbid the rollback.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{Rollback, RolledBackBatch, Since, has_rows_in};
 use crate::error::{Problem, Result};
 use crate::input;
-use crate::lake::{ARCHIVE, BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Lake, Undo};
+use crate::lake::{ARCHIVE, BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Lake, Topic, Undo};
 use crate::model::Fill;
 use crate::timeline::Timeline;
 
@@ -74,8 +74,10 @@ impl<'a> Reach<'a> {
     /// Whether a batch cannot be done again on its own entity's tables, once they have lost what goes.
     fn leans_on_taken(&mut self, batch: &'a BatchRecord) -> Result<bool> {
         if self.taken.contains_key(&batch.id) {
-            // Without a journal, its deliveries cannot be told apart.
-            return Ok(self.timeline(&batch.entity)?.journals(batch.id).is_empty());
+            // Without a journal its deliveries cannot be told apart, and one may have read what another brought.
+            return Ok(
+                batch.inputs.contains(&batch.entity) || self.timeline(&batch.entity)?.journals(batch.id).is_empty()
+            );
         }
         let leans = |timeline: &Timeline<'_>| {
             let journals = timeline.journals(batch.id);
@@ -129,36 +131,56 @@ impl<'a> Reach<'a> {
                 );
             }
             check_can_go(batch)?;
-            for later in ledger.newest_first(crate::lake::Topic::Path(&delivery.path)) {
-                let later = later?;
-                let stays =
-                    |again: &&DeliveryRecord| again.rolled_back.is_none() && !request.deliveries.contains(&again.id);
-                let is_in_place =
-                    later.status == crate::lake::BatchStatus::Succeeded && !request.batches.contains(&later.id);
-                if let Some(again) =
-                    later.deliveries.iter().filter(stays).find(|again| is_in_place && again.replaces.contains(id))
-                {
-                    let problem = Problem::new(format!(
-                        "delivery {id} was loaded again as delivery {}, which has its rows",
-                        again.id
-                    ));
-                    return Err(problem.hint(format!("add `--delivery {}`", again.id)).refused());
-                }
-            }
+            self.check_not_reloaded(delivery, request)?;
             let new = Taken { batch, named: Named::Deliveries(BTreeSet::new()), is_cascaded: false };
             if let Named::Deliveries(named) = &mut self.taken.entry(batch.id).or_insert(new).named {
                 named.insert(*id);
             }
         }
         let by_id = request.batches.iter().map(|id| ledger.batch(*id)?.ok_or_else(|| unknown(format!("batch {id}"))));
-        for batch in by_id.collect::<Result<Vec<_>>>()?.into_iter().chain(self.of_process(request)?) {
+        let mut whole = by_id.collect::<Result<Vec<_>>>()?;
+        whole.extend(self.of_process(request)?);
+        for entity in &request.entities {
+            whole.extend(self.of_entity(entity)?);
+        }
+        for batch in whole {
             check_can_go(batch)?;
             self.taken.insert(batch.id, Taken { batch, named: Named::All, is_cascaded: false });
         }
         if self.taken.is_empty() {
-            return Err(Problem::new("name a batch, a delivery or a process to roll back").invalid());
+            return Err(Problem::new("name a batch, a delivery, a process or an entity to roll back").invalid());
         }
         Ok(())
+    }
+
+    /// Refuses a delivery whose rows a later one, which stays, has taken over.
+    fn check_not_reloaded(&self, DeliveryRecord { id, path, .. }: &DeliveryRecord, request: &Rollback) -> Result<()> {
+        let stays =
+            |batch: &BatchRecord| batch.status == BatchStatus::Succeeded && !request.batches.contains(&batch.id);
+        let has_its_rows = |again: &&DeliveryRecord| {
+            again.replaces.contains(id) && again.rolled_back.is_none() && !request.deliveries.contains(&again.id)
+        };
+        let later = self.lake.ledger().last(Topic::Path(path), |batch| {
+            stays(batch) && batch.deliveries.iter().any(|again| has_its_rows(&again))
+        })?;
+        let Some(again) = later.and_then(|batch| batch.deliveries.iter().find(has_its_rows)) else { return Ok(()) };
+        let problem =
+            Problem::new(format!("delivery {id} was loaded again as delivery {}, which has its rows", again.id));
+        Err(problem.hint(format!("add `--delivery {}`", again.id)).refused())
+    }
+
+    /// A steward's actions are left to the cascade, which asks before it gives them up.
+    fn of_entity(&self, entity: &str) -> Result<Vec<&'a BatchRecord>> {
+        let mut own = self.lake.ledger().newest_first(Topic::Entity(entity)).collect::<Result<Vec<_>>>()?;
+        if own.is_empty() {
+            let problem = Problem::new(format!("the lake has no entity `{entity}`"));
+            return Err(problem.suggest(entity, self.lake.snapshot().entities()).invalid());
+        }
+        own.retain(|batch| batch.kind != BatchKind::Steward && check_can_go(batch).is_ok());
+        if own.is_empty() {
+            return Err(Problem::new(format!("`{entity}` has no batch to roll back")).refused());
+        }
+        Ok(own)
     }
 
     fn of_process(&self, request: &Rollback) -> Result<Vec<&'a BatchRecord>> {

@@ -15,9 +15,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
+use serde::Deserialize;
 
 pub(crate) use tables::Tables;
-pub(crate) use turn::Taking;
+use turn::Taking;
+pub(crate) use turn::target_of;
 
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
@@ -139,12 +141,34 @@ impl<'a> Timeline<'a> {
         mut journal: Journal,
         counts: &mut Rows,
     ) -> Result<Changes> {
-        let batch = staging.batch_id();
+        let wanted = self.place(staging.batch_id(), &mut journal)?;
+        self.check_recalls(staging.batch_id(), &wanted)?;
+        Ok(Changes { journals: vec![journal], ..self.retell(&wanted, engine, staging, counts)? })
+    }
+
+    /// Refuses an order in which a batch would meet other stored values than those that its rows were computed from.
+    fn check_recalls(&self, running: u64, wanted: &[Turn]) -> Result<()> {
+        let mut again = wanted[self.common_start(wanted).1..].iter().map(|turn| turn.batch).collect::<Vec<_>>();
+        // The running batch has read the tables as they are before its first turn.
+        again.iter().position(|batch| *batch == running).map(|first| again.remove(first));
+        let recalls = |batch: &u64| self.journals(*batch).iter().any(|journal| journal.recalls);
+        let Some(batch) = again.into_iter().find(recalls) else { return Ok(()) };
+        let message = format!(
+            "these files would take their turn before rows that batch {batch} computed from stored values of `{}`",
+            self.entity
+        );
+        Err(Problem::new(message)
+            .hint("`--reload` them with all the later files, in one batch (`batch: together`)")
+            .refused())
+    }
+
+    /// Decides where the running batch's journal stands, and returns the past with it.
+    fn place(&mut self, batch: u64, journal: &mut Journal) -> Result<Vec<Turn>> {
         // Appended rows that have no key are the same in any order, and so are the newest deliveries in any place.
         journal.is_in_place = journal.is_key || journal.mode != Fill::Append;
         journal.is_in_place &=
-            self.order_with(batch, &journal).iter().skip_while(|t| t.batch != batch).any(|t| t.batch != batch);
-        let mut wanted = self.order_with(batch, &journal);
+            self.order_with(batch, journal).iter().skip_while(|t| t.batch != batch).any(|t| t.batch != batch);
+        let mut wanted = self.order_with(batch, journal);
         if let Some(vacuumed) = self.first_vacuumed(&wanted) {
             if !journal.precedes.is_empty() {
                 let message = format!(
@@ -162,9 +186,9 @@ impl<'a> Timeline<'a> {
                     .refused());
             }
             journal.purges = std::mem::take(&mut journal.replaces).into_values().flatten().collect();
-            wanted = self.order_with(batch, &journal);
+            wanted = self.order_with(batch, journal);
         }
-        Ok(Changes { journals: vec![journal], ..self.retell(&wanted, engine, staging, counts)? })
+        Ok(wanted)
     }
 
     fn order_with(&mut self, batch: u64, journal: &Journal) -> Vec<Turn> {
@@ -185,6 +209,8 @@ impl<'a> Timeline<'a> {
 
     /// A batch that would have to be undone or done again, and whose files are gone.
     fn first_vacuumed(&self, wanted: &[Turn]) -> Option<u64> {
+        // It takes no file to go back to no rows at all.
+        wanted.first()?;
         let (kept, matched) = self.common_start(wanted);
         let affected = self.turns[kept..].iter().map(|applied| &applied.turn).chain(&wanted[matched..]);
         affected.map(|turn| turn.batch).find(|batch| self.batches[batch].version <= self.lake.snapshot().horizon())
@@ -192,7 +218,7 @@ impl<'a> Timeline<'a> {
 
     /// Stages the turns that differ from the past as it reads. `counts` are of the running batch's own rows.
     fn retell(&self, wanted: &[Turn], engine: &Engine, staging: &Staging, counts: &mut Rows) -> Result<Changes> {
-        let (kept, matched) = self.common_start(wanted);
+        let ((kept, matched), gone) = (self.common_start(wanted), self.gone());
         let (mut tables, mut turns) = (Tables::empty(self.entity), Vec::new());
         self.turns[..kept].iter().flat_map(|applied| &applied.tables).for_each(|change| tables.follow(change));
         for turn in &wanted[matched..] {
@@ -204,7 +230,9 @@ impl<'a> Timeline<'a> {
             let counts = if turn.batch == staging.batch_id() { &mut *counts } else { &mut Rows::default() };
             for journal in journals {
                 let shape = self.journals(turn.shape).last().unwrap_or(journal);
-                Taking { engine, staging, journal, turn, shape }.take(&mut tables, counts)?;
+                let taking = Taking { engine, staging, journal, turn, shape };
+                let refilled = taking.imputed_without(&gone, &tables)?;
+                Taking { journal: refilled.as_ref().unwrap_or(journal), ..taking }.take(&mut tables, counts)?;
             }
             turns.push(Applied { turn: turn.clone(), tables: tables.take_changes().tables });
         }
@@ -247,19 +275,33 @@ pub(crate) fn add(
     (lake, engine, staging): (&Lake, &Engine, &Staging),
     counts: &mut Rows,
 ) -> Result<Changes> {
-    if !journal.replaces.is_empty() || !journal.precedes.is_empty() {
+    if journal.revises() {
         return Timeline::read(lake, entity)?.reload(engine, staging, journal, counts);
     }
-    let (mut tables, turn) = (Tables::of(lake.snapshot(), entity), Turn::of(staging.batch_id()));
-    Taking { engine, staging, journal: &journal, turn: &turn, shape: &journal }.take(&mut tables, counts)?;
+    let mut tables = Tables::of(lake.snapshot(), entity);
+    tables.take(engine, staging, &journal, counts)?;
     Ok(Changes { journals: vec![journal], ..tables.take_changes() })
+}
+
+/// The tables that the running batch's journal will meet.
+pub(crate) fn tables_before(
+    journal: &Journal,
+    entity: &str,
+    (lake, engine, staging): (&Lake, &Engine, &Staging),
+) -> Result<Tables> {
+    if !journal.revises() {
+        return Ok(Tables::of(lake.snapshot(), entity));
+    }
+    let (mut timeline, batch) = (Timeline::read(lake, entity)?, staging.batch_id());
+    let mut earlier = timeline.place(batch, &mut journal.clone())?;
+    earlier.truncate(earlier.iter().take_while(|turn| turn.batch != batch).count());
+    let back = timeline.retell(&earlier, engine, staging, &mut Rows::default())?;
+    Ok(Tables::of(&lake.snapshot().with(&back), entity))
 }
 
 /// Of some batches of an entity, in order, those whose models the rows of the one before would not fit.
 pub(crate) fn breaking_batches<'a>(lake: &Lake, entity: &str, batches: &[&'a BatchRecord]) -> Vec<&'a BatchRecord> {
-    let model = |version: usize| -> Option<Model> {
-        serde_json::from_value(lake.snapshot().model_versions(entity).get(version.checked_sub(1)?)?.clone()).ok()
-    };
+    let model = |version| Model::deserialize(lake.snapshot().model_version(entity, version)?).ok();
     let breaks = |old, new| Some(diff(&model(old)?, &model(new)?).iter().any(|change| change.breaking));
     let versions: Vec<_> = batches.iter().filter_map(|batch| Some((*batch.models.get(entity)?, *batch))).collect();
     let changes = versions.windows(2).filter(|pair| pair[0].0 != pair[1].0);

@@ -81,7 +81,7 @@ impl Timeline<'_> {
     }
 
     /// The deliveries that were rolled back, or that one which was not has replaced, however indirectly.
-    fn gone(&self) -> HashSet<u64> {
+    pub(super) fn gone(&self) -> HashSet<u64> {
         let mut rolled_back = self.undone.deliveries.clone();
         let undone = self.loads().filter(|(batch, ..)| self.undone.batches.contains(batch));
         rolled_back.extend(undone.flat_map(|(.., journal)| &journal.deliveries));

@@ -1,6 +1,7 @@
 //! One journal going into an entity's tables. The result depends on nothing but the two, so a load and a replay of it
 //! are the same code.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -9,12 +10,13 @@ use super::tables::{Tables, reshaped};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::fill::{Filled, Identifier, Target, columns, holds_deletes, keep_rows};
-use crate::lake::{Area, DELIVERY_ID, DataFile, Journal, Resolution, Rows, Staging, Turn};
+use crate::impute::impute_again;
+use crate::lake::{Area, DELIVERY_ID, DataFile, Imputed, Journal, Resolution, Rows, Staging, Turn};
 use crate::model::Fill;
 use crate::quarantine::{self, Contest};
 
 /// A journal, ready to take its turn.
-pub(crate) struct Taking<'a> {
+pub(super) struct Taking<'a> {
     pub engine: &'a Engine,
     pub staging: &'a Staging,
     pub journal: &'a Journal,
@@ -23,35 +25,57 @@ pub(crate) struct Taking<'a> {
     pub shape: &'a Journal,
 }
 
-impl<'a> Taking<'a> {
-    /// The table of rows, and how the journal tells them apart.
-    pub(crate) fn target(&self) -> Result<Target<'a>> {
-        let (journal, schema) = (self.journal, &self.shape.table);
-        let sequence =
-            journal.feed.sequence_by.as_ref().map(|name| schema.field_with_name(name).cloned()).transpose()?;
-        let identifier = Identifier {
-            columns: columns(schema, &journal.identifier)?,
-            is_key: journal.is_key,
-            sequence: sequence.map(Arc::new),
-        };
-        Ok(Target { staging: self.staging, schema, identifier, memory: self.engine.working_memory() })
+/// A table of rows with these columns, and how a journal tells them apart.
+pub(crate) fn target_of<'a>(
+    engine: &Engine,
+    staging: &'a Staging,
+    journal: &Journal,
+    schema: &'a SchemaRef,
+) -> Result<Target<'a>> {
+    let sequence = columns(schema, &journal.feed.sequence_by)?.fields().first().cloned();
+    let identifier = Identifier { columns: columns(schema, &journal.identifier)?, is_key: journal.is_key, sequence };
+    Ok(Target { staging, schema, identifier, memory: engine.working_memory() })
+}
+
+impl Tables {
+    /// Stages the turn of a journal of the running batch, and counts what becomes of its accepted rows.
+    pub(crate) fn take(
+        &mut self,
+        engine: &Engine,
+        staging: &Staging,
+        journal: &Journal,
+        counts: &mut Rows,
+    ) -> Result<()> {
+        Taking { engine, staging, journal, turn: &Turn::of(staging.batch_id()), shape: journal }.take(self, counts)
+    }
+}
+
+impl Taking<'_> {
+    /// The journal with its statistics found again, if they may differ now: some of its deliveries are `gone`, or it
+    /// is a retry, whose sample includes the table.
+    pub(super) fn imputed_without(&self, gone: &HashSet<u64>, tables: &Tables) -> Result<Option<Journal>> {
+        let Self { engine, staging, journal, .. } = *self;
+        let (is_retry, has_lost) = (journal.closing.is_some(), journal.deliveries.iter().any(|id| gone.contains(id)));
+        let Some(imputed) = journal.imputed.as_ref().filter(|_| is_retry || has_lost) else { return Ok(None) };
+        let left = |files| without_deliveries(staging, &journal.table, files, |id| gone.contains(&id));
+        let imputed = Imputed { pending: left(&imputed.pending)?, model: imputed.model.clone() };
+        let stored = if is_retry { tables.files(&tables.id(Area::Data)) } else { &[] };
+        let rows = impute_again(engine, staging, &journal.table, &imputed, &left(&journal.rows)?, stored)?;
+        Ok(Some(Journal { rows, ..journal.clone() }))
     }
 
-    /// Stages the turn's changes, and counts what becomes of the accepted rows.
-    pub(crate) fn take(&self, tables: &mut Tables, counts: &mut Rows) -> Result<()> {
+    pub(super) fn take(&self, tables: &mut Tables, counts: &mut Rows) -> Result<()> {
         let Self { staging, journal, shape, .. } = *self;
-        let (target, key_columns) = (self.target()?, self.key_columns(tables));
+        let (target, key_columns) = (target_of(self.engine, staging, journal, &shape.table)?, self.key_columns(tables));
         let entry_columns = self.entry_columns(tables);
-        tables.conform_entries(staging, &entry_columns)?;
-        if journal.mode == Fill::Replace {
-            // The old entries belong to rows that are gone.
-            let removed = tables.files(&tables.entry_keys()).to_vec();
-            tables.change(tables.entry_keys(), &key_columns, Filled { added: Vec::new(), removed });
-            tables.close_entries(staging, |_| true, (Resolution::Superseded, self.turn.batch))?;
-        } else {
+        // An aggregate has no quarantine.
+        let has_entries = !journal.quarantine.fields().is_empty();
+        if has_entries {
+            self.prepare_quarantine(tables, [&entry_columns, &key_columns])?;
+        }
+        if journal.mode != Fill::Replace {
             tables.conform(staging, tables.id(Area::Data), &shape.table)?;
             tables.conform(staging, tables.deletes(), &shape.table)?;
-            tables.conform(staging, tables.entry_keys(), &key_columns)?;
         }
         if !journal.purges.is_empty() {
             for id in [tables.id(Area::Data), tables.deletes(), tables.id(Area::Quarantine), tables.entry_keys()] {
@@ -59,11 +83,21 @@ impl<'a> Taking<'a> {
             }
         }
         let rows = self.own(&journal.rows, &journal.table, &shape.table)?;
-        // An aggregate has no quarantine.
-        if !journal.quarantine.fields().is_empty() {
+        if has_entries {
             self.update_quarantine(tables, &target, [&entry_columns, &key_columns], &rows)?;
         }
         self.fill(tables, &target, rows, counts)
+    }
+
+    fn prepare_quarantine(&self, tables: &mut Tables, [entry_columns, key_columns]: [&SchemaRef; 2]) -> Result<()> {
+        tables.conform_entries(self.staging, entry_columns)?;
+        if self.journal.mode != Fill::Replace {
+            return tables.conform(self.staging, tables.entry_keys(), key_columns);
+        }
+        // The old entries belong to rows that are gone.
+        let removed = tables.files(&tables.entry_keys()).to_vec();
+        tables.change(tables.entry_keys(), key_columns, Filled { added: Vec::new(), removed });
+        tables.close_entries(self.staging, |_| true, (Resolution::Superseded, self.turn.batch))
     }
 
     fn update_quarantine(
@@ -105,16 +139,15 @@ impl<'a> Taking<'a> {
     fn fill(&self, tables: &mut Tables, target: &Target<'_>, mut rows: Vec<DataFile>, counts: &mut Rows) -> Result<()> {
         let journal = self.journal;
         let keeps_absent = !journal.absent.is_empty() && matches!(journal.mode, Fill::Update | Fill::Merge);
-        let deliveries: Vec<_> =
-            journal.deliveries.iter().filter(|id| self.turn.without.binary_search(id).is_err()).collect();
-        let have_other_columns =
-            deliveries.windows(2).any(|two| journal.absent.get(two[0]) != journal.absent.get(two[1]));
-        if keeps_absent && !journal.is_distinct && have_other_columns {
+        let mut deliveries = journal.deliveries.clone();
+        deliveries.retain(|id| self.turn.without.binary_search(id).is_err());
+        let alike: Vec<_> = deliveries.chunk_by(|a, b| journal.absent.get(a) == journal.absent.get(b)).collect();
+        if keeps_absent && !journal.is_distinct && alike.len() > 1 {
             // What one delivery leaves alone may have come in the one before.
-            for delivery in deliveries {
-                let own = keep_rows(self.staging, target.schema, &rows, DELIVERY_ID, |id| id as u64 == *delivery)?;
-                let journal = Journal { deliveries: vec![*delivery], ..journal.clone() };
-                Taking { journal: &journal, ..*self }.fill(tables, target, own.applied_to(rows.clone()), counts)?;
+            for deliveries in alike {
+                let own = without_deliveries(self.staging, target.schema, &rows, |id| !deliveries.contains(&id))?;
+                let journal = Journal { deliveries: deliveries.to_vec(), ..journal.clone() };
+                Taking { journal: &journal, ..*self }.fill(tables, target, own, counts)?;
             }
             return Ok(());
         }
@@ -127,7 +160,7 @@ impl<'a> Taking<'a> {
         let existing = [tables.files(&data), tables.files(&deletes)].concat();
         if keeps_absent && !tables.files(&data).is_empty() {
             let upserts: Vec<_> = rows.extract_if(.., |file| !holds_deletes(file)).collect();
-            rows.extend(target.keep_absent_columns(self.engine, &journal.absent, tables.files(&data), &upserts)?);
+            rows.extend(target.keep_absent_columns(&journal.absent, tables.files(&data), upserts)?);
         }
         if let Some(column) = &journal.generated {
             rows = target.generate_keys(column, &existing, &rows)?;
@@ -170,9 +203,17 @@ impl<'a> Taking<'a> {
         }
         let (mut files, without) = (files.to_vec(), &self.turn.without);
         if !without.is_empty() {
-            let is_kept = |delivery: i64| without.binary_search(&(delivery as u64)).is_err();
-            files = keep_rows(self.staging, written, &files, DELIVERY_ID, is_kept)?.applied_to(files);
+            files = without_deliveries(self.staging, written, &files, |id| without.binary_search(&id).is_ok())?;
         }
         if written == wanted { Ok(files) } else { reshaped(self.staging, &files, wanted) }
     }
+}
+
+fn without_deliveries(
+    staging: &Staging,
+    schema: &SchemaRef,
+    files: &[DataFile],
+    is_out: impl Fn(u64) -> bool + Sync,
+) -> Result<Vec<DataFile>> {
+    Ok(keep_rows(staging, schema, files, DELIVERY_ID, |id| !is_out(id as u64))?.applied_to(files.to_vec()))
 }

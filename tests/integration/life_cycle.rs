@@ -265,3 +265,25 @@ fn push_keeps_a_change_feed_and_the_derived_tables_in_step() {
     project.json(0, &["run", "p.yaml"]);
     assert_eq!(project.published("data/t", "id note"), ["1|null", "3|new"]);
 }
+
+#[test]
+fn check_finds_repeated_keys_and_orphans_and_writes_nothing() {
+    let child = "{entity: c, key: id, parents: [{entity: p, keys: {p: id}}],
+                  attributes: [{name: id, type: integer}, {name: p, type: integer}]}";
+    let project = Project::with(&[
+        ("p.yaml", "{entity: p, attributes: [{name: id, type: integer}]}"),
+        ("c.yaml", child),
+        ("p.csv", "id\n1\n"),
+        ("c.csv", "id,p\n1,1\n01,1\n2,8\n3,9\n"),
+    ]);
+    let found = || {
+        let file = project.json(1, &["model", "check", "c.yaml", "c.csv"])["files"][0].take();
+        let group = |group: &serde_json::Value| format!("{} {} {}", group["attribute"], group["cause"], group["count"]);
+        let groups: Vec<_> = file["failures"].as_array().unwrap().iter().map(group).collect();
+        (groups.join(", ").replace('"', ""), file["unchecked"].as_array().unwrap().len())
+    };
+    assert_eq!(found(), ("id DUPLICATE_KEY 1".into(), 1));
+    assert!(!project.path("lake").exists());
+    project.load(&["p.yaml", "p.csv"]);
+    assert_eq!(found(), ("p REFERENCE_UNKNOWN 2, id DUPLICATE_KEY 1".into(), 0));
+}

@@ -22,6 +22,7 @@ mod masks;
 mod mistakes;
 mod once;
 mod outputs;
+mod own_rows;
 mod project;
 mod quarantine;
 mod reading;

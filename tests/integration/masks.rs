@@ -269,7 +269,11 @@ fn a_model_that_would_leak_or_collide_is_refused() {
 fn adding_a_mask_is_breaking_and_clears_what_is_served() {
     let model = "{entity: e, key: [n], attributes: [{name: n, type: integer}, {name: a, type: character, length: 9}]}";
     let project = keyed(&[("m.yaml", model), ("e.csv", "n,a\n1,zqsecret\n2,zqsecret too long\n")]);
+    project.json(1, &["load", "m.yaml", "e.csv", "--max-quarantined", "0"]);
     project.load(&["m.yaml", "e.csv"]);
+    project.write("check.yaml", "{pipeline: p, steps: [{check: none, query: SELECT * FROM e}]}");
+    // Enough batches for a checkpoint.
+    (0..15).for_each(|_| _ = project.json(1, &["run", "check.yaml"]));
     project.write("m.yaml", model.replace("length: 9", "length: 9, mask: hash"));
     project.refused(2, &["load", "m.yaml", "e.csv"], &["from no mask to `mask: hash`", "replace"]);
     assert!(
@@ -281,5 +285,30 @@ fn adding_a_mask_is_breaking_and_clears_what_is_served() {
     assert_discreet("resolved.e", &closed[0]);
     assert_discreet("history.e", &project.sql("SELECT * FROM history.e").join(" "));
     discreetly(&project, 0, "vacuum --older-than 0s");
-    assert_lake_discreet(&project, "lake/_store/files");
+    assert_lake_discreet(&project, "lake");
+    project.json(0, &["verify", "--dry-run"]);
+}
+
+#[test]
+fn a_hub_gains_a_mask_and_a_lake_changes_its_key_by_starting_again() {
+    let model = "{entity: h, attributes: [{name: id, type: integer}, {name: a, type: character, length: 9}],
+                  hub: {id: id, sources: {s: {}}}}";
+    let mut project = keyed(&[("m.yaml", model), ("h.csv", "id,a\n1,zqsecret\n2,zqsecret too long\n")]);
+    let load = ["load", "m.yaml", "h.csv", "--source", "s", "--reload"];
+    project.json(0, &load);
+    project.json(0, &["vacuum", "--older-than", "0s"]);
+    project.write("m.yaml", model.replace("length: 9", "length: 9, mask: hash"));
+    let mut stored = Vec::new();
+    for (key, words) in [("first", "no mask to `mask: hash`"), ("second", "not the key")] {
+        project.mask_key = key;
+        project.refused(2, &load, &[words, "batch rollback --entity h"]);
+        project.json(0, &["batch", "rollback", "--entity", "h"]);
+        project.json(0, &load);
+        project.json(0, &["vacuum", "--older-than", "0s"]);
+        assert_lake_discreet(&project, "lake");
+        stored.extend(project.published("golden/h", "a"));
+    }
+    assert!(stored.len() == 2 && stored[0] != stored[1]);
+    project.mask_key = "first";
+    project.refused(2, &load, &["not the key"]);
 }

@@ -256,3 +256,34 @@ fn a_row_on_which_a_bi_column_fails_is_quarantined_alone() {
     assert_eq!(project.published("bi/e", "n code"), ["2|9", "5|7"]);
     assert_eq!(project.published("quarantine/e", "_row _cause"), ["2|RULE_ERROR", "4|RULE_ERROR"]);
 }
+
+#[test]
+fn a_bi_failure_on_a_nested_masked_or_imputed_value_quarantines_its_row_alone() {
+    let model = "
+entity: e
+parents: [{entity: p, keys: {p: id}}]
+calendar: {key: day}
+attributes:
+  - {name: p, type: integer, iqm: true, bi: {transform: 10 DIV p_size}}
+  - {name: day, type: date, bi: {transform: 10 DIV (calendar_month - 2)}}
+  - {name: code, type: character, mask: partial, bi: {transform: 'cast(right(code, 1) AS int)'}}
+  - {name: n, type: integer, impute: mean, iqm: true, bi: {transform: 10 DIV n}}";
+    let mut project = Project::with(&[
+        ("m.yaml", model),
+        ("p.yaml", "{entity: p, attributes: [{name: id, type: integer}, {name: size, type: integer}]}"),
+        ("p.csv", "id,size\n1,5\n2,0\n"),
+        (
+            "e.csv",
+            "p,day,code,n\n1,2026-01-01,11,1\n1,2026-01-01,11,-1\n2,2026-01-01,11,9\n1,2026-02-01,11,9\n1,2026-01-01,1,9\n1,2026-01-01,11,\n",
+        ),
+    ]);
+    project.mask_key = "key";
+    project.load(&["p.yaml", "p.csv"]);
+    assert_eq!(
+        project.json(1, &["model", "check", "m.yaml", "e.csv"])["files"][0]["failures"].as_array().unwrap().len(),
+        4
+    );
+    project.load(&["m.yaml", "e.csv"]);
+    assert_eq!(project.published("bi/e", "p n"), ["2|-10", "2|10"]);
+    assert_eq!(project.published("quarantine/e", "_row _cause"), [3, 4, 5, 6].map(|row| format!("{row}|RULE_ERROR")));
+}

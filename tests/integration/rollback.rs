@@ -180,3 +180,23 @@ fn a_file_rolled_back_from_a_replaced_set_stays_out_when_the_set_changes() {
     replace(&[]);
     assert_eq!(project.published("data/t", "id v"), ["1|c", "2|good"]);
 }
+
+#[test]
+fn a_statistic_is_found_again_without_what_is_rolled_back() {
+    for (method, with, without) in [("mean", 36, 4), ("median", 7, 4), ("mode", 100, 1)] {
+        let model = format!(
+            "{{entity: t, key: id, attributes: [{{name: id, type: integer}}, {{name: n, type: integer, impute: {method}}}]}}"
+        );
+        let first = "id,n\n1,1\n2,1\n3,4\n4,7\n5,7\n6,\nx,\n";
+        let project =
+            Project::with(&[("t.yaml", &model), ("1.csv", first), ("2.csv", "id,n\n7,100\n8,100\n9,100\n10,4\n")]);
+        let filled = |id| project.sql(&format!("SELECT n FROM t WHERE id = {id}")).concat();
+        project.load(&["t.yaml", "1.csv", "2.csv"]);
+        project.json(0, &["quarantine", "resubmit", "t", "--all", "--set", "id=11"]);
+        assert_eq!([filled(6), filled(11)], [with, with].map(|n| n.to_string()), "{method}");
+        project.json(0, &["vacuum"]);
+        project.json(0, &["batch", "rollback", "--delivery", "2"]);
+        assert_eq!([filled(6), filled(11)], [without, without].map(|n| n.to_string()), "{method}");
+        project.json(0, &["verify", "--dry-run"]);
+    }
+}

@@ -3,10 +3,11 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use crate::rules::{Evaluated, Rule};
+use super::hearing::told;
+use crate::rules::{Evaluated, RowError, Rule};
 
 /// One column for analysts.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct BiColumn {
     pub name: String,
     /// Reads the table's columns.
@@ -29,6 +30,20 @@ impl BiColumn {
             result.errors.extend(next.errors);
         }
         result
+    }
+
+    /// Why a row on which it fails is quarantined.
+    pub(crate) fn reason(&self, error: RowError, hides_values: bool) -> String {
+        self.complaint() + &told(error, hides_values)
+    }
+
+    /// Whether a reason starts with one of its own.
+    pub(crate) fn has_given(&self, reason: &str) -> bool {
+        reason.starts_with(&self.complaint())
+    }
+
+    fn complaint(&self) -> String {
+        format!("the BI column {} cannot be made by `{}`: ", self.name, self.value.sql().trim())
     }
 }
 

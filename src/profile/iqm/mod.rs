@@ -46,11 +46,8 @@ pub(super) fn update(subject: &Subject<'_>) -> Result<Changes> {
     let (mut writer, mut earlier) = (staging.writer(table::public_schema()), Vec::new());
     let is_own = |file: &&DataFile| file.notes.get(BATCH_NOTE) == Some(&batch.id);
     let before = subject.lake.snapshot().model(&model.entity)?.unwrap_or_default();
-    let is_newly_masked = |attribute: &crate::model::Attribute| {
-        attribute.masking().is_some() && before.attribute(&attribute.name).is_some_and(|old| old.masking().is_none())
-    };
     let mut changes = Changes::default();
-    let (removed, files, withdrawn) = if model.attributes_in_use().any(is_newly_masked) && !all.is_empty() {
+    let (removed, files, withdrawn) = if model.masked_since(&before).next().is_some() && !all.is_empty() {
         // Earlier measurements hold the clear codes, so the record starts again.
         changes
             .table(measured(&model.entity), &table::private_schema())

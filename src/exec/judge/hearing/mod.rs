@@ -3,10 +3,11 @@
 mod conclusion;
 mod held;
 mod hub;
+mod recalled;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 
@@ -35,6 +36,8 @@ pub(super) struct Hearing<'a> {
     /// For each attribute of a hub, the rows that did not omit it.
     present: Vec<BooleanBuffer>,
     held: &'a [Held],
+    /// By attribute, the stored values that stand in for a column which the delivery lacks.
+    recalled: Vec<(usize, &'a StructArray)>,
     deletes: Option<BooleanBuffer>,
     verdicts: Vec<u8>,
     failures: Vec<Failure<'a>>,
@@ -84,6 +87,7 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, review: Optio
         spoiled: vec![Vec::new(); count],
         present: Vec::new(),
         held,
+        recalled: recalled::among(judge, records),
         deletes: None,
         verdicts: vec![Verdict::Accepted as u8; rows],
         failures: Vec::new(),
@@ -95,6 +99,7 @@ pub(super) fn hear<'a>(judge: &'a Judge, records: &'a RecordBatch, review: Optio
     };
     hearing.read();
     hearing.convert()?;
+    hearing.recall(|_| true)?;
     hearing.compute(amendments)?;
     judge.deletion.iter().for_each(|deletion| hearing.find_deletes(deletion));
     // What a step or a link gives an entity cannot filter it out after all.
@@ -196,6 +201,7 @@ impl<'a> Hearing<'a> {
             self.columns[index] = values;
             self.spoiled[index] = spoiled;
         }
+        self.recall(|_| true)?;
         amendments.iter().try_for_each(|amendment| self.amend(amendment))?;
         self.report_items(&[Verdict::Unparsed, Verdict::Oversized, Verdict::Unconverted, Verdict::RuleError]);
         for (index, attribute) in derived {
@@ -204,6 +210,7 @@ impl<'a> Hearing<'a> {
                 self.present[index] = self.derived_rows(index, rule);
             }
             (self.columns[index], self.spoiled[index]) = self.evaluate(index, rule, "derived")?;
+            self.recall(|own| own == index)?;
         }
         Ok(())
     }
@@ -212,7 +219,7 @@ impl<'a> Hearing<'a> {
     fn evaluate(&mut self, index: usize, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
         let (attribute, evaluated) = (&self.judge.attributes[index], self.evaluate_with_held(rule)?);
         let (mut values, mut errors) = (evaluated.values, Vec::new());
-        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, self.told(error))));
+        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, told(error, self.judge.hides_values))));
         if attribute.kind.is_text() {
             let texts = text::dictionary(&values)?;
             values = Arc::new(if self.judge.is_hub { empty_as_null(&texts) } else { texts });
@@ -245,7 +252,11 @@ impl<'a> Hearing<'a> {
         let evaluated = rule.evaluate(&self.columns, self.rows);
         for error in evaluated.errors {
             self.reject(error.row, None, Verdict::RuleError, |hearing| {
-                format!("`delete_when` (`{}`) cannot be evaluated: {}", rule.sql().trim(), hearing.told(error))
+                format!(
+                    "`delete_when` (`{}`) cannot be evaluated: {}",
+                    rule.sql().trim(),
+                    told(error, hearing.judge.hides_values)
+                )
             });
         }
         let truth = evaluated.values.as_boolean();
@@ -341,15 +352,12 @@ impl<'a> Hearing<'a> {
             for error in column.evaluate(&table, self.rows).errors {
                 let row = error.row;
                 let is_unknown = |at: usize| {
-                    let is_awaited = self.judge.is_hub || self.judge.attributes[at].imputation.is_some();
-                    self.columns[at].is_null(row) && is_awaited || self.spoiled[at].binary_search(&row).is_ok()
+                    self.columns[at].is_null(row) && self.judge.is_hub || self.spoiled[at].binary_search(&row).is_ok()
                 };
                 if !inputs().any(is_unknown) && !self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
                     let attribute = inputs().next().map(|at| &self.judge.attributes[at]);
-                    self.reject(row, attribute, Verdict::RuleError, |hearing| {
-                        let sql = column.value.sql().trim();
-                        format!("the BI column {} cannot be made by `{sql}`: {}", column.name, hearing.told(error))
-                    });
+                    let reason = column.reason(error, self.judge.hides_values);
+                    self.reject(row, attribute, Verdict::RuleError, |_| reason);
                 }
             }
         }
@@ -371,11 +379,6 @@ impl<'a> Hearing<'a> {
         Heard { values: self.columns, present: self.present, failures: self.failures }
     }
 
-    /// What a reason may say of a rule's error.
-    fn told(&self, error: RowError) -> String {
-        if self.judge.hides_values { "its error is hidden, since it may quote a value".into() } else { error.message }
-    }
-
     fn lineage(&self, column: &str, row: usize) -> i64 {
         self.records[column].as_primitive::<Int64Type>().value(row)
     }
@@ -383,7 +386,7 @@ impl<'a> Hearing<'a> {
     /// A condition's values. Rejects the rows for which it could not be evaluated.
     fn test(&mut self, attribute: &'a JudgedAttribute, condition: &Condition, evaluated: Evaluated) -> BooleanArray {
         for error in evaluated.errors {
-            let (row, error) = (error.row, self.told(error));
+            let (row, error) = (error.row, told(error, self.judge.hides_values));
             self.fail_rule(row, attribute, &condition.rule, Verdict::RuleError, |inputs| {
                 format!("{} cannot be checked by {}{inputs}: {error}", attribute.name, cited(condition))
             });
@@ -403,6 +406,7 @@ impl<'a> Hearing<'a> {
         self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
             || !inputs.is_empty() && inputs.iter().all(|input| !input.value(row))
             || !self.held.is_empty() && self.illegible_input(row, rule).is_some()
+            || self.reads_only_recalled(row, rule)
             || rule
                 .columns()
                 .iter()
@@ -448,6 +452,8 @@ impl<'a> Hearing<'a> {
         match Verdict::from_code(self.verdicts[row]) {
             Verdict::Filtered | Verdict::Unparsed => return,
             _ if self.is_forgiven(row, attribute.map(|attribute| attribute.name.as_str())) => return,
+            // A stored value has been checked. Only a rule that also reads other columns can object to it now.
+            _ if verdict != Verdict::Invalid && attribute.is_some_and(|own| self.is_recalled(row, own)) => return,
             Verdict::Accepted => self.verdicts[row] = verdict as u8,
             // These two end an entity's way through a hub before any other is looked at.
             _ if matches!(verdict, Verdict::Unparsed | Verdict::Oversized) => self.verdicts[row] = verdict as u8,
@@ -476,6 +482,11 @@ impl<'a> Hearing<'a> {
             self.warnings[row] = successors[earlier];
         }
     }
+}
+
+/// What a reason may say of a rule's error.
+pub(super) fn told(error: RowError, hides_values: bool) -> String {
+    if hides_values { "its error is hidden, since it may quote a value".into() } else { error.message }
 }
 
 /// The rows that are not null.

@@ -1,0 +1,101 @@
+//! Row stages that read the entity's own table: for the values of absent columns, and for parents among its rows.
+//!
+//! They must see it as the fill will, with the batch's earlier deliveries in it. So those are put into a copy of the
+//! tables, which is then thrown away.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+
+use super::{Entries, Request};
+use crate::error::Result;
+use crate::exec::Written;
+use crate::fill::as_deletes;
+use crate::impute::Fillings;
+use crate::input::Delivery;
+use crate::lake::{Area, DataFile, Journal, Rows};
+use crate::model::Fill;
+use crate::timeline::{Tables, tables_before};
+
+/// What goes through the row stages.
+#[derive(Clone, Copy)]
+pub(super) enum Records<'a> {
+    Deliveries(&'a [Arc<Delivery>]),
+    /// With the tables that they go into.
+    Entries(&'a Entries, &'a Tables),
+}
+
+/// What the row stages are shown of the entity's own rows.
+#[derive(Default)]
+pub(super) struct OwnRows {
+    /// For each delivery, the attributes whose values come from `stored`.
+    pub recalled: BTreeMap<u64, Vec<String>>,
+    pub stored: Vec<DataFile>,
+    /// The table with these records in it.
+    pub parents: Vec<DataFile>,
+    /// Whether this reading is only to find `parents`, so that no row is rejected for lack of them.
+    pub is_draft: bool,
+}
+
+impl Request<'_> {
+    /// Takes every record through the row stages, and writes it. Notes in the journal whether stored values were read.
+    pub(super) fn write_records(
+        &self,
+        records: Records<'_>,
+        journal: &mut Journal,
+        fillings: &Fillings,
+    ) -> Result<Written> {
+        let recalls = journal.absent.values().any(|absent| !self.wanted_of(absent).is_empty());
+        if !recalls && !self.model.is_own_parent() {
+            return self.write(records, &OwnRows::default(), fillings);
+        }
+        let (mut tables, groups) = match records {
+            Records::Entries(_, tables) => (tables.clone(), vec![records]),
+            Records::Deliveries(all) => {
+                let lacking = |delivery: &Delivery| journal.absent.get(&delivery.id).filter(|_| recalls);
+                let alike = all.chunk_by(|a, b| lacking(a) == lacking(b)).map(Records::Deliveries).collect();
+                (tables_before(journal, &self.model.entity, (self.lake, self.engine, self.staging))?, alike)
+            }
+        };
+        let mut all = Written::default();
+        for (number, records) in (1..).zip(&groups) {
+            let own = self.own_rows(*records, journal, &tables)?;
+            journal.recalls |= !own.recalled.is_empty();
+            let written = self.write(*records, &own, fillings)?;
+            if number < groups.len() {
+                tables = self.with_rows(tables, journal, self.rows_of(&written)?)?;
+            }
+            all.absorb(written);
+        }
+        Ok(all)
+    }
+
+    /// What some records see, if they go into these tables.
+    pub(super) fn own_rows(&self, records: Records<'_>, journal: &Journal, tables: &Tables) -> Result<OwnRows> {
+        let data = tables.id(Area::Data);
+        let stored = if self.mode == Fill::Replace { Vec::new() } else { tables.files(&data).to_vec() };
+        let own = OwnRows { recalled: self.recalled(records, journal, &stored)?, stored, ..OwnRows::default() };
+        if !self.model.is_own_parent() {
+            return Ok(own);
+        }
+        let (draft, unknown) = (OwnRows { is_draft: true, ..own }, Fillings::unknown(self.model, &self.compiled.table));
+        let unwatched = Request { on_records: Arc::new(drop), ..*self };
+        let rows = self.rows_of(&unwatched.write(records, &draft, &unknown)?)?;
+        let after = self.with_rows(tables.clone(), journal, self.without_orphans(&rows, &draft.stored)?)?;
+        Ok(OwnRows { parents: after.files(&data).to_vec(), is_draft: false, ..draft })
+    }
+
+    /// The rows and deletes that were written, imputed among themselves.
+    fn rows_of(&self, written: &Written) -> Result<Vec<DataFile>> {
+        let mut fillings = Fillings::unknown(self.model, &self.compiled.table);
+        let filled = fillings.impute(self.engine, self.staging, &written.pending, &written.accepted)?;
+        let deletes = written.deletes.iter().cloned().map(as_deletes);
+        Ok(written.accepted.iter().cloned().chain(filled).chain(deletes).collect())
+    }
+
+    fn with_rows(&self, mut tables: Tables, journal: &Journal, rows: Vec<DataFile>) -> Result<Tables> {
+        let without_entries = Journal { rows, quarantine: Arc::new(Schema::empty()), ..journal.clone() };
+        tables.take(self.engine, self.staging, &without_entries, &mut Rows::default()).map(|()| tables)
+    }
+}
