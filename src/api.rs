@@ -126,9 +126,15 @@ impl Sluicebox {
     pub(crate) fn check_model(&self, model: &str, source: Option<&str>, files: &[PathBuf]) -> Result<ModelCheck> {
         let (snapshot, folder) = (self.lake.snapshot(), Path::new(model).parent().unwrap_or(Path::new("")));
         self.engine.pool.install(|| {
-            let model = pipeline::read_model(model, Path::new(""), snapshot)?.map_err(Problem::invalid)?;
+            let mut model = pipeline::read_model(model, Path::new(""), snapshot)?.map_err(Problem::invalid)?;
+            // Files can be checked without them.
+            let mut warnings = if files.is_empty() {
+                Vec::new()
+            } else {
+                pipeline::drop_unknown_parents(&mut model, folder, snapshot)
+            };
             let mut compiled = pipeline::compile_against(&model, folder, snapshot)?;
-            let warnings = inspect::lint(&model, &compiled);
+            warnings.extend(inspect::lint(&model, &compiled));
             let sources = || model.hub.iter().flat_map(|hub| &hub.sources);
             if let Some(source) = source.filter(|source| sources().all(|(name, _)| name != source)) {
                 let problem = Problem::new(format!("`{}` has no source `{source}`", model.entity));

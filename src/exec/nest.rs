@@ -96,7 +96,8 @@ impl Nest {
         let count = keys.len() as u32;
         let (index, repeated) = KeyIndex::of(keys);
         if let Some(row) = repeated {
-            let names: Vec<_> = parent_columns.fields().iter().map(|field| field.name().clone()).collect();
+            let names: Vec<_> =
+                parent_columns.fields()[..child_keys.len()].iter().map(|field| field.name().clone()).collect();
             let key = describe(&names, &key_columns, row, nesting.hides_values);
             let problem = Problem::new(format!("the parent `{entity}` has more than one row with {key}"));
             return Err(problem

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use chrono::NaiveDate;
+
 use super::order::Standing;
 use crate::error::Result;
 use crate::lake::{BatchKind, BatchRecord, BatchStatus, DeliveryRecord, Lake, Ledger, Topic};
@@ -85,10 +87,11 @@ impl<'a> History<'a> {
     pub(super) fn loaded_by(&self, batch: &'a BatchRecord) -> impl DoubleEndedIterator<Item = Loaded<'a>> + use<'a> {
         let is_comparable = batch.definition["order_by"] == self.step.definition["order_by"];
         let stays = |delivery: &&DeliveryRecord| delivery.rolled_back.is_none_or(|mark| !mark.redo);
-        batch.deliveries.iter().filter(stays).map(move |delivery| Loaded {
-            delivery,
-            standing: is_comparable.then(|| Standing { path: &delivery.path, position: delivery.position.as_deref() }),
-        })
+        batch
+            .deliveries
+            .iter()
+            .filter(stays)
+            .map(move |delivery| Loaded { delivery, standing: is_comparable.then(|| Standing::of(delivery)) })
     }
 
     /// What is known of these paths and fingerprints.
@@ -143,14 +146,20 @@ impl<'a> History<'a> {
         Ok(named.and_then(|old| old.rolled_back).map(|mark| mark.by))
     }
 
-    /// The deliveries that a rollback named, and whose paths have had none since.
-    pub(super) fn kept_out(&self) -> Result<Vec<&'a DeliveryRecord>> {
-        let (mut paths, mut named) = (HashSet::new(), Vec::new());
+    /// The last delivery from each path, even if a rollback has named it.
+    pub(super) fn last_of_each_path(&self) -> Result<Vec<&'a DeliveryRecord>> {
+        let (mut paths, mut last) = (HashSet::new(), Vec::new());
         for batch in self.batches() {
-            let latest = self.loaded_by(batch?).rev().map(|old| old.delivery).filter(|old| paths.insert(&old.path));
-            named.extend(latest.filter(|old| old.rolled_back.is_some()));
+            last.extend(self.loaded_by(batch?).rev().map(|old| old.delivery).filter(|old| paths.insert(&old.path)));
         }
-        Ok(named)
+        Ok(last)
+    }
+
+    /// The latest day that a delivery was for.
+    pub(super) fn last_day(&self) -> Result<Option<NaiveDate>> {
+        self.batches().try_fold(None, |last, batch| {
+            Ok(self.loaded_by(batch?).map(|old| Standing::of(old.delivery).date()).fold(last, Option::max))
+        })
     }
 
     /// The deliveries that a rollback cascaded to, and that have not been loaded since.

@@ -1,12 +1,14 @@
 //! Where a file stands among a step's others.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use chrono::{NaiveDate, TimeDelta};
+use chrono::{Month, NaiveDate, TimeDelta};
 use regex::Regex;
 
 use crate::error::{Place, Problem, Result};
 use crate::input::{Found, Survey};
+use crate::lake::DeliveryRecord;
 use crate::model::{OrderBy, Step};
 use crate::rules::{DatePattern, compile_regex};
 use crate::text::sort_key;
@@ -15,6 +17,12 @@ use crate::text::sort_key;
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
     let date = "((?:19|20)[0-9]{2})[-_./]?(0[1-9]|1[0-2])(?:[-_./]?([0-3][0-9])(?:[0-9]{2}){0,3})?";
     // It ends a word, so that a run of hexadecimal digits does not pass for one.
+    Regex::new(&format!("(?:^|[^0-9]){date}(?:[^0-9a-f]|$)")).expect("the pattern is valid")
+});
+
+/// Such as 31012026 or 01-31-2026.
+static YEAR_LAST: LazyLock<Regex> = LazyLock::new(|| {
+    let date = "([0-3][0-9])[-_.]?([0-3][0-9])[-_.]?((?:19|20)[0-9]{2})";
     Regex::new(&format!("(?:^|[^0-9]){date}(?:[^0-9a-f]|$)")).expect("the pattern is valid")
 });
 
@@ -82,7 +90,11 @@ pub(super) struct Standing<'a> {
     pub position: Option<&'a str>,
 }
 
-impl Standing<'_> {
+impl<'a> Standing<'a> {
+    pub(super) fn of(delivery: &'a DeliveryRecord) -> Self {
+        Self { path: &delivery.path, position: delivery.position.as_deref() }
+    }
+
     /// The day that it is for: the one in its position, or else the last one in its path.
     pub(super) fn date(self) -> Option<NaiveDate> {
         let within = |text: &str| {
@@ -111,6 +123,48 @@ impl Standing<'_> {
             _ => false,
         }
     }
+}
+
+/// Refuses files that are in order of name, if their names hold dates which say otherwise.
+pub(super) fn check_name_order(files: &[&Found]) -> Result<()> {
+    let dates: Vec<_> = files.iter().map(|file| unsortable_dates(file.file_name())).collect();
+    // A reading counts if every such name has it.
+    let is_possible = |reading: &usize| dates.iter().all(|own| own[*reading].is_some() || *own == [None; 2]);
+    let possible: Vec<_> = (0..2).filter(is_possible).collect();
+    let is_backwards = |at: &usize| {
+        let mut readings = possible.iter().map(|reading| (dates[at - 1][*reading], dates[*at][*reading]));
+        readings.any(|(first, second)| second.is_some() && first > second)
+    };
+    let series =
+        |file: &Found| words(file.file_name()).filter(|word| word.parse::<Month>().is_err()).collect::<String>();
+    let Some(at) = (1..files.len()).filter(|at| series(files[at - 1]) == series(files[*at])).find(is_backwards) else {
+        return Ok(());
+    };
+    let (first, second) = (files[at - 1].file_name(), files[at].file_name());
+    let problem = Problem::new(format!("{first} comes before {second} by name, and may be for a later day"));
+    let hint = r"say which is newer, with `order_by: modified` or such as `order_by: {name_pattern: '_(\d+)', format: ddMMyyyy}`";
+    Err(problem.hint(hint).refused())
+}
+
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|c: char| !c.is_alphabetic())
+}
+
+/// The date in a name that has its year last or its month in letters: read with the day first, and with the month first.
+fn unsortable_dates(name: &str) -> [Option<NaiveDate>; 2] {
+    if (Standing { path: name, position: None }).date().is_some() {
+        return [None; 2];
+    }
+    if let Some(found) = YEAR_LAST.captures(name) {
+        let [first, second, year] = [1, 2, 3].map(|group| found[group].parse().unwrap_or_default());
+        return [(second, first), (first, second)].map(|(month, day)| NaiveDate::from_ymd_opt(year as i32, month, day));
+    }
+    let number = |digits: RangeInclusive<usize>| {
+        name.split(|c: char| !c.is_ascii_digit()).find(|run| digits.contains(&run.len()))?.parse().ok()
+    };
+    let month = words(name).find_map(|word| word.parse::<Month>().ok());
+    let (year, day) = (number(4..=4).unwrap_or(2000), number(1..=2).unwrap_or(1));
+    [month.and_then(|month| NaiveDate::from_ymd_opt(year as i32, month.number_from_month(), day)); 2]
 }
 
 #[cfg(test)]

@@ -2,13 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use chrono::NaiveDate;
+
 use super::arrivals::{Arrival, Inbox, Seen};
 use super::history::{Earlier, Loaded, is_taken_from_its_set};
-use super::order::Standing;
+use super::order::{Standing, check_name_order};
 use crate::error::{Place, Problem, Result};
 use crate::input::Found;
 use crate::lake::{BatchRecord, DeliveryRecord};
-use crate::model::{Batching, Fill};
+use crate::model::{Batching, Fill, OrderBy};
 
 /// A file to load.
 pub(crate) struct Pending {
@@ -33,6 +35,8 @@ pub(crate) struct Selection {
     pub held: Option<String>,
     /// What the user should know about the files left out.
     pub notes: Vec<String>,
+    /// The days of the files that were skipped as duplicates. They have arrived, all the same.
+    pub duplicate_days: Vec<NaiveDate>,
 }
 
 impl Pending {
@@ -64,6 +68,7 @@ impl Inbox<'_> {
             return Ok(selection);
         }
         if self.step.batch == Batching::Latest {
+            self.check_default_order(arrivals.iter())?;
             arrivals.drain(..arrivals.len() - 1);
             if let Some(newer) = self.later_snapshot(arrivals[0].standing())?.filter(|_| !reload) {
                 selection
@@ -77,6 +82,9 @@ impl Inbox<'_> {
         } else {
             self.select_each(arrivals, &earlier, reload, &mut selection)?;
         }
+        if self.last_row_wins() {
+            self.check_default_order(selection.pending.iter().map(|pending| &pending.arrival))?;
+        }
         if !reload {
             self.hold_after_gap(&mut selection)?;
             self.place_late(&mut selection)?;
@@ -84,14 +92,30 @@ impl Inbox<'_> {
         Ok(selection)
     }
 
-    /// Adds the files that a rollback left to be redone, and for a reload the archived ones that it named, where `from` no longer
-    /// finds them.
+    /// Whether the order of deliveries decides between the rows of a key.
+    fn last_row_wins(&self) -> bool {
+        matches!(self.mode, Fill::Merge | Fill::Update) && self.step.sequence_by.is_none()
+    }
+
+    /// A step that states no order gets that of the names, which must not go against the dates in them.
+    fn check_default_order<'a>(&self, arrivals: impl Iterator<Item = &'a Arrival>) -> Result<()> {
+        if self.step.order_by != OrderBy::Name || !self.step.definition["order_by"].is_null() {
+            return Ok(());
+        }
+        check_name_order(&Vec::from_iter(arrivals.filter(|arrival| arrival.is_matched).map(|arrival| &arrival.file)))
+    }
+
+    /// Adds files that `from` no longer finds: those that a rollback left to be redone, and for a reload the archived
+    /// ones that a rollback named, or with nothing else to load, all.
     fn add_rolled_back(&self, arrivals: &mut Vec<Arrival>, reload: bool) -> Result<()> {
         let mut waiting = self.history.awaiting_redo()?;
         if reload && self.step.archive.is_some() {
-            waiting.extend(
-                self.history.kept_out()?.into_iter().filter(|old| arrivals.iter().all(|now| now.file.path != old.path)),
-            );
+            let mut archived = self.history.last_of_each_path()?;
+            archived.retain(|old| arrivals.iter().all(|now| now.file.path != old.path));
+            if !arrivals.is_empty() || !waiting.is_empty() || archived.iter().any(|old| old.rolled_back.is_some()) {
+                archived.retain(|old| old.rolled_back.is_some());
+            }
+            waiting.extend(archived);
             waiting.sort_by_key(|delivery| delivery.id);
         }
         if self.mode == Fill::Replace
@@ -153,7 +177,8 @@ impl Inbox<'_> {
         reload: bool,
         selection: &mut Selection,
     ) -> Result<()> {
-        let mut chosen = HashMap::<String, String>::new();
+        let (mut chosen, has_calendar) = (HashMap::<String, String>::new(), self.step.expect.every.is_some());
+        let delivered = if has_calendar { self.history.last_day()? } else { None };
         for arrival in arrivals {
             let (path, fingerprint) = (arrival.file.path.clone(), arrival.fingerprint.clone());
             let at_path = || earlier.by_path.get(&*path).into_iter().flatten().map(|old| old.delivery);
@@ -180,7 +205,10 @@ impl Inbox<'_> {
                 (_, Some(twin)) if self.mode == Fill::Append => {
                     selection.notes.push(format!("{} is a duplicate of {twin}, and was skipped", file.name));
                     let is_in_table = twins().any(|twin| twin.rolled_back.is_none());
-                    selection.loaded.extend(pending.to_archive().filter(|_| is_in_table));
+                    // The ledger does not have it, so it stays in sight until the calendar has passed its day.
+                    let day = pending.arrival.standing().date().filter(|day| Some(*day) > delivered && has_calendar);
+                    selection.duplicate_days.extend(day);
+                    selection.loaded.extend(pending.to_archive().filter(|_| is_in_table && day.is_none()));
                     continue;
                 }
                 _ => {
@@ -204,13 +232,8 @@ impl Inbox<'_> {
     fn hold_after_gap(&self, selection: &mut Selection) -> Result<()> {
         let (expect, pending) = (&self.step.expect, &mut selection.pending);
         let Some(every) = expect.every.filter(|_| !pending.is_empty()) else { return Ok(()) };
-        let mut delivered = None;
-        for batch in self.history.batches() {
-            let date = |Loaded { delivery, .. }| {
-                Standing { path: &delivery.path, position: delivery.position.as_deref() }.date()
-            };
-            delivered = self.history.loaded_by(batch?).map(date).fold(delivered, Option::max);
-        }
+        let (mut delivered, excused) =
+            (self.history.last_day()?, [&expect.holidays[..], &selection.duplicate_days].concat());
         let date = |Pending { arrival, .. }: &Pending| {
             let problem = Problem::new("`expect.every` needs the day that each file is for, and this one names none");
             let hint = "put a date such as 2026-01-31 in its name, or give `order_by` a `name_pattern` and a `format`";
@@ -220,7 +243,7 @@ impl Inbox<'_> {
         let mut in_order = dates.clone();
         in_order.sort();
         for date in in_order {
-            let due = delivered.and_then(|last| every.next_due(last, &expect.holidays));
+            let due = delivered.and_then(|last| every.next_due(last, &excused));
             if let Some(due) = due.filter(|due| *due < every.start(date)) {
                 let mut before_gap = dates.iter().map(|date| *date < due);
                 // `replace` reads all its files or none.
@@ -270,14 +293,14 @@ impl Inbox<'_> {
 
     /// Where the last row of a key wins, a late file would overwrite newer changes. So it takes its turn before them.
     fn place_late(&self, selection: &mut Selection) -> Result<()> {
-        if !matches!(self.mode, Fill::Merge | Fill::Update) || self.step.sequence_by.is_some() {
+        if !self.last_row_wins() {
             return Ok(());
         }
         for index in 0..selection.pending.len() {
             let late = &selection.pending[index].arrival;
             let is_ordered = late.is_matched && (late.position.is_some() || late.standing().date().is_some());
             let newer = if is_ordered { self.newer_than(late.standing())? } else { Vec::new() };
-            let order = |old: &&&DeliveryRecord| Standing { path: &old.path, position: old.position.as_deref() }.key();
+            let order = |old: &&&DeliveryRecord| Standing::of(old).key();
             let Some(next) = newer.iter().min_by_key(order) else { continue };
             if self.step.source.is_some() {
                 return self.repeat_after_late(index, &newer, selection);

@@ -7,7 +7,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
 use super::document::{Node, Position, Value};
-use crate::error::Problem;
+use crate::error::{Problem, quoted_list};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
@@ -143,14 +143,14 @@ impl<'de> Deserializer<'de> for &Node {
         self.placed(visitor.visit_newtype_struct(self))
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Decoded<V::Value> {
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, words: &[&str], visitor: V) -> Decoded<V::Value> {
         self.placed(match &self.value {
             Value::Text(text) => visitor.visit_enum(text.to_lowercase().into_deserializer()),
             Value::Map(entries) if entries.len() == 1 => {
                 let entry = MapDeserializer::new(entries.iter().map(|(k, v)| (k, v)));
                 visitor.visit_enum(de::value::MapAccessDeserializer::new(entry))
             }
-            _ => Err(Problem::new("expected a single word here").into()),
+            _ => Err(Problem::new(format!("expected one of {}", quoted_list(words))).into()),
         })
     }
 

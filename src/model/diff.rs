@@ -51,7 +51,9 @@ pub(crate) fn diff(old: &Model, new: &Model) -> Vec<Change> {
             let shown = |attribute: &Attribute| {
                 serde_json::json!(attribute).get(&key).map_or("nothing".into(), super::yaml::flow)
             };
-            let identifies = key == "entity" || key == "key";
+            // The same record would no longer find its row.
+            let makes_the_key = (key == "transform" || key == "derive") && old.key.contains(name);
+            let identifies = key == "entity" || key == "key" || makes_the_key;
             note(identifies, format!("`{key}` of `{name}` changes from {} to {}", shown(before), shown(after)));
         }
     }
@@ -74,6 +76,10 @@ pub(crate) fn diff(old: &Model, new: &Model) -> Vec<Change> {
     }
     if unused(old) != unused(new) {
         note(false, "the attributes that are not in use change".into());
+    }
+    let calendar_key = old.calendar.as_ref().and_then(|calendar| old.attribute(&calendar.key));
+    if calendar_key.is_some_and(|key| key.kind == Type::Timestamp) && old.input.time_zone() != new.input.time_zone() {
+        note(true, "the time zone changes, and with it the days that the calendar's columns stand for".into());
     }
     let hub_id = |model: &Model| model.hub.as_ref().map(|hub| hub.id.clone());
     for key in changed_keys(old, new).into_iter().filter(|key| key != "attributes") {

@@ -30,7 +30,7 @@ impl StepRun<'_> {
             |extract| Extraction { extract, mode: load.mode, wanted: &wanted, history: &history, store, reload };
         let mut extracted = step.from.database.as_ref().map(|extract| extraction(extract).run()).transpose()?;
         let selection = extracted.as_mut().map(|extracted| Ok(std::mem::take(&mut extracted.selection)));
-        let Selection { mut pending, is_indivisible, loaded, held, mut notes } =
+        let Selection { mut pending, is_indivisible, loaded, held, mut notes, .. } =
             match selection.unwrap_or_else(|| inbox.select(reload, seen)) {
                 Ok(selection) => selection,
                 Err(error) => {

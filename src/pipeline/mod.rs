@@ -27,7 +27,7 @@ pub(crate) use explain::StepExplanation;
 pub(crate) use explain::explain;
 pub(crate) use follow::{Following, follow_stewards};
 pub(crate) use hub_entries::EntryJudge;
-pub(crate) use prepare::{compile_against, compile_in_lake, read_model};
+pub(crate) use prepare::{compile_against, compile_in_lake, drop_unknown_parents, read_model};
 pub(crate) use push::Pushed;
 pub(crate) use push::push;
 pub use report::{BatchReport, Progress, RunReport, Status, TableReport};

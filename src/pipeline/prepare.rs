@@ -9,7 +9,7 @@ use crate::error::{Problem, Result, quoted_list};
 use crate::input::loosely;
 use crate::lake::{Area, Snapshot};
 use crate::load::{Expectations, Order, check_compatible};
-use crate::model::{Fill, Model, Step, to_yaml};
+use crate::model::{Fill, Model, OrderBy, Parent, Step, to_yaml};
 
 /// A step with its model read and its defaults filled in.
 pub(super) struct Prepared<'a> {
@@ -81,11 +81,7 @@ pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot)
                 let path = if index < model.parents.len() { format!("parents/{index}") } else { "calendar".into() };
                 return Err(model.origin.invalid(&path, Problem::new(format!("`{parent}` is its own ancestor"))));
             }
-            let beside = ["yaml", "yml", "json"].map(|extension| folder.join(format!("{parent}.{extension}")));
-            // A sheet of that name may as well be the parent's data.
-            let sheet = |extension| Model::read(&folder.join(format!("{parent}.{extension}"))).ok();
-            let read = beside.iter().find(|path| path.is_file()).map(|path| Model::read(path)).transpose()?;
-            if let Some(model) = read.or_else(|| ["csv", "xlsx"].into_iter().find_map(sheet)).map(Arc::new) {
+            if let Some(model) = model_in(folder, parent)?.map(Arc::new) {
                 let table = descend(&model, folder, snapshot, &lineage, tables)?.table;
                 tables.insert(parent.clone(), Known { model, table });
             }
@@ -93,6 +89,32 @@ pub(crate) fn compile_against(model: &Model, folder: &Path, snapshot: &Snapshot)
         compile(model, &|entity| tables.get(entity).cloned().or_else(|| stored_table(snapshot, entity)))
     }
     descend(model, folder, snapshot, &[], &mut HashMap::new())
+}
+
+/// The model in a file that is named after its entity.
+fn model_in(folder: &Path, entity: &str) -> Result<Option<Model>> {
+    let path = |extension| folder.join(format!("{entity}.{extension}"));
+    match ["yaml", "yml", "json"].map(path).into_iter().find(|path| path.is_file()) {
+        Some(path) => Model::read(&path).map(Some),
+        // A sheet of that name may as well be the entity's data.
+        None => Ok(["csv", "xlsx"].into_iter().find_map(|extension| Model::read(&path(extension)).ok())),
+    }
+}
+
+/// Takes out of a model the parents that are neither in `folder` nor in the lake, with a warning for each.
+pub(crate) fn drop_unknown_parents(model: &mut Model, folder: &Path, snapshot: &Snapshot) -> Vec<Problem> {
+    let is_unknown = |parent: &mut Parent| {
+        let entity = &parent.entity;
+        *entity != model.entity
+            && stored_table(snapshot, entity).is_none()
+            && matches!(model_in(folder, entity), Ok(None))
+    };
+    let warn = |Parent { entity, .. }| {
+        let message =
+            format!("the parent `{entity}` is neither in the lake nor beside the model, so it is not checked");
+        model.origin.locate("parents", Problem::new(message))
+    };
+    model.parents.extract_if(.., is_unknown).map(warn).collect()
 }
 
 /// The model in a file, or in the lake as `entity` or `entity@version`. The problem, if it is neither, has no place yet.
@@ -131,12 +153,7 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
     if step.from.is_empty() && step.from.database.is_none() {
         return Err(invalid("from", Problem::new("`from` names no file")));
     }
-    let cursor = step.from.database.as_ref().and_then(|extract| extract.cursor.as_deref());
-    let is_cursor = |header: &String| Some(loosely(header)) == cursor.map(loosely);
-    if let Some(masked) = model.attributes.iter().find(|own| own.masking().is_some() && own.headers().any(is_cursor)) {
-        let problem = Problem::new(format!("`{}` is masked, and the ledger would show it as a cursor", masked.name));
-        return Err(invalid("from/cursor", problem));
-    }
+    check_unmasked_positions(step, &model)?;
     step.stage.iter().try_for_each(|area| super::staged::check(&model, area, snapshot))?;
     let (reading, name) = match (&model.hub, &step.source) {
         (None, None) => (model.clone(), entity.clone()),
@@ -167,4 +184,22 @@ pub(super) fn resolve<'a>(step: &'a Step, folder: &Path, snapshot: &Snapshot) ->
     Order::of(step)?;
     let expectations = Expectations::of(step)?;
     Ok(Prepared { step, name: step.name.clone().unwrap_or(name), model, reading, mode, expectations })
+}
+
+/// The ledger keeps each delivery's cursor or header field, so neither may be a masked attribute.
+fn check_unmasked_positions(step: &Step, model: &Model) -> Result<()> {
+    let cursor =
+        step.from.database.as_ref().and_then(|extract| Some(("from/cursor", "a cursor", extract.cursor.as_ref()?)));
+    let field = match &step.order_by {
+        OrderBy::HeaderField { field, .. } => Some(("order_by", "its file's place in the order", field)),
+        _ => None,
+    };
+    for (key, role, column) in cursor.into_iter().chain(field) {
+        let is_it = |header: &String| loosely(header) == loosely(column);
+        if let Some(masked) = model.attributes.iter().find(|own| own.masking().is_some() && own.headers().any(is_it)) {
+            let message = format!("`{}` is masked, and the ledger would show it as {role}", masked.name);
+            return Err(step.origin.invalid(key, Problem::new(message)));
+        }
+    }
+    Ok(())
 }

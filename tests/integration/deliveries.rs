@@ -299,3 +299,65 @@ fn a_rollback_keeps_out_what_it_named_and_redoes_the_rest_from_the_archive() {
     run(&project, 0);
     assert_eq!(values(&project), "mended");
 }
+
+fn with_step(settings: &str) -> Project {
+    let model = "{entity: t, key: id, attributes: [{name: id, type: integer}, {name: v, type: character}]}";
+    let pipeline = format!("{{pipeline: p, steps: [{{load: t.yaml, from: in/*.csv, {settings}}}]}}");
+    Project::with(&[("t.yaml", model), ("p.yaml", &pipeline)])
+}
+
+#[test]
+fn names_whose_dates_do_not_sort_need_an_order() {
+    for (older, newer, is_clear) in [
+        ("31012026", "01022026", false),
+        ("Jan", "Feb", false),
+        ("30-01-2026", "31-01-2026", true),
+        ("Apr", "May", true),
+    ] {
+        for settings in ["batch: latest", "fill: merge"] {
+            let project = with_step(settings);
+            [older, newer].iter().for_each(|day| project.write(&format!("in/s_{day}.csv"), format!("id,v\n1,{day}\n")));
+            if is_clear {
+                project.json(0, &["run", "p.yaml"]);
+                assert_eq!(project.published("data/t", "v"), [newer]);
+            } else {
+                project.refused(1, &["run", "p.yaml"], &[older, newer, "order_by"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_duplicate_counts_as_the_delivery_of_its_day() {
+    let project = with_step("fill: append, archive: done, expect: {every: day}");
+    for (day, rows) in [(1, ""), (2, ""), (3, "1,a\n")] {
+        project.write(&format!("in/2026-01-0{day}.csv"), format!("id,v\n{rows}"));
+        project.json(0, &["run", "p.yaml"]);
+    }
+    assert_eq!(project.published("data/t", "v"), ["a"]);
+    project.json(0, &["run", "p.yaml"]);
+    assert!(project.path("done/2026-01-02.csv").exists());
+}
+
+#[test]
+fn a_reload_reads_the_archive_when_the_files_are_all_there() {
+    let project = with_step("archive: done");
+    for id in [1, 2] {
+        project.write(&format!("in/{id}.csv"), format!("id,v\n{id},a\n"));
+        project.json(0, &["run", "p.yaml"]);
+    }
+    let model = std::fs::read_to_string(project.path("t.yaml")).unwrap();
+    project.write("t.yaml", model.replace("character", "character, transform: upper(v)"));
+    project.json(0, &["run", "p.yaml", "--reload"]);
+    assert_eq!(project.published("data/t", "id v"), ["1|A", "2|A"]);
+
+    project.write("t.yaml", model.replace("integer", "integer, transform: id + 1"));
+    project.refused(2, &["run", "p.yaml"], &["`transform` of `id`"]);
+}
+
+#[test]
+fn a_masked_attribute_cannot_order_files() {
+    let project = with_step("order_by: {header_field: V}");
+    project.write("t.yaml", "{entity: t, attributes: [{name: v, type: character, mask: redact}]}");
+    project.refused(2, &["run", "p.yaml"], &["`v` is masked"]);
+}

@@ -406,7 +406,7 @@ impl<'a> Hearing<'a> {
         self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
             || !inputs.is_empty() && inputs.iter().all(|input| !input.value(row))
             || !self.held.is_empty() && self.illegible_input(row, rule).is_some()
-            || self.reads_only_recalled(row, rule)
+            || self.reads_only_stored(row, rule)
             || rule
                 .columns()
                 .iter()
@@ -453,7 +453,7 @@ impl<'a> Hearing<'a> {
             Verdict::Filtered | Verdict::Unparsed => return,
             _ if self.is_forgiven(row, attribute.map(|attribute| attribute.name.as_str())) => return,
             // A stored value has been checked. Only a rule that also reads other columns can object to it now.
-            _ if verdict != Verdict::Invalid && attribute.is_some_and(|own| self.is_recalled(row, own)) => return,
+            _ if verdict != Verdict::Invalid && attribute.is_some_and(|own| self.is_stored(row, own)) => return,
             Verdict::Accepted => self.verdicts[row] = verdict as u8,
             // These two end an entity's way through a hub before any other is looked at.
             _ if matches!(verdict, Verdict::Unparsed | Verdict::Oversized) => self.verdicts[row] = verdict as u8,

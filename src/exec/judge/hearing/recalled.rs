@@ -39,15 +39,15 @@ impl Hearing<'_> {
         Ok(())
     }
 
-    pub(super) fn is_recalled(&self, row: usize, attribute: &JudgedAttribute) -> bool {
+    pub(super) fn is_stored(&self, row: usize, attribute: &JudgedAttribute) -> bool {
         let is_it = |index: usize| self.judge.attributes[index].name == attribute.name;
         self.recalled.iter().any(|(index, stored)| stored.is_valid(row) && is_it(*index))
     }
 
-    pub(super) fn reads_only_recalled(&self, row: usize, rule: &Rule) -> bool {
+    pub(super) fn reads_only_stored(&self, row: usize, rule: &Rule) -> bool {
         let attributes = &self.judge.attributes;
-        let is_recalled = |column: &usize| self.is_recalled(row, &attributes[column % attributes.len()]);
-        !rule.columns().is_empty() && rule.columns().iter().all(is_recalled)
+        let is_stored = |column: &usize| self.is_stored(row, &attributes[column % attributes.len()]);
+        !rule.columns().is_empty() && rule.columns().iter().all(is_stored)
     }
 }
 
