@@ -77,7 +77,7 @@ pub(crate) fn forget_range(file: &mut DataFile) {
 }
 
 /// For a file that holds the rows of some others.
-pub(crate) fn note_joined_range(file: &mut DataFile, parts: &[&DataFile]) {
+pub(super) fn note_joined_range(file: &mut DataFile, parts: &[DataFile]) {
     let all = |name: &str| parts.iter().map(|part| part.notes.get(name).copied()).collect::<Option<Vec<_>>>();
     forget_range(file);
     file.notes.extend(all(LEAST).and_then(|bounds| Some((LEAST.into(), *bounds.iter().min()?))));

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use arrow::datatypes::SchemaRef;
-use indexmap::IndexMap;
-use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::error::{Problem, Result};
-use crate::fill::{forget_range, note_joined_range};
-use crate::lake::{Area, BatchKind, BatchRecord, Changes, DataFile, FileReader, Lake, Snapshot, Staging, TableId};
+use crate::fill::{join, joinable};
+use crate::lake::{Area, BatchKind, BatchRecord, Changes, Lake, TableId};
 use crate::timeline::Tables;
 
-/// A file of this size is left alone, and a joined one is about twice it at most.
+/// A file of this size is left alone.
 const LARGE_BYTES: u64 = 32 << 20;
 
 /// One table whose files were joined.
@@ -49,17 +46,20 @@ fn compact_entity(lake: &mut Lake, entity: &str) -> Result<Option<Vec<CompactedT
     let tables = Tables::of(&before, entity);
     // A hub sizes the files of its records itself.
     let ids = [Area::Data, Area::Quarantine, Area::Resolved].map(|area| tables.id(area));
-    let ids: Vec<_> = ids.into_iter().chain([tables.deletes(), tables.entry_keys()]).collect();
-    let joins: Vec<_> = ids.iter().flat_map(|id| joins(&before, id)).collect();
+    let joins = ids.into_iter().chain([tables.deletes(), tables.entry_keys()]).filter_map(|id| {
+        let groups = Some(joinable(tables.files(&id), LARGE_BYTES, 2)).filter(|groups| !groups.is_empty())?;
+        Some((tables.schema(&id)?, id, groups))
+    });
+    let joins: Vec<_> = joins.collect();
     if joins.is_empty() {
         return Ok(Some(Vec::new()));
     }
     let record = BatchRecord { step: "compact".into(), ..BatchRecord::new(BatchKind::Compact, entity) };
     let ended = lake.transact(record, |_, _, staging| {
-        let joined = joins.par_iter().map(|join| join.write(staging)).collect::<Result<Vec<_>>>()?;
         let mut changes = Changes::default();
-        for (join, files) in joins.iter().zip(joined) {
-            changes.table(join.table.clone(), join.schema).add(files).remove(join.files.iter().copied());
+        for (schema, id, groups) in &joins {
+            let joined = join(staging, schema, groups)?;
+            changes.table(id.clone(), schema).add(joined.added).remove(&joined.removed);
         }
         Ok(changes)
     })?;
@@ -70,54 +70,5 @@ fn compact_entity(lake: &mut Lake, entity: &str) -> Result<Option<Vec<CompactedT
         files_before: before.files(id).len(),
         files: lake.snapshot().files(id).len(),
     };
-    Ok(Some(
-        ids.iter()
-            .filter(|id| id.area != Area::Private && joins.iter().any(|join| join.table == *id))
-            .map(describe)
-            .collect(),
-    ))
-}
-
-/// Files that become one.
-struct Join<'a> {
-    table: &'a TableId,
-    schema: &'a SchemaRef,
-    files: Vec<&'a DataFile>,
-}
-
-/// Small files are joined in the order in which they were added, and only with those that have the same notes.
-fn joins<'a>(snapshot: &'a Snapshot, id: &'a TableId) -> Vec<Join<'a>> {
-    let Some(table) = snapshot.table(id) else { return Vec::new() };
-    let mut kinds = IndexMap::<_, Vec<(u64, Vec<&DataFile>)>>::new();
-    for file in table.files.iter().filter(|file| file.bytes < LARGE_BYTES) {
-        let mut kind = file.clone();
-        forget_range(&mut kind);
-        let runs = kinds.entry(kind.notes).or_default();
-        match runs.last_mut().filter(|(bytes, _)| bytes + file.bytes <= 2 * LARGE_BYTES) {
-            Some((bytes, files)) => {
-                *bytes += file.bytes;
-                files.push(file);
-            }
-            None => runs.push((file.bytes, vec![file])),
-        }
-    }
-    let runs = kinds.into_values().flatten().filter(|(_, files)| files.len() > 1);
-    runs.map(|(_, files)| Join { table: id, schema: &table.schema, files }).collect()
-}
-
-impl Join<'_> {
-    fn write(&self, staging: &Staging) -> Result<Vec<DataFile>> {
-        let mut writer = staging.writer(self.schema.clone());
-        for file in &self.files {
-            for batch in FileReader::open(staging.store(), file)?.read(self.schema)? {
-                writer.write(batch?.columns(), None)?;
-            }
-        }
-        let mut joined = writer.finish()?;
-        for file in &mut joined {
-            file.notes.merge(&self.files[0].notes);
-            note_joined_range(file, &self.files);
-        }
-        Ok(joined)
-    }
+    Ok(Some(joins.iter().map(|(_, id, _)| id).filter(|id| id.area != Area::Private).map(describe).collect()))
 }

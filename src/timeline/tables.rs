@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::datatypes::SchemaRef;
 
 use crate::error::Result;
-use crate::fill::{Filled, Reshaping, for_files, forget_range, keep_rows};
+use crate::fill::{Filled, Reshaping, for_files, forget_range, join, joinable, keep_rows};
 use crate::lake::{Area, Changes, DataFile, Resolution, Snapshot, Staging, TableChange, TableId};
 use crate::quarantine::{self, QUARANTINE_ID, resolved_schema};
+
+/// Below this size, opening a file costs more than reading its keys.
+const TINY_BYTES: u64 = 256 << 10;
+/// How many such files are joined at once.
+const TINY_FILES: usize = 16;
 
 /// The tables that an entity's batches change together.
 #[derive(Clone)]
@@ -102,6 +107,17 @@ impl Tables {
         if self.schema(&id).is_some_and(|stored| stored != schema) {
             let removed = self.files(&id).to_vec();
             self.change(id, schema, Filled { added: reshaped(staging, &removed, schema)?, removed });
+        }
+        Ok(())
+    }
+
+    /// Joins the tiny files of the tables in which a batch looks for keys, or each would take longer than the last.
+    pub(super) fn join_tiny_files(&mut self, staging: &Staging) -> Result<()> {
+        for id in [self.id(Area::Data), self.deletes(), self.id(Area::Quarantine), self.entry_keys()] {
+            if let Some(schema) = self.schema(&id).cloned() {
+                let joined = join(staging, &schema, &joinable(self.files(&id), TINY_BYTES, TINY_FILES))?;
+                self.change(id, &schema, joined);
+            }
         }
         Ok(())
     }

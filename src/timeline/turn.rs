@@ -77,6 +77,9 @@ impl Taking<'_> {
             tables.conform(staging, tables.id(Area::Data), &shape.table)?;
             tables.conform(staging, tables.deletes(), &shape.table)?;
         }
+        if matches!(journal.mode, Fill::Merge | Fill::Insert | Fill::Update) {
+            tables.join_tiny_files(staging)?;
+        }
         if !journal.purges.is_empty() {
             for id in [tables.id(Area::Data), tables.deletes(), tables.id(Area::Quarantine), tables.entry_keys()] {
                 tables.keep(staging, id, DELIVERY_ID, |delivery| !journal.purges.contains(&(delivery as u64)))?;

@@ -176,3 +176,28 @@ fn keys_that_do_not_fit_in_memory_are_merged_in_passes() {
     assert_eq!(outcomes[0].0, "9000 inserted, 3000 updated, 5500 unchanged, 3500 superseded");
     assert_eq!(outcomes[0], outcomes[1]);
 }
+
+#[test]
+fn many_small_merges_leave_few_files_and_can_still_be_rolled_back() {
+    let model = "{entity: t, key: id, attributes: [{name: id, type: integer}, {name: n, type: integer, iqm: true}, \
+                 {name: m, type: integer, bi: true}]}";
+    let project = Project::with(&[
+        ("t.yaml", model),
+        ("p.yaml", "{pipeline: p, steps: [{load: t.yaml, from: in, batch: per_file}]}"),
+    ]);
+    (1..=40)
+        .for_each(|file| project.write(&format!("in/{file}.csv"), format!("id,n,m\n{file},{file},1\n-{file},bad,1\n")));
+    project.json(0, &["run", "p.yaml"]);
+    let totals = "SELECT count(*), sum(n), sum(_batch_id), (SELECT count(*) FROM quarantine.t), (SELECT sum(m) FROM bi.t) FROM t";
+    assert_eq!(project.sql(totals), ["40|820|820|40|40"]);
+    assert!(
+        ["data/t", "quarantine/t"]
+            .iter()
+            .all(|table| crate::project::files_under(&project.path("lake").join(table)).len() <= 16)
+    );
+    project.json(0, &["batch", "rollback", "3"]);
+    project.write("in/41.csv", "id,n,m\n-5,100,1\n");
+    project.json(0, &["run", "p.yaml"]);
+    assert_eq!(project.sql(totals), ["40|917|859|38|40"]);
+    project.json(0, &["verify"]);
+}
