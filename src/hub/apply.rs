@@ -1,22 +1,18 @@
-//! The steps that one entity goes through, taken for each entity in load order.
-
-use std::collections::BTreeMap;
+//! The steps that one entity goes through at its turn.
 
 use super::GROUP;
 use super::NONE;
 use super::approval::{Approvals, Proposal};
-use super::dormant::Entry;
 use super::incoming::{Incoming, Operation};
 use super::matching::{Finding, Matcher};
 use super::plan::Plan;
-use super::prepare::{Fault, Turn, Turns};
+use super::prepare::{Fault, Turn};
 use super::preview::{Accepted, Rehearsal};
 use super::reasons::{Reasons, Refusal};
 use super::records::{BY_STEWARD, Records};
 use super::ruling::Placement;
-use super::store::{Barred, Unresolved};
+use super::store::Barred;
 use super::values::Cell;
-use super::waiting::Waiting;
 use crate::error::Result;
 use crate::exec::{Cause, Verdict};
 use crate::lake::{Counts, Rows};
@@ -48,121 +44,23 @@ pub(super) struct Oversight<'a> {
     pub accepted: Vec<Accepted>,
 }
 
-struct Steps<'a, 'b> {
-    plan: &'a Plan<'a>,
-    incoming: &'a Incoming<'a>,
-    records: &'b mut Records<'a>,
-    matcher: Matcher<'a>,
+/// The hub as a sub-batch's entities meet it.
+pub(super) struct Hub<'a, 'b> {
+    pub plan: &'a Plan<'a>,
+    pub incoming: &'a Incoming<'a>,
+    pub records: &'b mut Records<'a>,
+    pub matcher: Matcher<'a>,
     oversight: &'b mut Oversight<'a>,
+    counts: &'b mut Counts,
     reasons: Reasons<'a>,
     /// The fields that need a value from some link.
     required: Vec<usize>,
     foreseen: Vec<u32>,
     /// Of the entity whose turn it is: its faults, and whether it comes after later ones.
-    faults: Vec<Fault>,
+    pub faults: Vec<Fault>,
     is_late: bool,
     /// The record and the rule that would link it, if the records are frozen.
     matched: Option<(u32, u32)>,
-}
-
-/// What taking the entities has left to write, beside the records.
-pub(super) struct Applied<'a> {
-    /// In order of entity.
-    pub refusals: Vec<Refusal<'a>>,
-    /// The dormant entries that were taken again.
-    pub woken: Vec<Entry>,
-    pub unresolved: Unresolved,
-}
-
-/// Takes every entity, and counts the accepted ones.
-pub(super) fn in_order<'a>(
-    plan: &'a Plan<'a>,
-    incoming: &'a Incoming<'a>,
-    records: &mut Records<'a>,
-    matcher: Matcher<'a>,
-    oversight: &mut Oversight<'a>,
-    mut turns: Turns,
-    counts: &mut Counts,
-) -> Result<Applied<'a>> {
-    let is_required = |field: &usize| plan.fields[*field].attribute.required && plan.fields[*field].default.is_none();
-    let required = (0..plan.fields.len()).filter(is_required).collect();
-    let reasons = Reasons { plan, incoming, judged_again: None };
-    let (foreseen, faults, is_late) = (Vec::new(), Vec::new(), false);
-    let mut steps = Steps {
-        plan,
-        incoming,
-        records,
-        matcher,
-        oversight,
-        reasons,
-        required,
-        foreseen,
-        faults,
-        is_late,
-        matched: None,
-    };
-    let (mut refusals, mut woken) = (BTreeMap::new(), BTreeMap::new());
-    let (mut waiting, is_uneventful) = (Waiting::new(plan, incoming, &turns)?, turns.are_uneventful());
-    for latest in incoming.dormant.len() as u32..incoming.len() as u32 {
-        if (latest as usize).is_multiple_of(GROUP) {
-            steps.look_ahead(latest);
-        }
-        if !waiting.is_empty() {
-            waiting.supersede(latest);
-        }
-        // The entity, and then any that were waiting for it.
-        let mut entity = latest;
-        loop {
-            let operation = incoming.operations[entity as usize];
-            if !is_uneventful {
-                let turn =
-                    operation.contributes().then(|| turns.begin(steps.records, entity, waiting.overtaken(entity)));
-                let turn: Turn = turn.transpose()?.unwrap_or_default();
-                (steps.reasons.judged_again, steps.faults, steps.is_late) =
-                    (turn.judged, turn.faults, entity != latest);
-            }
-            let effect = match operation {
-                Operation::Filtered => break,
-                Operation::Unusable => Err(steps.reasons.unusable(entity)),
-                Operation::Delete => steps.delete(entity, &mut counts.warnings),
-                Operation::Upsert | Operation::Create => steps.contribute(entity, operation),
-            };
-            match effect {
-                Ok(effect) => {
-                    if !is_uneventful {
-                        turns.end(steps.records, entity, &steps.faults);
-                        waiting.overtake(entity);
-                        if matches!(effect, Effect::Created | Effect::Linked) {
-                            turns.fill_in(steps.records, entity, |records, record| {
-                                if records.record(record).live {
-                                    steps.matcher.follow(records, record, entity);
-                                }
-                            });
-                            waiting.call(entity);
-                        }
-                    }
-                    effect.count(&mut counts.rows);
-                    if plan.ruling.rehearsal.is_some() {
-                        steps.oversight.accepted.push((entity, effect, steps.matched.take()));
-                    }
-                }
-                Err(refusal) => {
-                    waiting.add(&turns, entity, refusal.cause)?;
-                    refusals.insert(entity, refusal);
-                }
-            }
-            let Some(next) = waiting.next(&turns, steps.records) else { break };
-            steps.records.take_again(next, latest);
-            refusals.remove(&next);
-            woken.extend(incoming.dormant.get(next as usize).map(|entry| (next, entry.clone())));
-            entity = next;
-        }
-    }
-    Ok(Applied {
-        refusals: refusals.into_values().collect(),
-        woken: woken.into_values().collect(),
-        unresolved: turns.into_unresolved(),
-    })
 }
 
 impl Effect {
@@ -187,9 +85,58 @@ fn likely_record(records: &Records, matcher: &Matcher, entity: u32) -> Option<u3
     records.link_of(entity).map(|link| records.link(link).record).or_else(|| matcher.foresee(records, entity))
 }
 
-impl<'a> Steps<'a, '_> {
+impl<'a, 'b> Hub<'a, 'b> {
+    /// The accepted entities are added to `counts`.
+    pub(super) fn new(
+        plan: &'a Plan<'a>,
+        incoming: &'a Incoming<'a>,
+        records: &'b mut Records<'a>,
+        matcher: Matcher<'a>,
+        oversight: &'b mut Oversight<'a>,
+        counts: &'b mut Counts,
+    ) -> Self {
+        let is_required = |at: &usize| plan.fields[*at].attribute.required && plan.fields[*at].default.is_none();
+        let required = (0..plan.fields.len()).filter(is_required).collect();
+        let reasons = Reasons { plan, incoming, judged_again: None };
+        let (foreseen, faults, is_late, matched) = Default::default();
+        Self {
+            plan,
+            incoming,
+            records,
+            matcher,
+            oversight,
+            counts,
+            reasons,
+            required,
+            foreseen,
+            faults,
+            is_late,
+            matched,
+        }
+    }
+
+    /// Notes what the next entity's turn has shown.
+    pub(super) fn begin(&mut self, turn: Turn, is_late: bool) {
+        (self.reasons.judged_again, self.faults, self.is_late) = (turn.judged, turn.faults, is_late);
+    }
+
+    /// Accepts or refuses an entity that no filter dropped.
+    #[inline]
+    pub(super) fn take(&mut self, entity: u32, operation: Operation) -> Result<Effect, Refusal<'a>> {
+        let effect = match operation {
+            Operation::Upsert | Operation::Create => self.contribute(entity, operation)?,
+            Operation::Delete => self.delete(entity)?,
+            Operation::Unusable | Operation::Filtered => return Err(self.reasons.unusable(entity)),
+        };
+        effect.count(&mut self.counts.rows);
+        if self.plan.ruling.rehearsal.is_some() {
+            self.oversight.accepted.push((entity, effect, self.matched.take()));
+        }
+        Ok(effect)
+    }
+
     /// Starts loading the records that the next group of entities will probably change.
-    fn look_ahead(&mut self, first: u32) {
+    pub(super) fn look_ahead(&mut self, first: u32) {
         let (records, matcher) = (&*self.records, &self.matcher);
         let likely = |entity| likely_record(records, matcher, entity);
         self.foreseen.clear();
@@ -234,8 +181,8 @@ impl<'a> Steps<'a, '_> {
         }
     }
 
-    /// A source's values go even if nothing else gives its record a required one. That is counted in `warnings`.
-    fn delete(&mut self, entity: u32, warnings: &mut BTreeMap<String, u64>) -> Result<Effect, Refusal<'a>> {
+    /// A source's values go even if nothing else gives its record a required one. That is counted as a warning.
+    fn delete(&mut self, entity: u32) -> Result<Effect, Refusal<'a>> {
         let Some(link) = self.records.link_of(entity) else { return Ok(Effect::Unchanged) };
         let number = self.records.link(link).record;
         let record = self.records.record(number);
@@ -255,8 +202,9 @@ impl<'a> Steps<'a, '_> {
             self.matcher.follow(self.records, number, entity);
             let changed = self.records.changed_fields().iter().filter(|field| self.required.contains(field));
             for field in changed.filter(|field| self.records.golden(number, **field) == Cell::EMPTY) {
-                let name = self.plan.fields[*field].name();
-                *warnings.entry(format!("a DELETE left a golden record without its required {name}")).or_default() += 1;
+                let warning =
+                    format!("a DELETE left a golden record without its required {}", self.plan.fields[*field].name());
+                *self.counts.warnings.entry(warning).or_default() += 1;
             }
         }
         Ok(Effect::Deleted)

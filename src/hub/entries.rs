@@ -8,10 +8,10 @@ use arrow::datatypes::Int64Type;
 use hashbrown::{HashMap, HashSet};
 
 use super::NONE;
-use super::apply::Applied;
 use super::column::Column;
 use super::dormant::Entry;
 use super::incoming::{Incoming, Operation};
+use super::order::Applied;
 use super::plan::Plan;
 use super::reasons::Refusal;
 use super::store::{HubStore, SOURCE_NOTE, Table, integers};

@@ -7,7 +7,7 @@
 //!    their references, and [`matching`] groups them by their rules' exact parts.
 //! 2. [`store`] fetches the golden records that they are linked to or might match.
 //! 3. [`matching`] compares each entity with the fetched records and the earlier entities of its blocks.
-//! 4. [`apply`] takes the entities in order. It checks those hits against [`records`] as they are by then.
+//! 4. [`order`] gives each entity its turn, and [`apply`] checks those hits against [`records`] as they are by then.
 //! 5. [`store`] rewrites the segments that changed, and [`entries`] opens and closes quarantine entries.
 
 mod apply;
@@ -22,6 +22,7 @@ mod incoming;
 mod intake;
 mod items;
 mod matching;
+mod order;
 mod plan;
 mod prepare;
 mod preview;
@@ -44,7 +45,7 @@ use crate::exec::{Judged, Tally};
 use crate::lake::{Changes, Snapshot, Staging};
 use crate::model::Model;
 pub(crate) use apply::Effect;
-use apply::Oversight;
+use apply::{Hub, Oversight};
 use approval::Approvals;
 pub(crate) use desk::Desk;
 use dormant::Dormant;
@@ -165,7 +166,8 @@ fn take_sub_batch(
     let approvals = Approvals::new(plan, &incoming, store.base_versions(records.all())?);
     let mut oversight = Oversight { approvals, barred: store.barred(&incoming)?, accepted: Vec::new() };
     let turns = Turns::new(preparer, &incoming, prepared, awaiting);
-    let applied = apply::in_order(plan, &incoming, &mut records, matcher, &mut oversight, turns, &mut tally.counts)?;
+    let hub = Hub::new(plan, &incoming, &mut records, matcher, &mut oversight, &mut tally.counts);
+    let applied = order::take_all(hub, turns)?;
 
     if plan.ruling.rehearsal.is_some() {
         previews.extend(preview::previews(&incoming, &records, oversight.accepted, &applied.refusals));

@@ -305,3 +305,20 @@ fn mistakes_in_steps_are_explained() {
         hub_with(steps).project.refused(2, &["model", "check", "person.yaml"], &[words, "person.yaml:"]);
     }
 }
+
+#[test]
+fn a_lookup_table_must_fit_memory() {
+    let mut hub = hub_with("{name: place, lookup: {entity: places, keys: {postcode: code}, set: {city: text}}}");
+    hub.project.write(
+        "places.yaml",
+        "entity: places\nattributes: [{name: code, type: character}, {name: text, type: character}]",
+    );
+    let rows = (0..3000).map(|code| format!("{code},{code:08000}\n"));
+    hub.project.write("places.csv", format!("code,text\n9999,B\n{}", rows.collect::<String>()));
+    hub.project.load(&["places.yaml", "places.csv"]);
+    hub.project.write("crm.csv", "id,name,postcode\nc1,Ann,9999\n");
+    let load = ["load", "person.yaml", "crm.csv", "--source", "crm", "--memory", "64M"];
+    hub.project.refused(1, &load, &["too large to look up", "raise `--memory`"]);
+    hub.send("crm", "id,name,postcode\nc1,Ann,9999\n");
+    assert_eq!(hub.golden("city"), ["B"]);
+}

@@ -101,7 +101,7 @@ impl<'a> Turns<'a> {
         }
     }
 
-    /// Fills in the references that have waited for an entity's new link. `changed` is called with the record of each.
+    /// Fills in the references that have waited for an entity's new link. `changed` is called with each one's live record.
     pub(in crate::hub) fn fill_in(
         &mut self,
         records: &mut Records,
@@ -113,7 +113,10 @@ impl<'a> Turns<'a> {
         for ((identity, field), sender) in self.unenforced.take(self.incoming.identities.of_entity[entity as usize]) {
             if let Some(link) = records.link_of_identity(identity) {
                 records.fill_in(link, field, sender, self.golden_ids.place(id));
-                changed(records, records.link(link).record);
+                let record = records.link(link).record;
+                if records.record(record).live {
+                    changed(records, record);
+                }
             }
         }
     }
