@@ -78,7 +78,7 @@ pub(crate) fn local_date(microseconds: i64, zone: Tz) -> Option<i32> {
 }
 
 /// As in Spark, a local time that a clock change skips or repeats takes the offset from before the change.
-fn offset_at(local: NaiveDateTime, zone: Tz) -> i32 {
+pub(super) fn offset_at(local: NaiveDateTime, zone: Tz) -> i32 {
     let day_before = || zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1)).unwrap_or(local));
     zone.offset_from_local_datetime(&local).earliest().unwrap_or_else(day_before).fix().local_minus_utc()
 }

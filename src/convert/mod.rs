@@ -194,7 +194,7 @@ impl Converter {
             Type::Timestamp => self.read_as::<TimestampMicrosecondType>(
                 column,
                 #[inline(always)]
-                |cell, _| if patterned { None } else { plain::timestamp(cell.bytes(), self.zone == Tz::UTC) },
+                |cell, _| if patterned { None } else { plain::timestamp(cell.bytes(), self.zone) },
                 |text, spellings| datetime::timestamp(text, self.formats_for(text), self.zone, spellings),
             ),
             Type::Boolean => {

@@ -80,16 +80,22 @@ fn all_digits(text: &str) -> bool {
 
 /// Whether digits are set in thousands, or in lakhs and crores, by one kind of separator.
 fn is_grouped(text: &str) -> bool {
-    let Some(separator) = text.chars().find(|c| !c.is_ascii_digit()) else { return false };
-    let mut groups = text.split(separator);
-    let (Some(first), Some(last)) = (groups.next(), groups.next_back()) else { return false };
-    let middle_is = |len| groups.clone().all(|group| group.len() == len);
-    matches!(separator, ',' | '.' | ' ' | '\'' | '’' | '\u{A0}' | '\u{202F}' | '\u{2009}')
-        && text.split(separator).all(all_digits)
+    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    let (first, mut rest) = text.split_at(digits(text));
+    let is_separator = |c: &char| matches!(c, ',' | '.' | ' ' | '\'' | '’' | '\u{A0}' | '\u{202F}' | '\u{2009}');
+    let Some(separator) = rest.chars().next().filter(is_separator) else { return false };
+    let (mut last, mut are_thousands, mut are_lakhs) = (None, true, first.len() < 3);
+    while let Some(group) = rest.strip_prefix(separator) {
+        if let Some(middle) = last.replace(digits(group)) {
+            (are_thousands, are_lakhs) = (are_thousands && middle == 3, are_lakhs && middle == 2);
+        }
+        rest = &group[digits(group)..];
+    }
+    rest.is_empty()
         && (1..=3).contains(&first.len())
         && !first.starts_with('0')
-        && last.len() == 3
-        && (middle_is(3) || first.len() < 3 && middle_is(2))
+        && last == Some(3)
+        && (are_thousands || are_lakhs)
 }
 
 pub(super) fn integer(text: &str, mark: Option<u8>, spellings: &mut Spellings) -> Result<i64, Fault> {
@@ -129,6 +135,12 @@ pub(super) fn double(text: &str, mark: Option<u8>, spellings: &mut Spellings) ->
         let is_word = !text.contains(|c: char| c.is_ascii_digit());
         return text.parse().ok().filter(|_| is_word).map_or(wrong("is not a number"), Ok);
     };
+    // Both operands are exact, so the quotient is correctly rounded.
+    if number.exponent == 0 && number.whole.len() + number.fraction.len() <= 15 {
+        let digits = number.digits().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+        let value = digits as f64 / 10_i64.pow(number.fraction.len() as u32) as f64;
+        return Ok(if number.negative { -value } else { value });
+    }
     let digits: String = number.digits().map(char::from).collect();
     let exponent = i64::from(number.exponent) - number.fraction.len() as i64;
     match format!("{digits}e{exponent}").parse::<f64>() {

@@ -1,8 +1,11 @@
 //! Quick readers for the usual spelling of each type. `None` only means "ask the thorough reader".
 
 use arrow::array::StringViewArray;
+use chrono::DateTime;
+use chrono_tz::Tz;
 
 use super::Spellings;
+use super::datetime::offset_at;
 use crate::text::INLINE;
 
 const ONES: u128 = u128::MAX / 255;
@@ -211,7 +214,7 @@ pub(super) fn time(bytes: &[u8]) -> Option<i64> {
 
 /// `2025-01-31T23:59:59`, with `Z` or `+01:00` unless the zone is UTC, as microseconds since 1970.
 #[inline(always)]
-pub(super) fn timestamp(bytes: &[u8], zone_is_utc: bool) -> Option<i64> {
+pub(super) fn timestamp(bytes: &[u8], zone: Tz) -> Option<i64> {
     let (day, [b'T' | b' ', rest @ ..]) = bytes.split_at_checked(10)? else { return None };
     let (clock, offset_minutes) = match rest {
         [clock @ .., b'Z'] => (clock, 0),
@@ -220,7 +223,13 @@ pub(super) fn timestamp(bytes: &[u8], zone_is_utc: bool) -> Option<i64> {
             let offset = i64::from(hours * 60 + minutes);
             (clock, (hours < 18 && minutes < 60).then_some(if *sign == b'-' { -offset } else { offset })?)
         }
-        clock => (clock, zone_is_utc.then_some(0)?),
+        clock if zone == Tz::UTC => (clock, 0),
+        clock => {
+            let local = i64::from(date(day)?) * 86_400_000_000 + time(clock)?;
+            return Some(
+                local - i64::from(offset_at(DateTime::from_timestamp_micros(local)?.naive_utc(), zone)) * 1_000_000,
+            );
+        }
     };
     Some(i64::from(date(day)?) * 86_400_000_000 + time(clock)? - offset_minutes * 60_000_000)
 }

@@ -126,8 +126,8 @@ fn quick_readers_agree_with_thorough_ones() {
     let spaced: ArrayRef = Arc::new(StringViewArray::from_iter_values(texts.iter().map(|text| format!(" {text}"))));
     let kinds = [Type::Integer, Type::Numeric, Type::Decimal(12, 3), Type::Decimal(38, 20), Type::Boolean];
     for kind in kinds.into_iter().chain([Type::Date, Type::Time, Type::Timestamp, Type::Character]) {
-        for decimal in [None, Some(",".to_owned())] {
-            let converter = converter(kind, &Input { decimal, ..Input::default() });
+        for (decimal, time_zone) in [(None, None), (Some(",".to_owned()), Some("America/New_York".to_owned()))] {
+            let converter = converter(kind, &Input { decimal, time_zone, ..Input::default() });
             let (quick, thorough) = (converter.convert(&plain).unwrap(), converter.convert(&spaced).unwrap());
             assert!(quick.values.null_count() < texts.len(), "{kind} read nothing");
             for (row, text) in texts.iter().enumerate() {
