@@ -1,13 +1,13 @@
 //! One call that is being bound: its arguments, and the means to check them and to attach a kernel.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::batch::{Batch, Computed, Outcome};
+use super::batch::{Batch, Computed};
 use super::cast::cast;
 use super::node::{Bound, Kernel, Node, Operation, Traits};
+use super::prepared::Prepared;
 use super::time::Zone;
 use super::types::{DAY_TIME, DAYS, casts_implicitly, common_type, type_name};
 use super::{RuleError, functions};
@@ -20,45 +20,6 @@ pub(super) struct Call {
     pub(super) arguments: Vec<Node>,
     pub(super) zone: Zone,
     pub(super) traits: Traits,
-}
-
-type Preparation<T> = dyn Fn(&str) -> Result<T, RuleError> + Send + Sync;
-
-/// What a kernel makes of a text argument such as a pattern: made once if the argument is constant.
-pub(super) struct Prepared<T> {
-    argument: usize,
-    constant: Option<T>,
-    prepare: Box<Preparation<T>>,
-}
-
-/// A [`Prepared`] argument within one batch. It remembers the last value, since patterns tend to repeat.
-pub(super) struct PreparedReader<'a, T: Clone> {
-    prepared: &'a Prepared<T>,
-    batch: &'a Batch<'a>,
-    last: Option<(&'a str, Outcome<Cow<'a, T>>)>,
-}
-
-impl<T: Clone> Prepared<T> {
-    pub(super) fn read<'a>(&'a self, batch: &'a Batch<'a>) -> PreparedReader<'a, T> {
-        PreparedReader { prepared: self, batch, last: None }
-    }
-}
-
-impl<T: Clone> PreparedReader<'_, T> {
-    #[inline]
-    pub(super) fn at(&mut self, row: usize) -> Outcome<&T> {
-        if let Some(constant) = &self.prepared.constant {
-            return Ok(constant);
-        }
-        let text = self.batch.text(self.prepared.argument).at(row);
-        self.last.take_if(|(last, _)| *last != text);
-        let (_, prepared) = self.last.get_or_insert_with(|| {
-            // The reason would quote the row's value.
-            let invalid = |_| format!("argument {} is not a valid pattern or name", self.prepared.argument + 1).into();
-            (text, (self.prepared.prepare)(text).map(Cow::Owned).map_err(invalid))
-        });
-        prepared.as_deref().map_err(Clone::clone)
-    }
 }
 
 impl Call {
@@ -149,7 +110,7 @@ impl Call {
         prepare: impl Fn(&str) -> Result<T, RuleError> + Send + Sync + 'static,
     ) -> Result<Prepared<T>, RuleError> {
         let constant = self.arguments[argument].as_text().map(&prepare).transpose()?;
-        Ok(Prepared { argument, constant, prepare: Box::new(prepare) })
+        Ok(Prepared::new(argument, constant, prepare))
     }
 
     /// Has the kernel run on rows with null arguments too.

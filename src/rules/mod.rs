@@ -18,6 +18,7 @@ mod evaluate;
 mod functions;
 mod java_regex;
 mod node;
+mod prepared;
 mod query;
 mod quote;
 mod rule;

@@ -199,5 +199,6 @@ fn many_small_merges_leave_few_files_and_can_still_be_rolled_back() {
     project.write("in/41.csv", "id,n,m\n-5,100,1\n");
     project.json(0, &["run", "p.yaml"]);
     assert_eq!(project.sql(totals), ["40|917|859|38|40"]);
+    assert_eq!(project.sql("SELECT count(*), count(_valid_to_batch) FROM history.t"), ["40|0"]);
     project.json(0, &["verify"]);
 }

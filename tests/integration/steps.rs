@@ -236,3 +236,23 @@ fn queries_explode_arrays_and_know_sparks_aggregates() {
         &["`PIVOT` is not supported"],
     );
 }
+
+/// Each is held to a formulation that DataFusion computes itself, on groups in no order and on sorted ones.
+#[test]
+fn values_are_gathered_alike_for_few_groups_and_many() {
+    let project = Project::new();
+    for (groups, order) in [(7, ""), (30_000, ""), (30_000, "ORDER BY g LIMIT 1000000")] {
+        let query = format!(
+            "WITH t AS (SELECT n, n % {groups} AS g, if(n % 5 = 0, NULL, concat('a long enough text ', n % 11)) AS k \
+                        FROM (SELECT explode(sequence(1, 100000)) AS n) {order}), \
+             ours AS (SELECT g, count(DISTINCT k) AS d, count(DISTINCT k) FILTER (WHERE n > 99000) AS late, avg(n), \
+                             collect_set(k) AS s, collect_list(k) AS l, first(k) IGNORE NULLS AS f, first(n) AS m FROM t GROUP BY g), \
+             theirs AS (SELECT g, count(k) AS d, count(k) FILTER (WHERE top > 99000) AS late, sum(c) AS c, max(k) AS most \
+                        FROM (SELECT g, k, max(n) AS top, count(k) AS c FROM t GROUP BY g, k) GROUP BY g) \
+             SELECT count(*) FROM ours a JOIN theirs b ON a.g = b.g \
+             WHERE a.d = b.d AND a.late = b.late AND size(s) = b.d AND size(l) = c AND array_max(l) <=> most \
+               AND array_max(s) <=> most AND if(c = 0, f IS NULL, array_contains(s, f)) AND m % {groups} = a.g"
+        );
+        assert_eq!(project.sql(&query), [groups.to_string()]);
+    }
+}

@@ -9,9 +9,10 @@ use regex::{CaptureLocations, Regex};
 use super::text::{characters, count_characters};
 use super::{Function, function};
 use crate::rules::batch::{Batch, Computed, Fault, Outcome, check_length};
-use crate::rules::call::{Call, Prepared};
+use crate::rules::call::Call;
 use crate::rules::java_regex::java_regex_for_test;
 use crate::rules::node::Bound;
+use crate::rules::prepared::Prepared;
 use crate::rules::types::{TEXT, array_of};
 use crate::rules::{RuleError, compile_regex};
 

@@ -3,6 +3,7 @@
 mod aggregate;
 mod compile;
 mod explode;
+mod gathering;
 mod grouping;
 mod names;
 mod planner;
@@ -19,7 +20,6 @@ use datafusion::sql::parser::Statement as Planned;
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use datafusion_spark::function::aggregate as spark;
 
 pub use portable::{describe_function, rebuild_function};
 
@@ -38,8 +38,8 @@ pub fn session(builder: SessionStateBuilder) -> SessionStateBuilder {
     options.sql_parser.default_null_ordering = "nulls_min".to_owned();
     let zone = options.execution.time_zone.as_deref().and_then(Zone::parse).unwrap_or_default();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::CallPlanner { zone }));
-    builder.aggregate_functions().get_or_insert_default().extend([spark::collect_list(), spark::collect_set()]);
-    builder
+    builder.aggregate_functions().get_or_insert_default().extend(gathering::functions());
+    builder.with_optimizer_rule(Arc::new(gathering::GatherByGroups))
 }
 
 /// Plans one read-only Spark SQL query, for a state that was built with [`session`].
