@@ -164,7 +164,7 @@ impl Notice {
     pub(super) fn taken(text: String, report: &ActionReport) -> Self {
         let quarantined = |(cause, entries): (&String, &u64)| {
             let example = report.counts.examples.get(cause).map_or("", String::as_str);
-            Problem::new(format!("{} now in quarantine as `{cause}`: {example}", counted(*entries, "is", "are")))
+            Problem::new(format!("{} went to quarantine as `{cause}`: {example}", counted(*entries, "row", "rows")))
         };
         Self { problems: report.counts.causes.iter().map(quarantined).collect(), ..Self::done(text, report.batch_id) }
     }

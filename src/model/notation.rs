@@ -53,8 +53,8 @@ impl Model {
         match notation {
             Notation::Yaml => Ok(to_yaml(&self.to_json()).into()),
             Notation::Json => Ok(format!("{:#}\n", self.to_json()).into()),
-            Notation::Csv => rows(true).and_then(|rows| sheet::to_csv(&rows)),
-            Notation::Xlsx => rows(false).and_then(|rows| sheet::to_xlsx("model", &rows)),
+            Notation::Csv => rows(true).and_then(sheet::to_csv),
+            Notation::Xlsx => rows(false).and_then(|rows| sheet::to_xlsx("model", rows)),
         }
         .map_err(|cause| Error::io(format!("write the model of `{}`", self.entity), cause))
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -57,24 +57,32 @@ pub(crate) fn export(
     }
     let names: Vec<String> =
         open.schema.fields().iter().map(|f| f.name().clone()).filter(|name| name != SEALED).collect();
-    let mut rows = vec![names.clone()];
-    for entries in open.sorted(engine, ids, None)? {
-        let (entries, first) = (if reveal { quarantine::unseal(entries?)? } else { entries? }, rows.len());
-        rows.resize(first + entries.num_rows(), Vec::new());
-        for name in &names {
-            let cells = ArrayFormatter::try_new(&entries[name], &FormatOptions::new())?;
-            rows[first..].iter_mut().enumerate().for_each(|(at, row)| row.push(cells.value(at).to_string()));
-        }
-    }
+    let (count, mut failure) = (ids.len() as u64, Ok(()));
+    let runs = open.sorted(engine, ids, None)?;
+    let runs = runs.map(|entries| cells(&if reveal { quarantine::unseal(entries?)? } else { entries? }, &names));
+    let rows = [names.clone()]
+        .into_iter()
+        .chain(runs.map_while(|run| run.map_err(|error| failure = Err(error)).ok()).flatten());
     let bytes = if is_workbook {
-        model::to_xlsx("quarantine", &rows).map_err(|error| format!("{error} (a `.csv` has no such limit)"))
+        model::to_xlsx("quarantine", rows).map_err(|error| format!("{error} (a `.csv` has no such limit)"))
     } else {
-        rows.iter_mut().flatten().filter(|cell| looks_like_formula(cell)).for_each(|cell| cell.insert(0, '\''));
-        model::to_csv(&rows)
+        let guarded = |cell: String| if looks_like_formula(&cell) { format!("'{cell}") } else { cell };
+        model::to_csv(rows.map(|row| row.into_iter().map(guarded).collect()))
     };
+    failure?;
     let written = bytes.map_err(std::io::Error::other).and_then(|bytes| std::fs::write(file, bytes));
     written.map_err(|error| Error::io(format!("write {}", file.display()), error))?;
-    Ok(rows.len() as u64 - 1)
+    Ok(count)
+}
+
+/// Some columns of some entries, as a row of text for each.
+fn cells(entries: &RecordBatch, names: &[String]) -> Result<Vec<Vec<String>>> {
+    let options = FormatOptions::new();
+    let columns = names.iter().map(|name| ArrayFormatter::try_new(&entries[name], &options));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    Ok((0..entries.num_rows())
+        .map(|row| columns.iter().map(|column| column.value(row).to_string()).collect())
+        .collect())
 }
 
 /// The cells of a sheet that differ from their entries, and how many of its rows have none.

@@ -198,7 +198,7 @@ def a_staging_area_committed_by_keyboard(page: Page, project: Project) -> None:
     look_at(page, project, "commit")
     assert project.sql("SELECT count(*) FROM staged.member") == [(3,)]
     press(page, "button", "Commit 3 entities")
-    expect(page.get_by_role("alert")).to_contain_text("1 is now in quarantine as PARSE_FAILURE")
+    expect(page.get_by_role("alert")).to_contain_text("1 row went to quarantine as PARSE_FAILURE")
     assert project.sql("SELECT count(*) FROM golden.member") == [(MEMBERS + TWINS + 2,)]
 
 

@@ -59,26 +59,29 @@ fn sheets(bytes: Vec<u8>) -> Result<Vec<Vec<Row>>, XlsxError> {
     Ok(Xlsx::new(Cursor::new(bytes))?.worksheets().into_iter().map(rows).collect())
 }
 
-pub(crate) fn to_csv(rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
+pub(crate) fn to_csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>, String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.into_iter().try_for_each(|row| writer.write_record(row)).map_err(|error| error.to_string())?;
+    let mut bytes = writer.into_inner().map_err(|error| error.to_string())?;
     // Without the mark, Excel takes UTF-8 for the machine's own encoding.
-    let mark = if rows.iter().flatten().all(|cell| cell.is_ascii()) { "" } else { "\u{FEFF}" };
-    let mut writer = csv::Writer::from_writer(mark.as_bytes().to_vec());
-    rows.iter().try_for_each(|row| writer.write_record(row)).map_err(|error| error.to_string())?;
-    writer.into_inner().map_err(|error| error.to_string())
+    if !bytes.is_ascii() {
+        bytes.splice(..0, "\u{FEFF}".bytes());
+    }
+    Ok(bytes)
 }
 
-/// Every column is formatted as text, so that what is typed into it later stays text too.
-pub(crate) fn to_xlsx(name: &str, rows: &[Vec<String>]) -> Result<Vec<u8>, String> {
+/// Every column is formatted as text, so that what is typed into it later stays text too. Rows are not kept in memory.
+pub(crate) fn to_xlsx(name: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>, String> {
     let write = || {
         let (mut book, text) = (Workbook::new(), Format::new().set_num_format("@"));
-        let (sheet, heading) = (book.add_worksheet().set_name(name)?, text.clone().set_bold());
+        let (sheet, heading) = (book.add_worksheet_with_constant_memory()?.set_name(name)?, text.clone().set_bold());
         for (row, cells) in (0..).zip(rows) {
             for (column, cell) in (0..).zip(cells) {
+                if row == 0 {
+                    sheet.set_column_format(column, &text)?.set_column_width(column, cell.len() as f64 + 2.0)?;
+                }
                 sheet.write_string_with_format(row, column, cell, if row == 0 { &heading } else { &text })?;
             }
-        }
-        for (column, header) in (0..).zip(rows.first().into_iter().flatten()) {
-            sheet.set_column_format(column, &text)?.set_column_width(column, header.len() as f64 + 2.0)?;
         }
         sheet.set_freeze_panes(1, 0)?;
         book.save_to_buffer()
