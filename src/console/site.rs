@@ -15,7 +15,6 @@ use super::request::{Address, Notice, Reply, Request};
 use crate::api::Sluicebox;
 use crate::engine::Resources;
 use crate::error::{Error, Result};
-use crate::lake::Area;
 use crate::model::Variables;
 use crate::report::{self, Assets, Templates};
 
@@ -109,9 +108,7 @@ impl Site {
         let lake = sluicebox.current()?;
         view["lake"] = report::lake_name(lake).into();
         let mut entities = report::entities(lake);
-        for entity in entities.iter_mut().filter(|entity| entity.rows_in(Area::Review) > 0) {
-            entity.rows.insert(Area::Review.name(), self.pairs_waiting(sluicebox, &entity.name)?);
-        }
+        report::count_reviews(&mut entities, |name| self.pairs_waiting(sluicebox, name))?;
         view["all_entities"] = json!(entities);
         let mut notices = self.notices();
         let place = notices.iter().position(|(number, _)| request.text("notice") == number.to_string());

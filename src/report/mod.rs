@@ -19,7 +19,7 @@ use serde_json::json;
 pub(crate) use assets::Assets;
 pub(crate) use batch::{batch, batches};
 pub(crate) use entity::entity;
-pub(crate) use overview::{entities, lake_name, overview};
+pub(crate) use overview::{count_reviews, entities, lake_name, overview};
 pub(crate) use rows::{Grid, records, select, table};
 pub(crate) use templates::{Templates, counted};
 

@@ -55,6 +55,14 @@ pub(crate) fn entities(lake: &Lake) -> Vec<Entity> {
     entities.into_values().collect()
 }
 
+/// A stored review queue may hold pairs that are settled by now. `waiting` counts the others of a hub.
+pub(crate) fn count_reviews(entities: &mut [Entity], mut waiting: impl FnMut(&str) -> Result<u64>) -> Result<()> {
+    for entity in entities.iter_mut().filter(|entity| entity.rows_in(Area::Review) > 0) {
+        entity.rows.insert(Area::Review.name(), waiting(&entity.name)?);
+    }
+    Ok(())
+}
+
 pub(crate) fn lake_name(lake: &Lake) -> String {
     crate::secret::redact(&lake.store().display(""))
 }
@@ -63,8 +71,9 @@ pub(crate) fn overview(sluicebox: &mut Sluicebox) -> Result<Value> {
     let stuck = "SELECT pipeline, step, status, note, last_batch_id FROM ledger.processes \
                  WHERE status IN ('failed', 'held', 'interrupted') ORDER BY last_batch_id DESC LIMIT 20";
     let stuck = select(sluicebox, stuck)?;
+    let mut entities = entities(sluicebox.current()?);
+    count_reviews(&mut entities, |name| sluicebox.review_count(name))?;
     let lake = sluicebox.current()?;
-    let entities = entities(lake);
     let total = |area: Area| entities.iter().map(|entity| entity.rows_in(area)).sum::<u64>();
     Ok(json!({
         "rows": total(Area::Data),

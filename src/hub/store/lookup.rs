@@ -27,33 +27,48 @@ pub(crate) struct LinkPlace {
 }
 
 impl Table {
-    /// A run of the rows of some files.
-    pub(super) fn read_rows(&self, staging: &Staging, files: &[DataFile], rows: Range<usize>) -> Result<RecordBatch> {
+    /// Each of some ascending runs of the rows of some files, as far as the files have it. No page is read twice.
+    pub(super) fn read_runs(
+        &self,
+        staging: &Staging,
+        files: &[DataFile],
+        runs: &[Range<usize>],
+    ) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut first) = (Vec::new(), 0);
         for file in files {
             let count = file.rows as usize;
-            let own = rows.start.saturating_sub(first)..rows.end.saturating_sub(first).min(count);
+            let own = runs.iter().map(|run| run.start.saturating_sub(first)..run.end.saturating_sub(first).min(count));
+            let own: Vec<_> = own.filter(|run| !run.is_empty()).collect();
             first += count;
             if !own.is_empty() {
-                let selection = RowSelection::from_consecutive_ranges([own].into_iter(), count);
-                let reader = FileReader::open(staging.store(), file)?.rows(selection);
+                let reader = FileReader::open(staging.store(), file)?
+                    .rows(RowSelection::from_consecutive_ranges(own.into_iter(), count));
                 batches.extend(reader.read(&self.schema)?.collect::<Result<Vec<_>>>()?);
             }
         }
-        Ok(concat_batches(&self.schema, &batches)?)
+        let (all, mut taken) = (concat_batches(&self.schema, &batches)?, 0);
+        let own = |run: &Range<usize>| {
+            let rows = all.slice(taken, run.len().min(all.num_rows() - taken));
+            taken += rows.num_rows();
+            rows
+        };
+        Ok(runs.iter().map(own).collect())
     }
 
-    /// The rows of some files in which a column of ascending golden ids has `id`.
+    /// For each of some golden ids, the rows of some files that have it in a column that ascends.
     pub(super) fn rows_of(
         &self,
         staging: &Staging,
         files: &[DataFile],
         column: usize,
-        id: i64,
-    ) -> Result<Range<usize>> {
-        let ids = self.project(&[column])?.read(staging, files)?;
-        let ids = integers(ids.column(0));
-        Ok(ids.partition_point(|other| *other < id)..ids.partition_point(|other| *other <= id))
+        ids: &[i64],
+    ) -> Result<Vec<Range<usize>>> {
+        let stored = self.project(&[column])?.read(staging, files)?;
+        let stored = integers(stored.column(0));
+        Ok(ids
+            .iter()
+            .map(|id| stored.partition_point(|own| own < id)..stored.partition_point(|own| own <= id))
+            .collect())
     }
 }
 
@@ -127,33 +142,39 @@ impl HubStore<'_> {
         Ok(ids.iter().map(|id| found[id]).collect())
     }
 
-    /// One record with all its links, as a segment of its own.
-    pub(super) fn read_record(&self, id: i64) -> Result<Segment> {
-        let files = self.segment_of(id)?;
-        let (batch_id, live) =
-            self.state_in(&files.records, (id as u64 - files.first_id) as usize)?.unwrap_or_default();
+    /// Some ascending records of one segment with all their links, each as a segment of its own.
+    pub(super) fn read_records(&self, files: &SegmentFiles, ids: &[i64]) -> Result<Vec<Segment>> {
         let links = |(source, files): (&u64, &super::files::SourceFiles)| {
-            let rows = self.tables.links.rows_of(&self.staging, &files.links, link_column::GOLDEN_ID, id)?;
-            let columns = self.tables.links.read_rows(&self.staging, &files.links, rows.clone())?.into_parts().1;
-            let clocks = self.tables.clocks.read_rows(&self.staging, &files.clocks, rows)?.into_parts().1;
-            Ok(Links::of_columns(*source, &columns, clocks))
+            let rows = self.tables.links.rows_of(&self.staging, &files.links, link_column::GOLDEN_ID, ids)?;
+            let links = self.tables.links.read_runs(&self.staging, &files.links, &rows)?.into_iter();
+            let own = links.zip(self.tables.clocks.read_runs(&self.staging, &files.clocks, &rows)?);
+            Ok(own.map(|(links, clocks)| Links::of_columns(*source, links.columns(), clocks.into_parts().1)).collect())
         };
-        let sources = files.sources.par_iter().map(links).collect::<Result<_>>()?;
-        Ok(Segment { ids: vec![id], batch_ids: vec![batch_id], live: vec![live], sources })
+        let by_source = files.sources.par_iter().map(links).collect::<Result<Vec<Vec<_>>>>()?;
+        let mut by_source: Vec<_> = by_source.into_iter().map(Vec::into_iter).collect();
+        let record = |(id, state): (&i64, Option<(i64, bool)>)| {
+            let ((batch_id, live), sources) =
+                (state.unwrap_or_default(), by_source.iter_mut().filter_map(Iterator::next));
+            Segment { ids: vec![*id], batch_ids: vec![batch_id], live: vec![live], sources: sources.collect() }
+        };
+        Ok(ids.iter().zip(self.states_in(&files.records, files.first_id, ids)?).map(record).collect())
     }
 
-    /// The batch that last changed the record at a position in some files of `records`, and whether it is live.
-    pub(super) fn state_in(&self, files: &[DataFile], position: usize) -> Result<Option<(i64, bool)>> {
+    /// For each of some ascending records, if some files of `records` that start with `first_id` have it: the batch that
+    /// last changed it, and whether it is live.
+    pub(super) fn states_in(&self, files: &[DataFile], first_id: u64, ids: &[i64]) -> Result<Vec<Option<(i64, bool)>>> {
         let table = self.tables.records.project(&[record_column::BATCH_ID, record_column::LIVE])?;
-        let state = table.read_rows(&self.staging, files, position..position + 1)?;
-        Ok(integers(state.column(0)).first().map(|batch_id| (*batch_id, state.column(1).as_boolean().value(0))))
+        let rows: Vec<_> = ids.iter().map(|id| (*id as u64 - first_id) as usize).map(|row| row..row + 1).collect();
+        let state = |row: &RecordBatch| Some((*integers(row.column(0)).first()?, row.column(1).as_boolean().value(0)));
+        Ok(table.read_runs(&self.staging, files, &rows)?.iter().map(state).collect())
     }
 
     /// The values of one link, for each field in an array of one row.
     pub(in crate::hub) fn link_values(&self, link: LinkPlace) -> Result<Vec<ArrayRef>> {
         let files = self.segment_of(link.golden_id)?.sources.get(&link.source).map_or(&[][..], |own| &own.links);
-        let columns = self.tables.links.read_rows(&self.staging, files, link.row..link.row + 1)?.into_parts().1;
-        Ok(columns[link_column::FIRST_FIELD..][..self.plan.fields.len()].to_vec())
+        let rows =
+            self.tables.links.read_runs(&self.staging, files, std::slice::from_ref(&(link.row..link.row + 1)))?;
+        Ok(rows[0].columns()[link_column::FIRST_FIELD..][..self.plan.fields.len()].to_vec())
     }
 
     /// The end-dated records of one segment: their golden ids, and the values that they had.
@@ -177,7 +198,7 @@ impl HubStore<'_> {
 
     /// The golden values of one record, likewise.
     pub(in crate::hub) fn golden_values(&self, id: i64) -> Result<Vec<ArrayRef>> {
-        self.read_record(id)?.golden(self.plan)
+        self.read_records(self.segment_of(id)?, &[id])?[0].golden(self.plan)
     }
 }
 

@@ -74,6 +74,7 @@ pub(crate) fn to_csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<
 pub(crate) fn to_xlsx(name: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>, String> {
     let write = || {
         let (mut book, text) = (Workbook::new(), Format::new().set_num_format("@"));
+        book.set_zip_compression_level(2);
         let (sheet, heading) = (book.add_worksheet_with_constant_memory()?.set_name(name)?, text.clone().set_bold());
         for (row, cells) in (0..).zip(rows) {
             for (column, cell) in (0..).zip(cells) {

@@ -201,3 +201,15 @@ fn unlinking_by_a_condition_leaves_the_links_that_cannot_move() {
     assert_eq!(hub.links("id _golden_id"), ["c1|1", "c2|2", "r1|4", "r2|2", "r3|3"]);
     hub.says("golden edit 1 --set email=", &["an empty one only withdraws an edit"]);
 }
+
+#[test]
+fn records_that_are_shown_together_are_as_each_is_alone() {
+    let mut hub = Hub::with_two_people();
+    hub.does("golden changes --for registry --output sent.csv", &[]);
+    hub.send("billing", "id,name,email,phone\nb1,Bo,bob@example.com,1\nb2,Cy,cy@x,2\nb3,Di,di@x,3\nb4,Ed,ed@x,4\n");
+    hub.send("billing", "id,phone,_op\nb3,33,\nb4,,DELETE\nb1,11,\n");
+    hub.does("golden merge 1 3", &[]);
+    hub.does("golden unlink billing:b1", &[]);
+    let alone = (1..=6).map(|id| hub.does(&format!("golden show {id}"), &[])[0].take());
+    assert_eq!(hub.does("golden show 1 2 3 4 5 6", &[]), serde_json::Value::from_iter(alone));
+}
