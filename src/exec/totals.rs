@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -124,7 +124,7 @@ const UNITS: usize = 34;
 pub(crate) struct ExactSum(Vec<(usize, i32)>);
 
 impl ExactSum {
-    fn of_integers(values: impl Iterator<Item = i128>) -> Self {
+    pub(crate) fn of_integers(values: impl Iterator<Item = i128>) -> Self {
         let mut digits = [0; DIGITS];
         (digits[UNITS], digits[UNITS + 2]) =
             values.fold((0, 0), |(low, high), value| (low + i128::from(value as u64), high + (value >> 64)));
@@ -152,7 +152,7 @@ impl ExactSum {
         Self(digits.enumerate().filter(|(_, digit)| *digit != 0).collect())
     }
 
-    fn add(&mut self, other: &Self, sign: i64) {
+    pub(crate) fn add(&mut self, other: &Self, sign: i64) {
         let mut digits = [0; DIGITS];
         for (sum, sign) in [(&*self, 1), (other, sign)] {
             sum.0.iter().for_each(|(place, digit)| digits[*place] += i128::from(sign * i64::from(*digit)));
@@ -162,6 +162,17 @@ impl ExactSum {
 
     /// The nearest double.
     pub(crate) fn value(&self) -> f64 {
+        self.divided_by(1)
+    }
+
+    /// A sum of integers.
+    pub(crate) fn whole(&self) -> i256 {
+        let term = |(place, digit): &(usize, i32)| i256::from(*digit) << (32 * (place - UNITS)) as u8;
+        self.0.iter().map(term).fold(i256::ZERO, i256::wrapping_add)
+    }
+
+    /// The quotient as a double, even if the sum is too large for one.
+    pub(crate) fn divided_by(&self, count: u64) -> f64 {
         let Some((top, _)) = self.0.last() else { return 0.0 };
         let lowest = top.saturating_sub(3);
         let leading = self.0.iter().filter(|(place, _)| *place >= lowest);
@@ -170,7 +181,7 @@ impl ExactSum {
             as f64;
         // In two steps, since the whole power may be too small for a double when the result is not.
         let half_power = 2_f64.powi(16 * (lowest as i32 - UNITS as i32));
-        leading * half_power * half_power
+        leading / count as f64 * half_power * half_power
     }
 }
 

@@ -6,11 +6,12 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int6
 use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, SchemaRef, i256};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, LakeTable};
 use crate::error::Result;
+use crate::exec::totals::ExactSum;
 use crate::fill::for_files;
 use crate::lake::{DataFile, by_names, row_groups};
 use crate::model::Impute;
@@ -37,9 +38,11 @@ pub(super) fn statistic(
         return Ok(sum.mean(&kind));
     }
 
+    let is_finite = || value.clone().between(lit(f64::MIN), lit(f64::MAX));
+    let counts = if kind == DataType::Float64 { is_finite() } else { value.clone().is_not_null() };
     // Each distinct value with its count, in order. Unlike a `median` aggregate, this spills.
     let frequencies = LogicalPlanBuilder::scan("rows", provider_as_source(LakeTable::of(store, &schema, files)), None)?
-        .filter(value.clone().is_not_null())?
+        .filter(counts)?
         .aggregate([value.clone()], [count_all()])?
         .sort([value.sort(true, false)])?;
     let (session, ranking) = (engine.session(store, |config| config)?, Ranking { total: sum.count as i64, method });
@@ -97,95 +100,49 @@ impl Sink for Ranking {
     }
 }
 
-/// A sum with no rounding.
+/// The values that count towards a statistic, and their total. NaN and the infinities do not: they would be all of it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
     count: u64,
-    /// Of integers, or of decimals without their scale.
-    #[serde(with = "halves")]
-    whole: i256,
-    /// Of doubles: for each exponent, the sum of the mantissas.
-    mantissas: Vec<i128>,
-    /// Of infinities and NaNs.
-    not_finite: f64,
-}
-
-const EXPONENTS: usize = 2048;
-
-mod halves {
-    use arrow::datatypes::i256;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub(super) fn serialize<S: Serializer>(number: &i256, serializer: S) -> Result<S::Ok, S::Error> {
-        number.to_parts().serialize(serializer)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i256, D::Error> {
-        Deserialize::deserialize(deserializer).map(|(low, high)| i256::from_parts(low, high))
-    }
+    /// A decimal counts without its point.
+    total: ExactSum,
 }
 
 impl Sum {
-    fn with(mut self, column: &ArrayRef) -> Self {
-        self.count += (column.len() - column.null_count()) as u64;
-        match column.data_type() {
+    fn with(self, column: &ArrayRef) -> Self {
+        let mut count = column.len() - column.null_count();
+        let total = match column.data_type() {
             DataType::Int64 => {
-                self.whole += i256::from_i128(column.as_primitive::<Int64Type>().iter().flatten().map(i128::from).sum())
+                ExactSum::of_integers(column.as_primitive::<Int64Type>().iter().flatten().map(i128::from))
             }
-            DataType::Decimal128(..) => column
-                .as_primitive::<Decimal128Type>()
-                .iter()
-                .flatten()
-                .for_each(|value| self.whole += i256::from_i128(value)),
+            DataType::Decimal128(..) => ExactSum::of_integers(column.as_primitive::<Decimal128Type>().iter().flatten()),
             DataType::Float64 => {
-                self.mantissas.resize(EXPONENTS, 0);
-                for value in column.as_primitive::<Float64Type>().iter().flatten() {
-                    let (exponent, fraction) =
-                        ((value.to_bits() >> 52) as usize % EXPONENTS, value.to_bits() & ((1 << 52) - 1));
-                    let mantissa = (fraction | u64::from(exponent > 0) << 52) as i64;
-                    if value.is_finite() {
-                        self.mantissas[exponent.max(1)] += i128::from(if value < 0.0 { -mantissa } else { mantissa });
-                    } else {
-                        self.not_finite += value;
-                    }
-                }
+                let values = column.as_primitive::<Float64Type>().iter().flatten().filter(|value| value.is_finite());
+                count = 0;
+                ExactSum::of_doubles(values.inspect(|_| count += 1))
             }
-            _ => {}
-        }
-        self
+            _ => ExactSum::default(),
+        };
+        self.plus(Self { count: count as u64, total })
     }
 
     fn plus(mut self, other: Self) -> Self {
-        self.mantissas.resize(self.mantissas.len().max(other.mantissas.len()), 0);
-        self.mantissas.iter_mut().zip(other.mantissas).for_each(|(sum, more)| *sum += more);
-        Self {
-            count: self.count + other.count,
-            whole: self.whole + other.whole,
-            not_finite: self.not_finite + other.not_finite,
-            ..self
-        }
+        self.total.add(&other.total, 1);
+        Self { count: self.count + other.count, ..self }
     }
 
     /// Integers and decimals round half up.
     fn mean(&self, kind: &DataType) -> Option<ArrayRef> {
-        let (count, two) = (i256::from_i128(self.count.into()), i256::from_i128(2));
-        let rounded = (self.whole * two + count * self.whole.signum()).checked_div(count * two)?.as_i128();
+        let rounded = || {
+            let (whole, count, two) = (self.total.whole(), i256::from_i128(self.count.into()), i256::from(2));
+            ((whole * two + count * whole.signum()) / (count * two)).as_i128()
+        };
         Some(match kind {
-            DataType::Int64 => Arc::new(Int64Array::from(vec![rounded as i64])),
-            DataType::Float64 => Arc::new(Float64Array::from(vec![self.mean_of_doubles()])),
-            _ => Arc::new(Decimal128Array::from(vec![rounded]).with_data_type(kind.clone())),
+            _ if self.count == 0 => return None,
+            DataType::Int64 => Arc::new(Int64Array::from(vec![rounded() as i64])),
+            DataType::Float64 => Arc::new(Float64Array::from(vec![self.total.divided_by(self.count)])),
+            _ => Arc::new(Decimal128Array::from(vec![rounded()]).with_data_type(kind.clone())),
         })
-    }
-
-    fn mean_of_doubles(&self) -> f64 {
-        // From the greatest exponent down, until the lesser ones can no longer show in a double.
-        let (mut sum, mut exponent) = (0_i128, self.mantissas.len());
-        while exponent > 1 && sum.unsigned_abs() < 1 << 120 {
-            exponent -= 1;
-            sum = sum * 2 + self.mantissas[exponent];
-        }
-        let power = exponent as i32 - 1075;
-        sum as f64 / self.count as f64 * 2_f64.powi(power / 2) * 2_f64.powi(power - power / 2) + self.not_finite
     }
 }
 
@@ -196,14 +153,15 @@ mod tests {
     #[test]
     fn a_mean_of_doubles_loses_nothing_to_cancellation_or_overflow() {
         let mean = |values: &[f64]| {
-            Sum::default().with(&(Arc::new(Float64Array::from(values.to_vec())) as ArrayRef)).mean_of_doubles()
+            let sum = Sum::default().with(&(Arc::new(Float64Array::from(values.to_vec())) as ArrayRef));
+            sum.total.divided_by(sum.count)
         };
         assert_eq!(mean(&[1.0, 2.0, 4.5]), 2.5);
         assert_eq!(mean(&[1e300, 3.0, -1e300]), 1.0);
         assert_eq!(mean(&[f64::MAX, f64::MAX]), f64::MAX);
         assert_eq!(mean(&[5e-324, 5e-324]), 5e-324);
         assert_eq!(mean(&[0.0, -0.0]), 0.0);
-        assert!(mean(&[f64::INFINITY, f64::NEG_INFINITY]).is_nan());
+        assert_eq!(mean(&[f64::INFINITY, 2.0, f64::NAN]), 2.0);
     }
 
     #[test]

@@ -294,3 +294,15 @@ fn nothing_is_derived_from_a_column_that_was_left_out() {
     project.load(&["hub.yaml", "all.csv", "price.csv", "--source", "s"]);
     assert_eq!(project.published("golden/hub", "q price d"), ["2|11|2"]);
 }
+
+#[test]
+fn statistics_leave_out_what_is_not_finite_and_lose_no_digit() {
+    let model = "{entity: e, attributes: [{name: a, type: numeric, impute: mean}, {name: b, type: numeric, impute: median},
+        {name: c, type: numeric, impute: mode}, {name: d, type: 'decimal(38,0)', impute: mean}, {name: n, type: integer}]}";
+    let most = "9".repeat(38);
+    let file =
+        format!("a,b,c,d,n\n1,1,1,-{most},1\nnan,nan,nan,-{most},2\ninf,nan,nan,-{most},3\n3,3,3,-{most},4\n,,,,5\n");
+    let project = Project::with(&[("m.yaml", model), ("e.csv", &file)]);
+    project.load(&["m.yaml", "e.csv"]);
+    assert_eq!(project.published("data/e", "n a b c d")[4], format!("5|2.0|2.0|1.0|-{most}"));
+}
