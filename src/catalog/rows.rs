@@ -244,7 +244,7 @@ impl ProcessRow {
             let (_, row) = rows.entry(key).or_insert(blank);
             (row.batches, row.last_batch_id) = (row.batches + 1, Some(batch.id));
             row.last_succeeded_at = batch.finished_at.filter(|_| batch.has_committed()).or(row.last_succeeded_at);
-            if !batch.definition.is_null() {
+            if !batch.definition.is_null() && batch.kind != BatchKind::Retry {
                 (row.kind, row.entity) = (Some(batch.kind.to_string()), unless_empty(&batch.entity));
                 row.definition = as_text(&batch.definition);
             }

@@ -32,7 +32,11 @@ pub(crate) struct Again {
 
 impl Request<'_> {
     fn journal_of(&self, again: &Again) -> Journal {
-        Journal { deliveries: quarantine::deliveries_of(&again.ids), absent: again.absent.clone(), ..self.journal() }
+        // A steward may have given a column since, and with it those that follow from it.
+        let is_read = |name: &&String| self.model.attribute(name).is_some_and(|attribute| attribute.derive.is_none());
+        let lacking = |absent: &[String]| self.columns_from(&Vec::from_iter(absent.iter().filter(is_read).cloned()));
+        let absent = again.absent.iter().map(|(delivery, absent)| (*delivery, lacking(absent))).collect();
+        Journal { deliveries: quarantine::deliveries_of(&again.ids), absent, ..self.journal() }
     }
 
     /// Closes the entries and stages what comes of their rows. One that fails again is opened again, under its id.

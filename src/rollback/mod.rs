@@ -96,7 +96,7 @@ pub(crate) fn roll_back(lake: &mut Lake, engine: &Engine, request: &Rollback) ->
         let rolled_back = reach.describe();
         check_consent(&rolled_back, request)?;
         reach.entities().try_for_each(|entity| check_models(&before, entity, &reach))?;
-        reach.check_horizon()?;
+        reach.check_horizon(request)?;
         let record = BatchRecord {
             step: "rollback".into(),
             reason: request.reason.clone(),

@@ -225,8 +225,10 @@ impl<'a> Reach<'a> {
         self.taken.get(&batch).is_some_and(Taken::is_whole)
     }
 
-    pub(super) fn check_horizon(&self) -> Result<()> {
-        self.timelines.values().try_for_each(Timeline::check_horizon)
+    /// Only a rollback of whole entities may cross a vacuum, and only for those that it leaves empty.
+    pub(super) fn check_horizon(&self, request: &Rollback) -> Result<()> {
+        let needs_files = |timeline: &&Timeline<'_>| request.entities.is_empty() || !timeline.is_emptied();
+        self.timelines.values().filter(needs_files).try_for_each(Timeline::check_horizon)
     }
 
     /// What the ledger is told.

@@ -120,6 +120,11 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    /// Whether no work is left. It takes no file to go back to that.
+    pub(crate) fn is_emptied(&self) -> bool {
+        self.order().is_empty()
+    }
+
     /// Refuses if leaving that work out would need files that a vacuum has removed.
     pub(crate) fn check_horizon(&self) -> Result<()> {
         let Some(batch) = self.first_vacuumed(&self.order()) else { return Ok(()) };
@@ -209,8 +214,6 @@ impl<'a> Timeline<'a> {
 
     /// A batch that would have to be undone or done again, and whose files are gone.
     fn first_vacuumed(&self, wanted: &[Turn]) -> Option<u64> {
-        // It takes no file to go back to no rows at all.
-        wanted.first()?;
         let (kept, matched) = self.common_start(wanted);
         let affected = self.turns[kept..].iter().map(|applied| &applied.turn).chain(&wanted[matched..]);
         affected.map(|turn| turn.batch).find(|batch| self.batches[batch].version <= self.lake.snapshot().horizon())

@@ -297,6 +297,7 @@ fn a_hub_gains_a_mask_and_a_lake_changes_its_key_by_starting_again() {
     let load = ["load", "m.yaml", "h.csv", "--source", "s", "--reload"];
     project.json(0, &load);
     project.json(0, &["vacuum", "--older-than", "0s"]);
+    project.refused(1, &["batch", "rollback", "1"], &["cannot cross a vacuum"]);
     project.write("m.yaml", model.replace("length: 9", "length: 9, mask: hash"));
     let mut stored = Vec::new();
     for (key, words) in [("first", "no mask to `mask: hash`"), ("second", "not the key")] {

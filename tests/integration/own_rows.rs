@@ -97,3 +97,13 @@ fn a_whole_hierarchy_waits_for_another_parent_and_then_loads_at_once() {
     project.load(&["unit.yaml", "u2.csv"]);
     assert_eq!(project.load(&["t.yaml", "1.csv"])["rows"]["inserted"], 3);
 }
+
+#[test]
+fn an_absent_column_that_a_steward_gives_counts_with_what_is_derived_from_it() {
+    let project =
+        Project::with(&[("t.yaml", &format!("{PRICED}  - {{name: half, type: integer, derive: price DIV 2}}"))]);
+    project.send("1.csv", "id,q,price\na,1,2\n", &[]);
+    project.send("2.csv", "id,q\na,x\n", &[]);
+    project.json(0, &["quarantine", "resubmit", "t", "--all", "--set", "q=2", "--set", "price=4"]);
+    assert_eq!(project.published("data/t", "price amount half"), ["40|80|20"]);
+}
