@@ -1,17 +1,18 @@
 //! The lake's tables, as `sql` names them.
 
+mod area;
 mod hub;
 mod ledger;
 mod rows;
 
 use std::sync::Arc;
 
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::prelude::SessionContext;
 
 pub(crate) use rows::{BatchRow, CheckRow, DeliveryRow};
 
-use crate::engine::{Engine, LakeTable};
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::history::History;
 use crate::lake::{Area, Lake};
@@ -24,16 +25,10 @@ pub(crate) const LEDGER: &str = "ledger";
 pub(crate) fn session(engine: &Engine, lake: &Lake) -> Result<SessionContext> {
     let session =
         engine.session(lake.store(), |config| config.with_default_catalog_and_schema(CATALOG, Area::Data.name()))?;
-    let catalog = MemoryCatalogProvider::new();
+    let (catalog, lake) = (MemoryCatalogProvider::new(), Arc::new(lake.clone()));
     for area in Area::PUBLISHED.into_iter().chain([Area::Resolved]) {
-        catalog.register_schema(area.name(), Arc::new(MemorySchemaProvider::new()))?;
+        catalog.register_schema(area.name(), Arc::new(area::AreaSchema::of(&lake, area)))?;
     }
-    for (id, table) in lake.snapshot().tables() {
-        if let Some(area) = catalog.schema(id.area.name()) {
-            area.register_table(id.name.to_lowercase(), LakeTable::of(lake.store(), &table.schema, &table.files))?;
-        }
-    }
-    let lake = Arc::new(lake.clone());
     let history = History { lake: lake.clone(), memory: engine.working_memory() };
     catalog.register_schema("history", Arc::new(history))?;
     hub::register(&catalog, &lake, engine.working_memory())?;

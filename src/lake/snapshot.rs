@@ -24,7 +24,7 @@ pub(crate) struct Snapshot {
     #[serde(with = "pairs")]
     tables: BTreeMap<TableId, Arc<Table>>,
     /// Each entity's versions, oldest first.
-    models: BTreeMap<String, Vec<serde_json::Value>>,
+    models: BTreeMap<String, Arc<Vec<serde_json::Value>>>,
     pub(super) counters: BTreeMap<String, u64>,
     /// For each entity, the number of the last log entry that committed a batch of it or changed its tables.
     pub(super) written_at: BTreeMap<String, u64>,
@@ -66,7 +66,7 @@ impl Snapshot {
 
     /// The versions of an entity's model, oldest first. Version numbers start at 1.
     pub(crate) fn model_versions(&self, entity: &str) -> &[serde_json::Value] {
-        self.models.get(entity).map_or(&[], Vec::as_slice)
+        self.models.get(entity).map_or(&[], |versions| versions.as_slice())
     }
 
     /// The model in force.
@@ -103,7 +103,7 @@ impl Snapshot {
     fn change(&mut self, changes: Changes) {
         self.counters.extend(changes.counters);
         for (entity, model) in changes.models {
-            self.models.entry(entity).or_default().push(model);
+            Arc::make_mut(self.models.entry(entity).or_default()).push(model);
         }
         for change in changes.tables {
             let new =

@@ -131,7 +131,9 @@ impl<'a> Planned<'a> {
                 entity != self.entity && load.model.entities_read().any(|read| read.eq_ignore_ascii_case(entity))
             }
             Work::Copy | Work::Resolve(_) => false,
-            Work::Query(query) => entity != self.entity && query.entities().any(|read| read == entity.to_lowercase()),
+            Work::Query(query) => {
+                entity != self.entity && query.entities().any(|read| read.eq_ignore_ascii_case(entity))
+            }
         }
     }
 

@@ -50,7 +50,6 @@ impl<'a> Query<'a> {
             match coming.get(name) {
                 None => {}
                 Some(Some(schema)) if area.as_ref().is_none_or(|area| area == Area::Data.name()) => {
-                    session.deregister_table(TableReference::bare(&**name))?;
                     session.register_table(TableReference::bare(&**name), Arc::new(EmptyTable::new(schema.clone())))?;
                 }
                 Some(_) => return Ok(None),
@@ -74,7 +73,10 @@ impl<'a> Query<'a> {
     /// The entities that it reads, as the lake spells them.
     fn inputs(&self, lake: &Lake) -> BTreeSet<String> {
         let stored = lake.snapshot().tables().map(|(id, _)| id.entity());
-        stored.filter(|entity| self.entities().any(|read| read == entity.to_lowercase())).map(String::from).collect()
+        stored
+            .filter(|entity| self.entities().any(|read| read.eq_ignore_ascii_case(entity)))
+            .map(String::from)
+            .collect()
     }
 
     /// What it would be computed from. The fingerprint changes with the query, and with any batch that changes an input.

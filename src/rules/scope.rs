@@ -12,13 +12,14 @@ use super::types::{canonical, type_name};
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     columns: Vec<Column>,
+    /// Each path that names a column, in lower case.
+    paths: foldhash::HashMap<Vec<String>, usize>,
     zone: Zone,
 }
 
 #[derive(Debug, Clone)]
 struct Column {
-    qualifier: Option<String>,
-    is_also_bare: bool,
+    /// As messages show it.
     name: String,
     data_type: DataType,
 }
@@ -36,24 +37,21 @@ impl Scope {
 
     /// Adds a column and returns its index. It hides an earlier column of the same qualifier and name.
     pub fn add(&mut self, qualifier: Option<&str>, name: &str, data_type: DataType) -> usize {
-        self.columns.push(Column {
-            qualifier: qualifier.map(str::to_owned),
-            is_also_bare: false,
-            name: name.to_owned(),
-            data_type,
-        });
+        let path: Vec<_> = qualifier.into_iter().chain([name]).collect();
+        self.paths.insert(folded(&path), self.columns.len());
+        self.columns.push(Column { name: path.join("."), data_type });
         self.columns.len() - 1
     }
 
     /// Adds a column that may be named with its table or without, and returns its index.
     pub fn add_to_table(&mut self, table: &str, name: &str, data_type: DataType) -> usize {
-        let index = self.add(Some(table), name, data_type);
-        self.columns[index].is_also_bare = true;
+        let index = self.add(None, name, data_type);
+        self.paths.insert(folded(&[table, name]), index);
         index
     }
 
     pub(super) fn in_zone(zone: Zone) -> Self {
-        Self { columns: Vec::new(), zone }
+        Self { zone, ..Self::default() }
     }
 
     pub(super) fn zone(&self) -> Zone {
@@ -64,32 +62,21 @@ impl Scope {
     pub(super) fn resolve<'p>(&self, path: &'p [&'p str]) -> Result<(Node, &'p [&'p str]), RuleError> {
         let found = [2, 1].into_iter().find_map(|parts| {
             let (name, rest) = path.split_at_checked(parts)?;
-            Some((self.columns.iter().rposition(|column| column.is_named(name))?, rest))
+            Some((*self.paths.get(&folded(name))?, rest))
         });
         let Some((index, rest)) = found else {
-            return Err(RuleError::unknown("column", &path.join("."), self.columns.iter().map(Column::full_name)));
+            return Err(RuleError::unknown("column", &path.join("."), self.columns.iter().map(|column| &column.name)));
         };
         let column = &self.columns[index];
         let data_type = canonical(&column.data_type).ok_or_else(|| {
-            RuleError::new(format!("rules cannot read `{}`, a {}", column.full_name(), type_name(&column.data_type)))
+            RuleError::new(format!("rules cannot read `{}`, a {}", column.name, type_name(&column.data_type)))
         })?;
         Ok((Node::column(index, data_type), rest))
     }
 }
 
-impl Column {
-    fn is_named(&self, path: &[&str]) -> bool {
-        match (&self.qualifier, path) {
-            (qualifier, [name]) if qualifier.is_none() || self.is_also_bare => same_name(&self.name, name),
-            (Some(own), [qualifier, name]) => same_name(own, qualifier) && same_name(&self.name, name),
-            _ => false,
-        }
-    }
-
-    fn full_name(&self) -> String {
-        let qualifier = self.qualifier.as_ref().filter(|_| !self.is_also_bare);
-        qualifier.map_or_else(|| self.name.clone(), |qualifier| format!("{qualifier}.{}", self.name))
-    }
+fn folded(path: &[&str]) -> Vec<String> {
+    path.iter().map(|part| part.chars().flat_map(char::to_lowercase).collect()).collect()
 }
 
 /// Whether two identifiers are the same, whatever their case.
