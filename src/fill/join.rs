@@ -43,7 +43,7 @@ pub(crate) fn join(staging: &Staging, schema: &SchemaRef, groups: &[Vec<DataFile
         }
         let mut joined = writer.finish()?;
         for file in &mut joined {
-            file.notes.merge(&parts[0].notes);
+            file.notes.extend(parts[0].notes.iter());
             note_joined_range(file, parts);
         }
         Ok(joined)

@@ -77,7 +77,7 @@ pub(crate) struct Filled {
 
 /// Marks a file as one whose rows remove their keys.
 pub(crate) fn as_deletes(mut file: DataFile) -> DataFile {
-    file.notes.insert(DELETES.into(), 1);
+    file.notes.insert(DELETES, 1);
     file
 }
 

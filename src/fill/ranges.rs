@@ -80,8 +80,8 @@ pub(crate) fn forget_range(file: &mut DataFile) {
 pub(super) fn note_joined_range(file: &mut DataFile, parts: &[DataFile]) {
     let all = |name: &str| parts.iter().map(|part| part.notes.get(name).copied()).collect::<Option<Vec<_>>>();
     forget_range(file);
-    file.notes.extend(all(LEAST).and_then(|bounds| Some((LEAST.into(), *bounds.iter().min()?))));
-    file.notes.extend(all(GREATEST).and_then(|bounds| Some((GREATEST.into(), *bounds.iter().max()?))));
+    file.notes.extend(all(LEAST).and_then(|bounds| Some((LEAST, *bounds.iter().min()?))));
+    file.notes.extend(all(GREATEST).and_then(|bounds| Some((GREATEST, *bounds.iter().max()?))));
 }
 
 impl Target<'_> {
@@ -97,7 +97,7 @@ impl Target<'_> {
             let bounds: Option<Vec<_>> = groups.iter().map(|(_, range)| range.as_ref()).collect();
             let coarse = bounds.into_iter().flatten().map(|(low, high)| (low.coarse(), high.coarse()));
             if let Some((least, greatest)) = coarse.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) {
-                files[groups[0].0 as usize].notes.extend([(LEAST.into(), least), (GREATEST.into(), greatest)]);
+                files[groups[0].0 as usize].notes.extend([(LEAST, least), (GREATEST, greatest)]);
             }
         }
         ranges.groups = found.into_iter().map(|(_, range)| range).collect();

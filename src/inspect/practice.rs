@@ -21,7 +21,7 @@ pub(super) fn lint(model: &Model) -> Vec<Problem> {
         warn("effective", format!("`{effective}` is not clearly a date or a time"), "write it as 2026-01-31T00:00:00Z");
     }
     for (index, parent) in model.parents.iter().enumerate() {
-        let dates = parent.keys.keys().filter(|name| model.attribute(name).is_some_and(|key| is_dated(key.kind)));
+        let dates = parent.keys.keys().filter(|name| model.attribute(name).is_some_and(|key| key.kind.is_dated()));
         for name in dates.filter(|_| parent.keys.len() > 1) {
             let message =
                 format!("`{name}` joins `{}`, so a row whose parent has another date is an orphan", parent.entity);
@@ -33,10 +33,6 @@ pub(super) fn lint(model: &Model) -> Vec<Problem> {
         }
     }
     problems
-}
-
-fn is_dated(kind: Type) -> bool {
-    matches!(kind, Type::Date | Type::Timestamp)
 }
 
 fn of_attribute(model: &Model, attribute: &Attribute) -> Vec<Problem> {

@@ -14,7 +14,12 @@ impl Snapshot {
         self.model_versions(entity).get(number.wrapping_sub(1))
     }
 
-    /// The same for a user's request, which says what there is instead. With no number, the current one.
+    /// The version of an entity's model that a batch used.
+    pub(crate) fn model_used(&self, batch: &BatchRecord, entity: &str) -> Option<&Value> {
+        self.model_version(entity, *batch.models.get(entity)?)
+    }
+
+    /// A version for a user's request, which says what there is instead. With no number, the current one.
     pub(crate) fn known_model(&self, entity: &str, number: Option<usize>) -> Result<&Value, Problem> {
         let last = self.model_versions(entity).len();
         self.model_version(entity, number.unwrap_or(last)).ok_or_else(|| match (last, number) {
@@ -34,7 +39,7 @@ impl Snapshot {
 
     /// The model of an entity as a batch used it, coalesced with those of its ancestors, which are unchanged.
     pub(crate) fn tracked_model(&self, batch: &BatchRecord, entity: &str) -> Option<Value> {
-        let used = |entity: &str| self.model_version(entity, *batch.models.get(entity)?);
+        let used = |entity: &str| self.model_used(batch, entity);
         let mut tracked = used(entity)?.as_object()?.clone();
         let others = batch.models.keys().filter(|other| entity == batch.entity && *other != entity);
         tracked.insert("version".into(), batch.models[entity].into());

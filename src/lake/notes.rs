@@ -35,32 +35,19 @@ impl Notes {
         self.get(name).is_some()
     }
 
-    pub(crate) fn insert(&mut self, name: String, value: u64) {
-        self.put(&name, value);
-    }
-
-    pub(super) fn put(&mut self, name: &str, value: u64) {
-        self.set(shared(name), value);
-    }
-
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
-        self.0.iter().copied()
-    }
-
-    fn set(&mut self, name: &'static str, value: u64) {
+    pub(crate) fn insert(&mut self, name: &str, value: u64) {
         match self.0.binary_search_by_key(&name, |(own, _)| own) {
             Ok(at) => self.0[at].1 = value,
-            Err(at) => self.0.insert(at, (name, value)),
+            Err(at) => self.0.insert(at, (shared(name), value)),
         }
     }
 
-    pub(crate) fn extend(&mut self, notes: impl IntoIterator<Item = (String, u64)>) {
-        notes.into_iter().for_each(|(name, value)| self.insert(name, value));
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
+        self.0.iter().copied()
     }
 
-    /// Takes on each of the other's notes.
-    pub(crate) fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(name, value)| self.set(name, *value));
+    pub(crate) fn extend<'a>(&mut self, notes: impl IntoIterator<Item = (&'a str, u64)>) {
+        notes.into_iter().for_each(|(name, value)| self.insert(name, value));
     }
 
     pub(crate) fn remove(&mut self, name: &str) -> Option<u64> {
@@ -90,7 +77,7 @@ impl<'de> Visitor<'de> for Notes {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some((name, value)) = entries.next_entry::<&str, u64>()? {
-            self.set(shared(name), value);
+            self.insert(name, value);
         }
         Ok(self)
     }

@@ -59,7 +59,7 @@ fn unpack(mut packed: &[u8]) -> Option<Vec<DataFile>> {
         for at in 0..read_number(packed)? as usize {
             names.resize(names.len().max(at + 1), String::new());
             read_text(packed, &mut names[at])?;
-            file.notes.put(&names[at], read_number(packed)?);
+            file.notes.insert(&names[at], read_number(packed)?);
         }
         files.push(file);
     }
@@ -88,7 +88,7 @@ mod tests {
         let file = |path: &str, number: u64, notes: &[&str]| {
             let mut file =
                 DataFile { path: path.into(), rows: number, bytes: 128, checksum: !number, notes: Default::default() };
-            notes.iter().for_each(|name| file.notes.put(name, number));
+            notes.iter().for_each(|name| file.notes.insert(name, number));
             file
         };
         let files =

@@ -18,7 +18,7 @@ impl DataFile {
     /// Notes that every row is in the year, month or day that starts on `first_day`, in days since 1970.
     pub(crate) fn in_partition(mut self, span: Partition, first_day: i32) -> Self {
         let depth = SPANS.iter().position(|other| *other == span).unwrap_or_default() as u64 + 1;
-        self.notes.insert(NOTE.into(), depth << 32 | u64::from(first_day as u32));
+        self.notes.insert(NOTE, depth << 32 | u64::from(first_day as u32));
         self
     }
 

@@ -1,4 +1,4 @@
-//! What a load does because its rows have an identifier.
+//! How a load's rows are told apart, and what its fill mode asks of their key.
 
 use std::sync::Arc;
 
@@ -6,13 +6,8 @@ use arrow::datatypes::Schema;
 
 use super::Request;
 use crate::error::{Problem, Result};
-use crate::exec::Written;
-use crate::fill::Target;
 use crate::lake::Journal;
 use crate::model::{Feed, Fill, Model, Parent, Type};
-
-/// While repeats are taken out, the note on a file that says which kind of rows it holds.
-const KIND: &str = "kind";
 
 /// Refuses a step whose fill mode, `sequence_by` or `delete_when` makes no sense for its model.
 pub(crate) fn check_mode(model: &Model, mode: Fill) -> Result<()> {
@@ -80,23 +75,5 @@ impl Request<'_> {
             precedes: self.precedes.clone(),
             ..Journal::empty()
         }
-    }
-
-    /// Quarantines the written rows whose key comes again in their delivery. Returns whether all keys then differ.
-    pub(super) fn quarantine_repeats(&self, target: &Target<'_>, written: &mut Written) -> Result<bool> {
-        let (mut kinds, mut files) = ([&mut written.accepted, &mut written.pending, &mut written.deletes], Vec::new());
-        for (kind, own) in (0..).zip(&mut kinds) {
-            own.iter_mut().for_each(|file| file.notes.insert(KIND.into(), kind));
-            files.append(own);
-        }
-        let outcome = target.drop_repeats(&files)?;
-        for mut file in outcome.files.applied_to(files) {
-            kinds[file.notes.remove(KIND).unwrap_or_default() as usize].push(file);
-        }
-        if !outcome.repeats.is_empty() {
-            written.tally.counts.rows.accepted -= outcome.repeats.len() as u64;
-            self.write_repeats(&outcome.repeats, written)?;
-        }
-        Ok(outcome.is_distinct)
     }
 }

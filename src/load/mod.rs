@@ -12,6 +12,7 @@ mod history;
 mod in_order;
 mod judging;
 mod keyed;
+mod late;
 mod order;
 mod own_rows;
 mod plan;

@@ -14,12 +14,15 @@ use crate::compile::Compiled;
 use crate::error::Result;
 use crate::exec::keys::describe;
 use crate::exec::{Cause, Judged, Layout, QuarantineWriter, Written};
-use crate::fill::Repeat;
+use crate::fill::{Repeat, Target};
 use crate::input::{Excerpt, Part};
 use crate::lake::{DELIVERY_ID, ROW, Staging};
 use crate::quarantine::Rejection;
 use crate::task::wire::Packed;
 use crate::task::{Job, TASK_BYTES};
+
+/// While repeats are taken out, the note on a file that says which kind of rows it holds.
+const KIND: &str = "kind";
 
 /// The repeats of one run of records, if it has any, and why each is rejected.
 type Picked = Option<(Judged, Vec<Rejection<'static>>)>;
@@ -31,7 +34,25 @@ fn among(repeats: &[Repeat], delivery: i64, first: i64, last: i64) -> &[Repeat] 
 }
 
 impl Request<'_> {
-    pub(super) fn write_repeats(&self, repeats: &[Repeat], written: &mut Written) -> Result<()> {
+    /// Quarantines the written rows whose key comes again in their delivery. Returns whether all keys then differ.
+    pub(super) fn quarantine_repeats(&self, target: &Target<'_>, written: &mut Written) -> Result<bool> {
+        let (mut kinds, mut files) = ([&mut written.accepted, &mut written.pending, &mut written.deletes], Vec::new());
+        for (kind, own) in (0..).zip(&mut kinds) {
+            own.iter_mut().for_each(|file| file.notes.insert(KIND, kind));
+            files.append(own);
+        }
+        let outcome = target.drop_repeats(&files)?;
+        for mut file in outcome.files.applied_to(files) {
+            kinds[file.notes.remove(KIND).unwrap_or_default() as usize].push(file);
+        }
+        if !outcome.repeats.is_empty() {
+            written.tally.counts.rows.accepted -= outcome.repeats.len() as u64;
+            self.write_repeats(&outcome.repeats, written)?;
+        }
+        Ok(outcome.is_distinct)
+    }
+
+    fn write_repeats(&self, repeats: &[Repeat], written: &mut Written) -> Result<()> {
         let own = |part: &Part| {
             let last = i64::try_from(part.records.end - 1).unwrap_or(i64::MAX);
             among(repeats, part.delivery.id as i64, part.records.start as i64, last)

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::check::Checker;
-use super::{Attribute, List, Model, Orphans, Type, is_default};
+use super::{Attribute, List, Model, Orphans, is_default};
 use crate::error::Problem;
 
 /// What the names of calendar columns start with, before a `_`.
@@ -184,9 +184,8 @@ impl Serialize for FiscalStart {
 impl Checker<'_> {
     pub(super) fn calendar(&mut self, calendar: &Calendar) {
         if let Some(attribute @ Attribute { name, kind, .. }) = self.attribute_named("calendar/key", &calendar.key) {
-            let is_dated = matches!(kind, Type::Date | Type::Timestamp);
             let message = format!("a calendar needs a date or timestamp, and `{name}` is {kind}");
-            self.forbid(!is_dated, "calendar/key", message);
+            self.forbid(!kind.is_dated(), "calendar/key", message);
             let message = format!("`{name}` is joined to a calendar, so it cannot be imputed by a mode");
             self.forbid(calendar.table.is_some() && attribute.statistic().is_some(), "calendar/key", message);
         }

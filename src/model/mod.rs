@@ -27,16 +27,14 @@ mod yaml;
 
 pub(crate) use approval::{Approval, When};
 pub(crate) use attribute::{Attribute, Impute, OnError};
-pub(crate) use calendar::CALENDAR_PREFIX;
-pub(crate) use calendar::{Calendar, CalendarAttribute, FiscalStart, Partition};
+pub(crate) use calendar::{CALENDAR_PREFIX, Calendar, CalendarAttribute, FiscalStart, Partition};
 pub(crate) use check::{MAX_COLUMNS, bad_identifier};
 pub(crate) use copy::{ApplyRule, Extract, ForeignKeys, Modification, Reduction, Relation, Sources, Start, Starts};
 pub(crate) use diff::{Change, diff};
 pub(crate) use document::Origin;
 pub(crate) use entity::{Input, Model, Orphans, Parent, Quotes};
 pub(crate) use hub::*;
-pub(crate) use mask::Mask;
-pub(crate) use mask::mask_phrase;
+pub(crate) use mask::{Mask, mask_phrase};
 pub(crate) use notation::Notation;
 pub(crate) use outputs::{Bi, Eda};
 pub use pipeline::Pipeline;

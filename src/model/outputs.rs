@@ -8,7 +8,7 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
-use super::{Attribute, Type, is_default};
+use super::{Attribute, is_default};
 
 /// How analysts see an attribute in `bi/<entity>`. Also written as `true`, or as the name alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,8 +97,11 @@ impl Checker<'_> {
             let is_metric = *eda == Some(Eda::Metric);
             forbid(is_metric && !kind.is_number(), "eda", format!("a metric is a number, and `{name}` is {kind}"));
             if *eda == Some(Eda::IterateBy) {
-                let is_dated = matches!(kind, Type::Date | Type::Timestamp);
-                forbid(!is_dated, "eda", format!("`iterate_by` needs a date or timestamp, and `{name}` is {kind}"));
+                forbid(
+                    !kind.is_dated(),
+                    "eda",
+                    format!("`iterate_by` needs a date or timestamp, and `{name}` is {kind}"),
+                );
                 if let Some(first) = iterated.replace(name) {
                     forbid(true, "eda", format!("only one attribute can be `iterate_by`, and `{first}` is"));
                 }

@@ -70,6 +70,11 @@ impl Type {
         matches!(self, Self::Integer | Self::Numeric | Self::Decimal(..))
     }
 
+    /// Whether values have a day.
+    pub(crate) fn is_dated(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
+    }
+
     /// How values are held in Arrow. A collection arrives as text, and [`super::Attribute::stored_type`] knows its items.
     pub(crate) fn data_type(self) -> DataType {
         match self {

@@ -104,8 +104,7 @@ fn read_again(files: &[Pending], last_set: &[DeliveryRecord], reload: bool) -> V
 }
 
 fn model_has_changed(lake: &Lake, load: &Prepared<'_>, history: &History<'_>) -> Result<bool> {
-    let entity = &load.model.entity;
-    let version = history.batches().next().transpose()?.and_then(|batch| batch.models.get(entity).copied());
-    let used = version.and_then(|version| lake.snapshot().model_versions(entity).get(version - 1));
-    Ok(used.is_some_and(|used| serde_json::to_value(&load.model).is_ok_and(|now| now != *used)))
+    let last = history.batches().next().transpose()?;
+    let used = last.and_then(|batch| lake.snapshot().model_used(batch, &load.model.entity));
+    Ok(used.is_some_and(|used| load.model.to_json() != *used))
 }

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::BatchReport;
 use super::prepare::{Prepared, Tables, resolve};
 use super::queries::Query;
+use super::{BatchReport, Status};
 use crate::compile::Compiled;
 use crate::engine::Engine;
-use crate::error::{Problem, Result, quoted_list};
+use crate::error::{Error, Problem, Result, quoted_list};
 use crate::lake::{Area, Lake, Topic};
 use crate::model::{Pipeline, Step, Verb};
 
@@ -99,6 +99,11 @@ impl<'a> Planned<'a> {
 
     pub(super) fn report(&self) -> BatchReport {
         BatchReport { step: self.name.clone(), entity: self.entity.clone(), ..BatchReport::default() }
+    }
+
+    /// The report of a failure that is no batch's.
+    pub(super) fn failed(&self, error: Error) -> BatchReport {
+        BatchReport { status: Status::Failed, error: error.problems(), ..self.report() }
     }
 
     fn check_names(&self, all: &[Self], lake: &Lake) -> Result<()> {

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, SchemaRef};
 
+use super::BatchReport;
 use super::batch::add_ancestors;
 use super::prepare::Prepared;
 use super::run::StepRun;
-use super::{BatchReport, Status};
 use crate::compile::reading_with;
 use crate::engine::{Engine, Runs};
-use crate::error::{Error, Problem, Result};
+use crate::error::{Problem, Result};
 use crate::exec::sealed::{SEALED, seal};
 use crate::exec::{Cause, Tally};
 use crate::fill::columns;
@@ -218,9 +218,7 @@ impl StepRun<'_> {
             orphans.ids = adopted;
             Ok(self.report(orphans.run(lake, self.record(BatchKind::Retry), Resolution::Retried)?).map(Some))
         };
-        let failed =
-            |error: Error| BatchReport { status: Status::Failed, error: error.problems(), ..self.planned.report() };
-        let mut report = lake.retrying(attempt).unwrap_or_else(|error| Some(failed(error)))?;
+        let mut report = lake.retrying(attempt).unwrap_or_else(|error| Some(self.planned.failed(error)))?;
         report.notes.push("retried the orphans whose parents have arrived".into());
         Some(report)
     }

@@ -182,8 +182,7 @@ impl StepRun<'_> {
             if is_first && done.reports.is_empty() && matches!(error, Error::Invalid(_)) {
                 return Err(error);
             }
-            let error = interrupt::check().err().unwrap_or(error).problems();
-            done.add(BatchReport { status: Status::Failed, error, ..self.planned.report() });
+            done.add(self.planned.failed(interrupt::check().err().unwrap_or(error)));
         }
         if done.reports.iter().any(|report| report.status == Status::Failed) {
             // Whatever went wrong, the next run reads every file afresh.
@@ -199,9 +198,7 @@ impl StepRun<'_> {
         if !done.reports.iter().all(|report| report.status == Status::Held) && !interrupt::is_requested() {
             let (record, variables) = (self.record(BatchKind::Retry), self.planned.step.origin.variables.clone());
             let followed = Following { engine: self.engine, record, variables }.run(lake, &self.planned.entity);
-            let failed =
-                |error: Error| BatchReport { status: Status::Failed, error: error.problems(), ..self.planned.report() };
-            done.followed = followed.unwrap_or_else(|error| vec![failed(error)]);
+            done.followed = followed.unwrap_or_else(|error| vec![self.planned.failed(error)]);
         }
         if self.options.dry_run {
             done.reports.iter_mut().chain(&mut done.followed).for_each(|report| report.batch_id = None);

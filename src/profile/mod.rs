@@ -112,7 +112,7 @@ fn made_from(file: &DataFile) -> Option<u64> {
 
 fn noting(digest: u64) -> impl Fn(DataFile) -> DataFile {
     move |mut file| {
-        file.notes.insert(MADE_FROM.into(), digest);
+        file.notes.insert(MADE_FROM, digest);
         file
     }
 }

@@ -44,7 +44,7 @@ impl StagingArea<'_> {
 
     /// Marks a file as the area's.
     pub(crate) fn claim(&self, mut file: DataFile) -> DataFile {
-        file.notes.insert(AREA.into(), self.key());
+        file.notes.insert(AREA, self.key());
         file
     }
 

@@ -120,8 +120,7 @@ fn stage(lake: &Lake, engine: &Engine, staging: &Staging, reach: Reach<'_>) -> R
         let stays = |batch: &BatchRecord| has_rows_in(batch, entity) && !reach.takes_all_of(batch.id);
         let last =
             lake.ledger().last(Topic::Entity(entity), |batch| stays(batch) && batch.models.contains_key(entity))?;
-        let model =
-            last.and_then(|batch| lake.snapshot().model_versions(entity).get(batch.models[entity].checked_sub(1)?));
+        let model = last.and_then(|batch| lake.snapshot().model_used(batch, entity));
         changes.models.extend(model.map(|model| (entity.to_owned(), model.clone())));
     }
     for timeline in reach.into_timelines() {

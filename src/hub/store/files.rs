@@ -166,7 +166,7 @@ impl Table {
 
     /// The change that puts the files `new`, with these further notes, in place of `old`.
     pub(crate) fn change(&self, old: &[DataFile], mut new: Vec<DataFile>, notes: &[(&str, u64)]) -> Changes {
-        new.iter_mut().for_each(|file| file.notes.extend(notes.iter().map(|(name, value)| (name.to_string(), *value))));
+        new.iter_mut().for_each(|file| file.notes.extend(notes.iter().copied()));
         let mut changes = Changes::default();
         changes.table(self.id.clone(), &self.schema).add(new).remove(old);
         changes

@@ -85,7 +85,7 @@ impl<'a> Audit<'a> {
         let mut writer = self.staging.writer(table::private_schema());
         table::write_private(&mut writer, &measurements)?;
         let mut files = writer.finish()?;
-        files.iter_mut().for_each(|file| file.notes.insert(BATCH_NOTE.into(), self.staging.batch_id()));
+        files.iter_mut().for_each(|file| file.notes.insert(BATCH_NOTE, self.staging.batch_id()));
         changes.table(measured(self.entity), &table::private_schema()).add(files);
         Ok(changes)
     }
