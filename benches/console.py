@@ -37,7 +37,7 @@ def call(binary: Path, lake: Path, *arguments: str | Path) -> Any:
 
 
 def build(binary: Path, folder: Path, inputs: Path | None) -> None:
-    """Both systems, the first people again under new ids, which are possible duplicates; a day's changes; a resolve."""
+    """Both systems; the first people again under new ids, as possible duplicates; a day's changes; a resolve; staging."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if inputs is None:
@@ -49,6 +49,7 @@ def build(binary: Path, folder: Path, inputs: Path | None) -> None:
         call(binary, folder / "lake", "load", MODEL, file, "--source", "billing" if file.stem == "billing" else "crm")
     (folder / "learned.yaml").write_text(MODEL.read_text() + "  resolve: {}\n")
     call(binary, folder / "lake", "golden", "resolve", folder / "learned.yaml")
+    call(binary, folder / "lake", "load", "person", inputs / "billing.csv", "--source", "billing", "--stage", "trial")
     (folder / "built").touch()
 
 
@@ -81,6 +82,8 @@ def pages(binary: Path, folder: Path) -> dict[str, tuple[str, str]]:
         "Golden record": (f"/golden/person/{golden}", email),
         "Two records": (f"/golden/person/{golden}/compare?with=1", "Match rules"),
         "Review": ("/review/person", "likely"),
+        "Staging": ("/staging", "trial"),
+        "Staging area": ("/staging/person/trial?result=UNCHANGED", "1 to 50 of"),
         "Models": ("/models", "person"),
         "Model editor": ("/models/person", "records of delta.csv"),
         "SQL": ("/sql?" + urlencode({"query": "SELECT * FROM golden.person"}), "The first 500 rows"),
