@@ -93,8 +93,8 @@ impl<'a> Matcher<'a> {
     ) -> Self {
         let all = blocks.into_iter().zip(passed_over).enumerate();
         let (in_turn, ahead): (Vec<_>, Vec<_>) = all.partition(|(_, (blocks, _))| blocks.clause.is_in_turn());
-        let roster = |(number, (blocks, populations))| (number, Roster::new(plan, records, blocks, populations));
-        let rosters = in_turn.into_iter().map(roster).collect();
+        let roster = |(number, (blocks, populations))| Some((number, Roster::new(plan, records, blocks, populations)?));
+        let rosters = in_turn.into_iter().filter_map(roster).collect();
         let (numbers, (blocks, passed_over)): (Vec<usize>, (Vec<_>, Vec<_>)) = ahead.into_iter().unzip();
         let before = |clause: usize| numbers.partition_point(|number| *number < clause);
         let seated = plan.rules.all.iter().map(|rule| before(rule.clauses.start)..before(rule.clauses.end)).collect();
@@ -169,8 +169,9 @@ impl<'a> Matcher<'a> {
                     finding = Finding::Nothing;
                 }
             }
-            for hits in rosters().filter_map(|(_, roster)| roster.search(records, entity)) {
-                self.hits.add(hits);
+            let rosters = self.rosters.iter_mut().filter(|(_, roster)| roster.clause().rule == number);
+            for hits in rosters.filter_map(|(_, roster)| roster.search(records, entity)) {
+                self.hits.add(hits.into_iter());
                 finding = Finding::Nothing;
             }
             if self.hits.are_too_many() {

@@ -17,6 +17,7 @@ mod roster;
 mod rules;
 mod speculate;
 mod term;
+mod way;
 
 pub(super) use blocks::Blocks;
 pub(super) use expression::evaluate;

@@ -1,113 +1,61 @@
-//! Clauses that are compared at each entity's turn, and not ahead of it.
-//!
-//! One that reads a collection's items gives an entity or a record a key for each item, and so has no one seat for it.
-//! One that reads a reference to the hub itself does not know its value until then.
+//! Where the live records are under a clause that is compared in turn, with the digests of each of their items.
 
-use std::ops::Range;
-
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
 use super::rules::Comparison;
-use super::term::Reading;
+use super::way::{Side, Way};
 use super::{Blocks, Clause};
 use crate::hub::NONE;
-use crate::hub::column::Part;
 use crate::hub::plan::Plan;
 use crate::hub::records::Records;
-use crate::hub::values::{Cell, Values};
-use crate::similarity::{Threshold, equal_in_upper_case};
-
-/// Parts that must all hold of one of the entity's items and one of the record's.
-#[derive(Default)]
-pub(super) struct Way {
-    /// The collection that each side reads, if it reads one.
-    pub collections: [Option<usize>; 2],
-    pub compared: Vec<(Comparison, Option<Threshold>)>,
-    /// Ways that must hold of no items at all.
-    pub negated: Vec<Way>,
-}
-
-/// An entity's or a record's values: for each field, where it is.
-pub(in crate::hub) type Side<'a, 'v> = &'a dyn Fn(usize) -> Option<(&'v Values, usize)>;
-
-/// The items of a side's collection, or one stand-in if it reads none.
-fn items(side: Side, collection: Option<usize>) -> Range<usize> {
-    let Some(field) = collection else { return 0..1 };
-    side(field).map(|(values, row)| values.columns[field].locate(row)).map_or(0..0, |(part, row)| part.items(row))
-}
-
-/// A term's value and its digest, unless it cannot match.
-fn value<'v>(plan: &Plan, side: Side<'_, 'v>, number: usize, item: usize) -> Option<(&'v Part, usize, u64)> {
-    let term = plan.rules.terms[number];
-    let (values, row) = side(term.field).filter(|(values, row)| values.digests[number][*row] != 0)?;
-    let (part, at) = values.columns[term.field].locate(row);
-    let Some(attribute) = term.item else { return Some((part, at, values.digests[number][row])) };
-    let part = part.item_attribute(attribute)?;
-    Some((part, item, term.digest(Some(&plan.fields[term.field].items[attribute]), part, item)))
-        .filter(|(.., digest)| *digest != 0)
-}
-
-impl Way {
-    fn holds(&self, plan: &Plan, ours: Side, theirs: Side) -> bool {
-        let passes = |(part, threshold): &(Comparison, Option<Threshold>), our_item, their_item| {
-            let pair = value(plan, ours, part.ours, our_item).zip(value(plan, theirs, part.theirs, their_item));
-            pair.is_some_and(|((a, i, our_digest), (b, j, their_digest))| {
-                match (threshold, plan.rules.terms[part.ours].reading) {
-                    (Some(threshold), _) => {
-                        threshold.admits(our_digest, their_digest) && threshold.passes(a.text(i), b.text(j))
-                    }
-                    _ if our_digest != their_digest => false,
-                    (None, Reading::Caseless) => equal_in_upper_case(a.text(i), b.text(j)),
-                    (None, _) => a.bytes(i) == b.bytes(j),
-                }
-            })
-        };
-        let theirs_fit = |our_item| {
-            items(theirs, self.collections[1]).any(|item| self.compared.iter().all(|part| passes(part, our_item, item)))
-        };
-        items(ours, self.collections[0]).any(theirs_fit)
-            && !self.negated.iter().any(|way| way.holds(plan, ours, theirs))
-    }
-}
-
-impl Clause {
-    /// Whether a clause that is compared in turn holds of an entity, to which it applies, and a record.
-    pub(in crate::hub) fn holds_in_turn(&self, plan: &Plan, ours: Side, theirs: Side) -> bool {
-        self.in_turn.as_ref().is_some_and(|way| way.holds(plan, ours, theirs))
-    }
-
-    /// The distinct keys of an entity, or else of a record, under a clause that is compared in turn.
-    pub(in crate::hub) fn keys(&self, plan: &Plan, side: Side, of_entity: bool) -> Vec<u64> {
-        let term = |part: &Comparison| if of_entity { part.ours } else { part.theirs };
-        let collection =
-            self.exact.iter().map(|part| plan.rules.terms[term(part)]).find_map(|term| term.item.map(|_| term.field));
-        let key = |item| self.key(|part| value(plan, side, term(part), item).map_or(0, |(.., digest)| digest));
-        let mut keys: Vec<u64> = items(side, collection).map(key).filter(|key| *key != 0).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
-    }
-}
+use crate::hub::values::Cell;
+use crate::vector::vectorised;
 
 /// The live records in each block of one such clause.
 pub(super) struct Roster<'a> {
     plan: &'a Plan<'a>,
+    way: &'a Way,
     blocks: Blocks<'a>,
     /// By block.
-    members: HashMap<u32, HashSet<u32>>,
+    members: HashMap<u32, Members>,
     /// By record.
-    blocks_of: HashMap<u32, Vec<u32>>,
+    placings: Vec<Placing>,
     /// By block: how many live records have its key, fetched or not.
     populations: Vec<u32>,
 }
 
+#[derive(Default)]
+struct Placing {
+    blocks: Vec<u32>,
+    /// How often the record has left its blocks.
+    moves: u32,
+}
+
+/// The items that have one block's key. Those of a record that has moved since stay until the block is next searched.
+#[derive(Default)]
+struct Members {
+    items: Vec<Member>,
+    /// By item, and then by compared part.
+    digests: Vec<u64>,
+    has_stale: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Member {
+    record: u32,
+    moves: u32,
+    /// Its place in its record's collection.
+    item: u32,
+}
+
 impl<'a> Roster<'a> {
-    pub(super) fn new(plan: &'a Plan, records: &Records, blocks: Blocks<'a>, populations: Vec<u32>) -> Self {
-        let mut roster = Self { plan, blocks, members: HashMap::new(), blocks_of: HashMap::new(), populations };
+    pub(super) fn new(plan: &'a Plan, records: &Records, blocks: Blocks<'a>, populations: Vec<u32>) -> Option<Self> {
+        let way = blocks.clause.in_turn.as_ref()?;
+        let mut roster = Self { plan, way, blocks, members: HashMap::new(), placings: Vec::new(), populations };
         (0..records.fetched as u32)
             .filter(|record| records.record(*record).live)
             .for_each(|record| roster.place(records, record));
-        roster
+        Some(roster)
     }
 
     pub(super) fn clause(&self) -> &'a Clause {
@@ -119,47 +67,104 @@ impl<'a> Roster<'a> {
         keys.map(|key| self.blocks.find(key)).filter(|block| *block != NONE).collect()
     }
 
-    /// The blocks that an entity searches, if the clause applies to it.
-    fn searched_by(&self, records: &Records, entity: u32) -> Option<Vec<u32>> {
-        let applies = self.clause().needs.iter().all(|term| records.pool.digest(*term, Cell(entity)) != 0);
-        applies.then(|| self.blocks_for(&|_| records.pool.locate(Cell(entity)), true))
+    fn applies(&self, records: &Records, entity: u32) -> bool {
+        self.clause().needs.iter().all(|term| records.pool.digest(*term, Cell(entity)) != 0)
     }
 
     /// The most records in a block that an entity searches.
     pub(super) fn population(&self, records: &Records, entity: u32) -> u32 {
-        self.searched_by(records, entity)
-            .into_iter()
-            .flatten()
-            .map(|block| self.populations[block as usize])
-            .max()
-            .unwrap_or(0)
+        if !self.applies(records, entity) {
+            return 0;
+        }
+        let blocks = self.blocks_for(&|_| records.pool.locate(Cell(entity)), true);
+        blocks.into_iter().map(|block| self.populations[block as usize]).max().unwrap_or(0)
     }
 
-    /// The records that an entity matches, some perhaps more than once, if the clause applies to it.
-    pub(super) fn search<'s>(&'s self, records: &'s Records, entity: u32) -> Option<impl Iterator<Item = u32> + 's> {
-        let pool = &records.pool;
-        let members =
-            self.searched_by(records, entity)?.into_iter().filter_map(|block| self.members.get(&block)).flatten();
-        Some(members.copied().filter(move |record| {
-            self.clause().holds_in_turn(self.plan, &|_| pool.locate(Cell(entity)), &|field| {
-                pool.locate(records.golden(*record, field))
-            })
-        }))
+    /// The block of an item of an entity or else of a record, if it can match there. Sets `digests` to the item's.
+    fn block_of(&self, side: Side, of_entity: bool, item: usize, digests: &mut Vec<u64>) -> Option<u32> {
+        digests.clear();
+        digests.extend(self.way.digests(self.plan, side, of_entity, item));
+        let position = |part: &Comparison| self.way.compared.iter().position(|(own, _)| own == part);
+        let key = self.clause().key(|part| position(part).map_or(0, |at| digests[at]));
+        Some(self.blocks.find(key)).filter(|block| *block != NONE && !digests.contains(&0))
+    }
+
+    /// The records that an entity matches, if the clause applies to it.
+    pub(super) fn search(&mut self, records: &Records, entity: u32) -> Option<Vec<u32>> {
+        if !self.applies(records, entity) {
+            return None;
+        }
+        let (plan, way, ours) = (self.plan, self.way, &|_| records.pool.locate(Cell(entity)));
+        let (mut hits, mut digests, mut admitted) = (Vec::new(), Vec::new(), Vec::new());
+        for our_item in way.items(ours, true) {
+            let block = self.block_of(ours, true, our_item, &mut digests);
+            let Some(members) = block.and_then(|block| self.members.get_mut(&block)) else { continue };
+            members.drop_stale(&self.placings);
+            members.sift(way, &digests, &mut admitted);
+            for &Member { record, item, .. } in &admitted {
+                let theirs = &|field| records.pool.locate(records.golden(record, field));
+                let items = (our_item, way.items(theirs, false).start + item as usize);
+                if !hits.contains(&record) && way.holds_as_digested(plan, ours, theirs, items) {
+                    hits.push(record);
+                }
+            }
+        }
+        Some(hits)
     }
 
     pub(super) fn place(&mut self, records: &Records, record: u32) {
-        let blocks = self.blocks_for(&|field| records.pool.locate(records.golden(record, field)), false);
-        for block in &blocks {
-            self.members.entry(*block).or_default().insert(record);
-            self.populations[*block as usize] += 1;
+        let side = &|field| records.pool.locate(records.golden(record, field));
+        let blocks = self.blocks_for(side, false);
+        if blocks.is_empty() {
+            return;
         }
-        self.blocks_of.extend((!blocks.is_empty()).then_some((record, blocks)));
+        blocks.iter().for_each(|block| self.populations[*block as usize] += 1);
+        self.placings.resize_with(self.placings.len().max(record as usize + 1), Placing::default);
+        self.placings[record as usize].blocks = blocks;
+        let (moves, mut digests) = (self.placings[record as usize].moves, Vec::new());
+        for (item, row) in (0..).zip(self.way.items(side, false)) {
+            if let Some(block) = self.block_of(side, false, row, &mut digests) {
+                let members = self.members.entry(block).or_default();
+                members.items.push(Member { record, moves, item });
+                members.digests.extend(&digests);
+            }
+        }
     }
 
     pub(super) fn vacate(&mut self, record: u32) {
-        for block in self.blocks_of.remove(&record).into_iter().flatten() {
-            self.members.entry(block).or_default().remove(&record);
+        let Some(placing) = self.placings.get_mut(record as usize) else { return };
+        placing.moves += 1;
+        for block in std::mem::take(&mut placing.blocks) {
+            self.members.get_mut(&block).into_iter().for_each(|members| members.has_stale = true);
             self.populations[block as usize] -= 1;
         }
+    }
+}
+
+impl Members {
+    fn drop_stale(&mut self, placings: &[Placing]) {
+        if !std::mem::take(&mut self.has_stale) || self.items.is_empty() {
+            return;
+        }
+        let is_current = |member: &Member| placings[member.record as usize].moves == member.moves;
+        let width = self.digests.len() / self.items.len();
+        let mut kept = self.items.iter().flat_map(|member| std::iter::repeat_n(is_current(member), width));
+        self.digests.retain(|_| kept.next() == Some(true));
+        self.items.retain(is_current);
+    }
+
+    /// Makes `admitted` the items that might match one with these digests.
+    fn sift(&self, way: &Way, ours: &[u64], admitted: &mut Vec<Member>) {
+        admitted.clear();
+        vectorised(
+            #[inline(always)]
+            || {
+                for (member, theirs) in self.items.iter().zip(self.digests.chunks_exact(ours.len())) {
+                    if way.admits(ours, theirs) {
+                        admitted.push(*member);
+                    }
+                }
+            },
+        );
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::roster::Way;
 use super::term::{DIGEST_VERSION, Reading, Term};
+use super::way::Way;
 use crate::error::{Problem, Result};
 use crate::hub::plan::{Field, Limits, position_of};
 use crate::hub::values::{Cell, Pool};
@@ -45,13 +45,20 @@ pub(crate) struct Clause {
 }
 
 /// A term of the entity against a term of the golden record.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Comparison {
     pub ours: usize,
     pub theirs: usize,
     our_field: usize,
     pub their_field: usize,
     caseless: bool,
+}
+
+impl Comparison {
+    /// The entity's term, or else the record's.
+    pub(super) fn term(&self, of_entity: bool) -> usize {
+        if of_entity { self.ours } else { self.theirs }
+    }
 }
 
 /// What stands under a `not`.
