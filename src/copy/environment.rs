@@ -14,6 +14,9 @@ use crate::lake::{Changes, Rows, Staging};
 use crate::model::Fill;
 use crate::postgres::Run;
 
+/// The place of a row, and that of one which it meets.
+pub(super) type Pair = (u64, u64);
+
 /// One snapshot of some tables. A call that is given an empty set of rows only checks its SQL.
 pub(super) trait Source: Sync {
     /// How messages name it.
@@ -35,6 +38,11 @@ pub(super) trait Source: Sync {
     /// The rows at the far end of a link that any of `rows` meets.
     fn join(&self, link: &Link, direction: Direction, rows: &RowSet) -> Result<RowSet>;
 
+    /// All the rows that meet by a link's plain columns, unless they are more than `most` pairs.
+    fn pairs(&self, link: &Link, direction: Direction, most: u64) -> Result<Option<Vec<Pair>>>;
+
+    fn estimate_rows(&self, table: usize) -> Result<u64>;
+
     /// Reads rows in ascending order of place. Only columns that have a `wire` can be `passed`.
     fn read(
         &self,
@@ -52,9 +60,16 @@ pub(super) trait Source: Sync {
         Ok(None)
     }
 
-    /// The name under which another connection can take up its snapshot, if it is a database.
+    fn is_database(&self) -> bool;
+
+    /// The name under which another connection can take up its snapshot.
     fn snapshot(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether it is read within a dry run's transaction, on the connection that a target of its identity has too.
+    fn is_rehearsed(&self) -> bool {
+        false
     }
 }
 

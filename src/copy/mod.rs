@@ -9,6 +9,7 @@ mod analysis;
 mod database;
 mod environment;
 mod files;
+mod joiner;
 mod modify;
 mod order;
 mod plan;
@@ -47,7 +48,21 @@ pub(crate) struct Request<'a> {
     pub step: &'a Step,
     pub folder: &'a Path,
     pub engine: &'a Engine,
-    pub is_dry_run: bool,
+    /// There is one only in a dry run.
+    pub rehearsal: Option<&'a Rehearsal>,
+}
+
+/// What the steps of a dry run would have done so far, outside the lake.
+#[derive(Default)]
+pub(crate) struct Rehearsal {
+    pub databases: postgres::Rehearsal,
+    folders: files::RehearsedFolders,
+}
+
+impl<'a> Request<'a> {
+    fn databases(self) -> Option<&'a postgres::Rehearsal> {
+        self.rehearsal.map(|rehearsal| &rehearsal.databases)
+    }
 }
 
 /// A step's source, open at one snapshot, and its rules.
@@ -59,10 +74,10 @@ pub(crate) struct Subset<'a> {
 impl<'a> Subset<'a> {
     pub(crate) fn open(request: Request<'a>, lake: &Lake) -> Result<Self> {
         let source: Box<dyn Source> = match request.step.selects_in() {
-            url if postgres::is_url(url) => Box::new(database::Reader::open(url, request.engine.resources.threads)?),
-            place => Box::new(files::Reader::new(files::Catalog::open(place, request.folder, lake)?, request.engine)),
+            url if postgres::is_url(url) => Box::new(database::Reader::open(url, request)?),
+            place => Box::new(files::Reader::new(files::Catalog::open(place, request, lake)?, request.engine)),
         };
-        Ok(Self { plan: Plan::of(request.step, &*source)?, source })
+        Ok(Self { plan: Plan::of(request.step, &*source, request.engine.working_memory())?, source })
     }
 
     /// The tables that its rules can reach.
@@ -101,7 +116,7 @@ impl<'a> Job<'a> {
         let step = request.step;
         // The target comes first, so that a folder is locked before its rows are numbered.
         let target: Box<dyn Target> = match step.applies_to() {
-            url if postgres::is_url(url) => Box::new(database::Writer::open(url, request.is_dry_run)?),
+            url if postgres::is_url(url) => Box::new(database::Writer::open(url, request.databases())?),
             _ => Box::new(files::Writer::open(request, lake)?),
         };
         let subset = Subset::open(request, lake)?;

@@ -28,6 +28,10 @@ pub(super) struct Plan<'a> {
     pub descended: usize,
     /// For each table.
     pub fills: Vec<Fill>,
+    /// The tables whose every row is a start row, so that no rule need be followed to them.
+    pub whole: IndexSet<usize>,
+    /// The bytes that a selection may spend to save time.
+    pub memory: usize,
 }
 
 /// One way from selected rows to others.
@@ -63,7 +67,7 @@ impl Rule<'_> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn of(step: &'a Step, source: &dyn Source) -> Result<Self> {
+    pub(super) fn of(step: &'a Step, source: &dyn Source, memory: usize) -> Result<Self> {
         let schema = source.schema().clone();
         let mut plan = Self {
             step,
@@ -76,6 +80,8 @@ impl<'a> Plan<'a> {
             excluded: IndexSet::new(),
             reached: IndexSet::new(),
             descended: 0,
+            whole: IndexSet::new(),
+            memory,
         };
         for (index, pattern) in step.exclude.iter().enumerate() {
             plan.excluded.extend(plan.tables(&format!("exclude/{index}"), pattern)?);
@@ -151,6 +157,8 @@ impl<'a> Plan<'a> {
                 let check = |query: &String| self.checked(&format!("{path}/query"), source.check_query(table, query));
                 start.query.iter().try_for_each(check)?;
                 self.starts.push((table, index));
+                let is_sampled = start.rows.is_some() || start.percent.is_some();
+                self.whole.extend((start.condition.is_none() && start.query.is_none() && !is_sampled).then_some(table));
             }
         }
         Ok(())
@@ -165,6 +173,7 @@ impl<'a> Plan<'a> {
                     Reduction::Query(query) => self.checked(&path, source.check_query(table, query))?,
                 }
                 self.reductions.push((table, reduction));
+                self.whole.swap_remove(&table);
             }
         }
         Ok(())

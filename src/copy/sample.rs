@@ -16,8 +16,12 @@ pub(super) fn sample(source: &dyn Source, table: usize, start: &Start, rows: Row
     let Some(wanted) = start.rows.or(start.percent.map(share)).filter(|wanted| *wanted < rows.len()) else {
         return Ok(rows);
     };
+    let identifier = source.schema().tables[table].identifier();
+    if identifier.is_empty() {
+        return Ok(rows.iter().take(wanted as usize).collect());
+    }
     let (mut least, mut places) = (BinaryHeap::new(), rows.iter());
-    source.read(table, Columns::decoded(&source.schema().tables[table].identifier()), &rows, &mut |run| {
+    source.read(table, Columns::decoded(&identifier), &rows, &mut |run| {
         let keys = Keys::with_nulls(&run.columns)?;
         for (row, place) in (0..run.len).zip(&mut places) {
             let drawn = (XxHash3_64::oneshot_with_seed(start.seed, &keys.digest(row).to_le_bytes()), place);

@@ -14,6 +14,8 @@ pub(super) struct Schema {
     pub foreign_keys: Vec<Link>,
     /// Columns that repeat one of a parent's: the link to that parent, its column, and the child's.
     pub nested: Vec<(Link, usize, usize)>,
+    /// The names of views and the like, each with why it cannot stand for a table.
+    pub non_tables: Vec<(String, Problem)>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +63,7 @@ pub(super) struct Link {
 }
 
 /// Which of a link's two tables rows are given in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Direction {
     FromBase,
     FromReferenced,
@@ -181,7 +183,7 @@ fn holds_text(kind: &DataType) -> bool {
 
 impl Table {
     pub(super) fn bare_name(&self) -> &str {
-        self.name.split_once('.').map_or(&self.name, |(_, bare)| bare)
+        bare(&self.name)
     }
 
     /// Its columns, as Spark SQL names them.
@@ -253,35 +255,12 @@ impl Schema {
         self.names().position(|own| own == name)
     }
 
-    /// The tables that a name or a pattern stands for. A schema may be left off, and case ignored, where no table
-    /// has the very name.
-    fn matching(&self, pattern: &str) -> Vec<usize> {
-        let pattern = unquoted(pattern);
-        let attempt = |fold: fn(&str) -> String, is_bare: bool| {
-            let is_match = |table: &Table| {
-                let qualified =
-                    if table.name.contains('.') { table.name.clone() } else { format!("public.{}", table.name) };
-                let name = if is_bare { table.bare_name() } else { &table.name };
-                matches(&fold(&pattern), &fold(name))
-                    || pattern.contains('.') && matches(&fold(&pattern), &fold(&qualified))
-            };
-            Vec::from_iter((0..self.tables.len()).filter(|table| is_match(&self.tables[*table])))
-        };
-        let attempts = [
-            (str::to_owned as fn(&str) -> String, false),
-            (str::to_owned, true),
-            (str::to_lowercase, false),
-            (str::to_lowercase, true),
-        ];
-        let mut found = attempts.into_iter().map(|(fold, is_bare)| attempt(fold, is_bare));
-        if is_pattern(&pattern) { found.next_back() } else { found.find(|found| !found.is_empty()) }.unwrap_or_default()
-    }
-
     pub(super) fn tables_matching(&self, pattern: &str) -> Result<Vec<usize>, Problem> {
-        match self.matching(pattern) {
+        match matching(pattern, self.names()) {
             none if none.is_empty() => {
-                let problem = Problem::new(format!("no table matches `{pattern}`; views and partitions do not count"));
-                Err(problem.suggest(pattern, self.names()))
+                let other = matching(pattern, self.non_tables.iter().map(|(name, _)| name.as_str())).first().copied();
+                let unknown = || Problem::new(format!("no table matches `{pattern}`")).suggest(pattern, self.names());
+                Err(other.map_or_else(unknown, |at| self.non_tables[at].1.clone()))
             }
             several if several.len() > 1 && !is_pattern(pattern) => Err(self.ambiguous(pattern, &several)),
             found => Ok(found),
@@ -335,6 +314,29 @@ impl Schema {
         let pairs = names.into_iter().map(pair).collect::<Option<Vec<_>>>()?;
         Some(Link { base: parent, referenced: child, pairs, ..Link::default() })
     }
+}
+
+/// A table's name without its schema.
+fn bare(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(_, bare)| bare)
+}
+
+/// The places of the tables that a name or a pattern stands for. A schema may be left off, and case ignored, where no
+/// table has the very name.
+fn matching<'a>(pattern: &str, names: impl Iterator<Item = &'a str> + Clone) -> Vec<usize> {
+    let pattern = unquoted(pattern);
+    let attempt = |(folds, is_bare): (bool, bool)| {
+        let fold = |name: &str| if folds { name.to_lowercase() } else { name.to_owned() };
+        let pattern = fold(&pattern);
+        let is_match = |name: &str| {
+            let qualified = || if name.contains('.') { name.into() } else { format!("public.{name}") };
+            matches(&pattern, &fold(if is_bare { bare(name) } else { name }))
+                || pattern.contains('.') && matches(&pattern, &fold(&qualified()))
+        };
+        Vec::from_iter(names.clone().enumerate().filter(|(_, name)| is_match(name)).map(|(at, _)| at))
+    };
+    let mut found = [(false, false), (false, true), (true, false), (true, true)].into_iter().map(attempt);
+    if is_pattern(&pattern) { found.next_back() } else { found.find(|found| !found.is_empty()) }.unwrap_or_default()
 }
 
 /// The place of a name, or else of the first that differs from it only in case.

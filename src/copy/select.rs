@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::environment::Source;
+use super::joiner::Joiner;
 use super::order::ranks;
 use super::plan::{Plan, Rule};
 use super::report::RuleKind;
@@ -21,6 +22,38 @@ type Usage = BTreeMap<usize, u32>;
 
 /// Rows that have yet to lead on, and the arrivals that brought them.
 type Wave = (RowSet, Vec<usize>);
+
+/// Which of a table's rules a wave waits for. Those that leave a cycle come after it, so they are followed only once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Course {
+    Round,
+    Onward,
+}
+
+/// The rules of one pass, down or up, by their places in the plan.
+struct Routes {
+    /// For each table, the number of its cycle. Rules lead to that or a later one.
+    ranks: Vec<usize>,
+    from: BTreeMap<(usize, Course), Vec<usize>>,
+}
+
+impl Routes {
+    fn of(plan: &Plan<'_>, is_followed: impl Fn(&Rule<'_>) -> bool) -> Self {
+        let rules = plan.rules.iter().enumerate();
+        let rules = rules.filter(|(_, rule)| is_followed(rule) && !plan.whole.contains(&rule.ends().1));
+        let ranks = ranks(plan.schema.tables.len(), rules.clone().map(|(_, rule)| rule.ends()));
+        let mut from = BTreeMap::<_, Vec<_>>::new();
+        for (index, (table, to)) in rules.map(|(index, rule)| (index, rule.ends())) {
+            let course = if ranks[table] == ranks[to] { Course::Round } else { Course::Onward };
+            from.entry((table, course)).or_default().push(index);
+        }
+        Self { ranks, from }
+    }
+
+    fn courses(&self, table: usize) -> impl Iterator<Item = Course> {
+        self.from.range((table, Course::Round)..=(table, Course::Onward)).map(|((_, course), _)| *course)
+    }
+}
 
 pub(super) struct Selection {
     pub tables: Vec<TableRows>,
@@ -72,7 +105,8 @@ impl Selection {
 }
 
 pub(super) fn select(plan: &Plan<'_>, source: &dyn Source) -> Result<Selection> {
-    let mut selector = Selector { plan, source, found: Selection::empty(plan), returned: HashMap::new() };
+    let joiner = Joiner::new(plan, source);
+    let mut selector = Selector { plan, source, joiner, found: Selection::empty(plan), returned: HashMap::new() };
     selector.descend()?;
     let descents = selector.found.arrivals.len();
     let missing = selector.ascend()?;
@@ -88,6 +122,7 @@ pub(super) fn select(plan: &Plan<'_>, source: &dyn Source) -> Result<Selection> 
 struct Selector<'a> {
     plan: &'a Plan<'a>,
     source: &'a dyn Source,
+    joiner: Joiner<'a>,
     found: Selection,
     /// The rows of each reduction's query, by its place in the plan.
     returned: HashMap<usize, RowSet>,
@@ -96,10 +131,10 @@ struct Selector<'a> {
 impl Selector<'_> {
     fn descend(&mut self) -> Result<()> {
         let Self { plan, source, .. } = *self;
-        let rules = || plan.rules.iter().enumerate().filter(|(_, rule)| rule.descends());
-        let ranks = ranks(plan.schema.tables.len(), rules().map(|(_, rule)| rule.ends()));
+        let routes = Routes::of(plan, |rule| rule.descends());
+        let ranks = &routes.ranks;
         // Earlier tables and shorter paths first, so that few sets have to go on twice.
-        let mut waiting = BTreeMap::<(usize, u32, Usage, usize), Wave>::new();
+        let mut waiting = BTreeMap::<(usize, Course, u32, Usage, usize), Wave>::new();
         let mut seen = vec![BTreeMap::<Usage, RowSet>::new(); ranks.len()];
         let mut arriving = Vec::new();
         for (index, (table, start)) in plan.starts.iter().enumerate() {
@@ -120,14 +155,16 @@ impl Selector<'_> {
                 if !arrival.rows.is_empty() {
                     all.add(&arrival.rows);
                     seen[table].entry(usage.clone()).or_default().add(&arrival.rows);
-                    self.join_wave(
-                        waiting.entry((ranks[table], usage.values().sum(), usage, table)).or_default(),
-                        arrival,
-                    );
+                    for course in routes.courses(table) {
+                        let usage = if course == Course::Round { usage.clone() } else { Usage::new() };
+                        let wave = waiting.entry((ranks[table], course, usage.values().sum(), usage, table));
+                        swell(wave.or_default(), &arrival.rows, self.found.arrivals.len());
+                    }
+                    self.found.arrivals.push(arrival);
                 }
             }
-            let Some(((_, _, usage, table), (rows, arrivals))) = waiting.pop_first() else { return Ok(()) };
-            for (index, rule) in rules().filter(|(_, rule)| rule.link.base == table) {
+            let Some(((_, course, _, usage, table), (rows, arrivals))) = waiting.pop_first() else { return Ok(()) };
+            for (index, rule) in routes.from[&(table, course)].iter().map(|index| (*index, &plan.rules[*index])) {
                 let (to, uses) = (rule.link.referenced, usage.get(&index).copied().unwrap_or(0));
                 if rule.limit.is_some_and(|limit| uses >= limit) {
                     continue;
@@ -141,16 +178,10 @@ impl Selector<'_> {
         }
     }
 
-    fn join_wave(&mut self, (rows, arrivals): &mut Wave, arrival: Arrival) {
-        rows.add(&arrival.rows);
-        arrivals.push(self.found.arrivals.len());
-        self.found.arrivals.push(arrival);
-    }
-
     /// The rows that a rule leads down to.
     fn follow(&mut self, index: usize, rule: &Rule<'_>, rows: &RowSet) -> Result<RowSet> {
         let bases = self.meeting(rule.link.base, rule.when, rows)?;
-        let joined = self.join(rule, rule.direction(), &bases)?;
+        let joined = self.joiner.join(index, rule.direction(), &bases)?;
         let met = self.meeting(rule.link.referenced, rule.condition, &joined)?;
         let tally = &mut self.found.rules[index];
         rule.when.inspect(|_| tally.failed_when.add(&rows.without(&bases)));
@@ -158,11 +189,6 @@ impl Selector<'_> {
         let admitted = self.admit(rule.link.referenced, met)?;
         self.found.rules[index].reached.add(&admitted);
         Ok(admitted)
-    }
-
-    fn join(&self, rule: &Rule<'_>, direction: Direction, rows: &RowSet) -> Result<RowSet> {
-        crate::interrupt::check()?;
-        if rows.is_empty() { Ok(RowSet::default()) } else { self.source.join(&rule.link, direction, rows) }
     }
 
     fn meeting(&self, table: usize, condition: Option<&str>, rows: &RowSet) -> Result<RowSet> {
@@ -196,25 +222,25 @@ impl Selector<'_> {
     /// that were needed as parents, and that a reduction removes.
     fn ascend(&mut self) -> Result<Vec<RowSet>> {
         let plan = self.plan;
-        let rules = || plan.rules.iter().enumerate().filter(|(_, rule)| rule.kind == RuleKind::Parents);
-        let ranks = ranks(plan.schema.tables.len(), rules().map(|(_, rule)| rule.ends()));
+        let routes = Routes::of(plan, |rule| rule.kind == RuleKind::Parents);
+        let ranks = &routes.ranks;
         let (mut waiting, mut missing) =
-            (BTreeMap::<(usize, usize), Wave>::new(), vec![RowSet::default(); ranks.len()]);
-        rules().for_each(|(index, _)| self.found.rules[index] = RuleRows::default());
-        for (table, rows) in self.found.tables.iter_mut().enumerate() {
-            rows.selected = rows.descended.without(&rows.dropped);
-            waiting.insert((ranks[table], table), (rows.selected.clone(), Vec::new()));
-        }
+            (BTreeMap::<(usize, Course, usize), Wave>::new(), vec![RowSet::default(); ranks.len()]);
+        routes.from.values().flatten().for_each(|index| self.found.rules[*index] = RuleRows::default());
+        self.found.tables.iter_mut().for_each(|rows| rows.selected = rows.descended.without(&rows.dropped));
         for (index, Arrival { table, .. }) in self.found.arrivals.iter().enumerate() {
-            waiting.entry((ranks[*table], *table)).or_default().1.push(index);
+            let all = || (self.found.tables[*table].selected.clone(), Vec::new());
+            for course in routes.courses(*table) {
+                waiting.entry((ranks[*table], course, *table)).or_insert_with(all).1.push(index);
+            }
         }
-        while let Some(((_, table), (rows, arrivals))) = waiting.pop_first() {
-            for (index, rule) in rules().filter(|(_, rule)| rule.link.referenced == table) {
+        while let Some(((_, course, table), (rows, arrivals))) = waiting.pop_first() {
+            for (index, rule) in routes.from[&(table, course)].iter().map(|index| (*index, &plan.rules[*index])) {
                 // A row that came down by this very key has its parent.
                 let down =
                     plan.rules.iter().position(|other| other.kind == RuleKind::Children && other.link == rule.link);
                 let rows = down.map_or_else(|| rows.clone(), |down| rows.without(&self.found.rules[down].reached));
-                let (parent, needed) = (rule.link.base, self.join(rule, rule.direction(), &rows)?);
+                let (parent, needed) = (rule.link.base, self.joiner.join(index, rule.direction(), &rows)?);
                 let admitted = self.admit(parent, needed.clone())?;
                 missing[parent].add(&needed.without(&admitted));
                 let known = &mut self.found.tables[parent];
@@ -222,8 +248,14 @@ impl Selector<'_> {
                 let rows = admitted.without(&known.selected);
                 if !rows.is_empty() {
                     known.selected.add(&rows);
-                    let arrival = Arrival { table: parent, rows, via: Some((index, arrivals.clone())) };
-                    self.join_wave(waiting.entry((ranks[parent], parent)).or_default(), arrival);
+                    for course in routes.courses(parent) {
+                        swell(
+                            waiting.entry((ranks[parent], course, parent)).or_default(),
+                            &rows,
+                            self.found.arrivals.len(),
+                        );
+                    }
+                    self.found.arrivals.push(Arrival { table: parent, rows, via: Some((index, arrivals.clone())) });
                 }
             }
         }
@@ -234,11 +266,11 @@ impl Selector<'_> {
     fn drop_children(&mut self, mut missing: Vec<RowSet>) -> Result<()> {
         while let Some(parent) = missing.iter().position(|rows| !rows.is_empty()) {
             let rows = std::mem::take(&mut missing[parent]);
-            for rule in self.plan.rules.iter().filter(|rule| rule.kind == RuleKind::Parents && rule.link.base == parent)
-            {
+            let rules = self.plan.rules.iter().enumerate();
+            for (index, rule) in rules.filter(|(_, rule)| rule.kind == RuleKind::Parents && rule.link.base == parent) {
                 let child = rule.link.referenced;
                 if !self.found.tables[child].selected.is_empty() {
-                    let children = self.join(rule, Direction::FromBase, &rows)?;
+                    let children = self.joiner.join(index, Direction::FromBase, &rows)?;
                     let known = &mut self.found.tables[child];
                     let lost = children.within(&known.selected).without(&known.dropped);
                     known.dropped.add(&lost);
@@ -248,6 +280,11 @@ impl Selector<'_> {
         }
         Ok(())
     }
+}
+
+fn swell((waiting, arrivals): &mut Wave, rows: &RowSet, arrival: usize) {
+    waiting.add(rows);
+    arrivals.push(arrival);
 }
 
 /// Whether a path with the first usage can go wherever one with the second can.

@@ -1,12 +1,12 @@
 //! Taking the selected rows to the target. One thread reads and modifies, a bounded way ahead of the one that writes.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::sync_channel;
 
 use super::environment::{Feed, Shipment, Source, Target};
 use super::modify::Modifier;
 use super::plan::Plan;
-use super::report::{CopiedTable, CopyFinding, FindingKind};
-use super::schema::Direction;
+use super::report::{CopiedTable, CopyFinding, FindingKind, RuleKind};
+use super::schema::{Direction, Link};
 use super::select::Selection;
 use super::{Job, Selected, Subset};
 use crate::engine::STACK_BYTES;
@@ -17,6 +17,9 @@ use crate::postgres::Run;
 
 /// How many runs may wait for the target. They let the source go on while the target builds an index.
 const RUNS_AHEAD: usize = 32;
+
+/// Takes each shipment's runs, and then a `None`.
+type Sink<'a> = dyn FnMut(Option<Run>) -> Result<()> + 'a;
 
 pub(super) fn ship(job: &mut Job<'_>, selected: &mut Selected, staging: &Staging, on_rows: &dyn Fn(u64)) -> Result<()> {
     let Job { subset: Subset { source, plan }, target, modifier, groups } = job;
@@ -31,14 +34,25 @@ pub(super) fn ship(job: &mut Job<'_>, selected: &mut Selected, staging: &Staging
         shipment.map(|shipment| target.new_keys(shipment, column)).transpose()
     })?;
 
-    let ((sender, runs), modifier) = (sync_channel(RUNS_AHEAD), &*modifier);
+    let (modifier, is_one_connection) = (&*modifier, source.is_rehearsed() && source.identity() == target.identity());
+    let read = |send: &mut Sink<'_>| read_all(source, modifier, &shipments, send);
+    let mut read_first = Vec::new();
+    if is_one_connection {
+        read(&mut |run| {
+            read_first.push(run);
+            Ok(())
+        })?;
+    }
+    let (sender, runs) = sync_channel(RUNS_AHEAD);
     let counts = std::thread::scope(|scope| {
-        let read = || {
-            let sender = sender;
-            read_all(source, modifier, &shipments, &sender).unwrap_or_else(|error| drop(sender.send(Err(error))));
+        let supply = move || {
+            let mut send =
+                |run| sender.send(Ok(run)).map_err(|_| Error::io("write the target", "its writer has stopped"));
+            let sent = if is_one_connection { read_first.into_iter().try_for_each(send) } else { read(&mut send) };
+            sent.unwrap_or_else(|error| drop(sender.send(Err(error))));
         };
         // Expressions are evaluated on the reading thread.
-        let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, read);
+        let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, supply);
         reader.map_err(|error| Error::io("start threads", error))?;
         let feed = Feed { runs, on_rows };
         groups.iter().map(|group| target.apply(group, &feed)).collect::<Result<Vec<_>>>()
@@ -55,16 +69,10 @@ pub(super) fn ship(job: &mut Job<'_>, selected: &mut Selected, staging: &Staging
     Ok(())
 }
 
-fn read_all(
-    source: &dyn Source,
-    modifier: &Modifier,
-    shipments: &[&Shipment<'_>],
-    sender: &SyncSender<Result<Option<Run>>>,
-) -> Result<()> {
-    let send = |run| sender.send(Ok(run)).map_err(|_| Error::io("write the target", "its writer has stopped"));
-    for shipment in shipments {
-        if !shipment.rows.is_empty() && shipment.columns().next().is_some() {
-            let Shipment { index, passed, decoded, rows, .. } = shipment;
+fn read_all(source: &dyn Source, modifier: &Modifier, shipments: &[&Shipment<'_>], send: &mut Sink<'_>) -> Result<()> {
+    for Shipment { index, passed, decoded, rows, fill, .. } in shipments {
+        // Files lose rows by their places.
+        if !rows.is_empty() && (fill.is_some() || source.is_database()) {
             modifier.read(source, *index, (passed, decoded), rows, &mut |run| send(Some(run)))?;
         }
         send(None)?;
@@ -84,7 +92,7 @@ fn shipment<'a>(
     let existing = target.schema().position(&table.name).map(|at| &target.schema().tables[at]);
     let mut columns: Vec<_> = (0..table.columns.len()).collect();
     if fill.is_none() {
-        // Files lose rows by their places. In a database a trigger may move a row, so it goes by a key that has no null.
+        // In a database a trigger may move a row, so it goes by a key that has no null.
         let key = table.keys.iter().find(|key| key.iter().all(|column| !table.columns[*column].is_nullable));
         columns = if is_database { key.cloned().unwrap_or(columns) } else { Vec::new() };
     } else {
@@ -104,8 +112,8 @@ fn shipment<'a>(
             let problem = Problem::new(format!("the target's `{table}` has no column `{column}`"));
             return Err(problem.hint(format!("add it there, or put `{table}.{column}: omit` in `modify`")).refused());
         }
-        if columns.is_empty() {
-            return Err(Problem::new(format!("`{}` has no column left to copy", table.name)).refused());
+        if columns.is_empty() && !(is_database && table.columns.is_empty()) {
+            return Err(Problem::new(format!("`{}` has no column to copy", table.name)).hint("`exclude` it").refused());
         }
     }
     let passes =
@@ -142,7 +150,13 @@ fn check_replace(plan: &Plan<'_>, target: &dyn Target, shipments: &[&Shipment<'_
 
 /// Refuses a delete of rows that unselected rows refer to.
 pub(super) fn check_no_orphans(plan: &Plan<'_>, source: &dyn Source, selection: &Selection) -> Result<()> {
-    for key in plan.schema.foreign_keys.iter().filter(|key| !selection.tables[key.base].selected.is_empty()) {
+    // A key that was followed down has had all its children selected, unless a reduction took some.
+    let is_followed = |key: &Link| {
+        selection.tables[key.referenced].reduced.is_empty()
+            && plan.rules.iter().any(|rule| rule.kind == RuleKind::Children && rule.link == *key)
+    };
+    let keys = plan.schema.foreign_keys.iter();
+    for key in keys.filter(|key| !selection.tables[key.base].selected.is_empty() && !is_followed(key)) {
         let children = source.join(key, Direction::FromBase, &selection.tables[key.base].selected)?;
         let outside = children.without(&selection.tables[key.referenced].selected).len();
         if outside > 0 {

@@ -17,7 +17,7 @@ const FORMAT: u32 = 1;
 const CHECKPOINT_EVERY: u64 = 32;
 /// A checkpoint is kept for good at each multiple of this, for reading the past.
 pub(super) const MILESTONE_EVERY: u64 = 1024;
-pub(super) const LOG: &str = "_store/log";
+pub(crate) const LOG: &str = "_store/log";
 pub(super) const CHECKPOINT: &str = "_store/checkpoint.json";
 
 /// One step in the history of a lake.

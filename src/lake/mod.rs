@@ -29,6 +29,7 @@ mod transaction;
 
 pub(crate) use journal::{Applied, Closing, Imputed, Journal, Resolution, Revision, Turn};
 pub(crate) use ledger::{Ledger, Topic};
+pub(crate) use log::LOG;
 pub(crate) use memo::{Memo, Outcome};
 pub(crate) use models::CONSOLIDATED;
 pub(crate) use partition::NO_DAY;

@@ -177,7 +177,7 @@ impl Staging {
         [&self.folder(), FILES, "_store"].into_iter().try_for_each(|folder| self.store.sync_folder(folder))
     }
 
-    pub(super) fn discard(&self) -> Result<()> {
+    pub(crate) fn discard(&self) -> Result<()> {
         self.remove(|_| true)?;
         self.store.local(&self.folder()).map(std::fs::remove_dir);
         Ok(())

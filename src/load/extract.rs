@@ -17,7 +17,7 @@ use crate::input::{Found, Wanted};
 use crate::lake::parquet::{ParquetWriter, WriterOptions};
 use crate::lake::{BatchRecord, DeliveryRecord};
 use crate::model::{Extract, Fill};
-use crate::postgres::{Connection, Decoder, Settings, arrow_type, enclosed, literal, selected};
+use crate::postgres::{Decoder, Rehearsal, Session, arrow_type, enclosed, literal, selected};
 use crate::storage::Store;
 
 const EDGES: &str = "_store/cursors";
@@ -49,13 +49,13 @@ struct Cursor {
 }
 
 impl Extraction<'_> {
-    pub(crate) fn run(&self) -> Result<Extracted> {
+    pub(crate) fn run(&self, rehearsal: Option<&Rehearsal>) -> Result<Extracted> {
         let batches = self.history.batches().collect::<Result<Vec<&BatchRecord>>>()?;
         let deliveries = || batches.iter().flat_map(|batch| &batch.deliveries);
         let mut standing = deliveries().filter(|delivery| delivery.rolled_back.is_none()).peekable();
         let last = standing.peek().copied();
 
-        let connection = Connection::open(&Settings::of(&self.extract.database)?)?;
+        let connection = Session::open(&self.extract.database, rehearsal)?;
         let from = last.filter(|last| !self.reload && last.path == connection.settings.name);
         let from = from.map(|last| self.cursor_of(last)).transpose()?.flatten();
         let Written { found, file, rows, cursor } = write(self.extract, &connection, from.unwrap_or_default())?;
@@ -118,13 +118,13 @@ pub(crate) struct Written {
 
 /// Every row of a query.
 pub(crate) fn extract_all(extract: &Extract) -> Result<Written> {
-    write(extract, &Connection::open(&Settings::of(&extract.database)?)?, Cursor::default())
+    write(extract, &Session::open(&extract.database, None)?, Cursor::default())
 }
 
 /// Writes the rows that come after a cursor.
-fn write(extract: &Extract, connection: &Connection, from: Cursor) -> Result<Written> {
+fn write(extract: &Extract, connection: &Session, from: Cursor) -> Result<Written> {
     let file = NamedTempFile::new().map_err(|error| Error::io("make a temporary file", error))?;
-    connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+    connection.begin_reading()?;
     let query = enclosed(&extract.query);
     let columns = connection.describe(&format!("SELECT * FROM {query} query"))?;
     // As text, a number or a time that no attribute can hold is quarantined like any other bad value.

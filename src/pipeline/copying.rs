@@ -39,11 +39,11 @@ impl StepRun<'_> {
     /// One attempt at a copy or a delete. `None` if it was overtaken.
     pub(super) fn copy(&self, lake: &mut Lake) -> Result<Option<BatchReport>> {
         let (step, is_dry_run) = (self.planned.step, self.options.dry_run);
-        let job =
-            match Job::open(Request { step, folder: &self.pipeline.folder, engine: self.engine, is_dry_run }, lake) {
-                Err(mistake @ Error::Invalid(_)) => return Err(mistake),
-                opened => opened,
-            };
+        let request = Request { step, folder: &self.pipeline.folder, engine: self.engine, rehearsal: self.rehearsal };
+        let job = match Job::open(request, lake) {
+            Err(mistake @ Error::Invalid(_)) => return Err(mistake),
+            opened => opened,
+        };
         if step.delete.is_some() && !self.options.yes && !is_dry_run {
             return self.only_report(&job?, lake).map(Some);
         }
@@ -193,7 +193,7 @@ fn ask_each<T>(
     let (mut answers, mut has_copy) = (Vec::new(), false);
     for step in &pipeline.steps {
         if let Verb::Copy(name) = step.verb()? {
-            let subset = Subset::open(Request { step, folder: &pipeline.folder, engine, is_dry_run: true }, lake)?;
+            let subset = Subset::open(Request { step, folder: &pipeline.folder, engine, rehearsal: None }, lake)?;
             answers.extend(ask(&subset)?.map(|answer| (step.name.clone().unwrap_or_else(|| name.into()), answer)));
             has_copy = true;
         }

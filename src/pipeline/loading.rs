@@ -28,7 +28,9 @@ impl StepRun<'_> {
         let (reload, store) = (self.options.reload, lake.store());
         let extraction =
             |extract| Extraction { extract, mode: load.mode, wanted: &wanted, history: &history, store, reload };
-        let mut extracted = step.from.database.as_ref().map(|extract| extraction(extract).run()).transpose()?;
+        let rehearsal = self.rehearsal.map(|rehearsal| &rehearsal.databases);
+        let mut extracted =
+            step.from.database.as_ref().map(|extract| extraction(extract).run(rehearsal)).transpose()?;
         let selection = extracted.as_mut().map(|extracted| Ok(std::mem::take(&mut extracted.selection)));
         let Selection { mut pending, is_indivisible, loaded, held, mut notes, .. } =
             match selection.unwrap_or_else(|| inbox.select(reload, seen)) {

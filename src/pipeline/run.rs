@@ -9,6 +9,7 @@ use super::order::{Planned, Work, plan};
 use super::report::silent;
 use super::stated_source::with_stated_source;
 use super::{BatchReport, Following, Progress, RunReport, Status, TableReport};
+use crate::copy::Rehearsal;
 use crate::engine::Engine;
 use crate::error::{Error, Problem, Result};
 use crate::input::{Found, find};
@@ -52,12 +53,16 @@ pub(crate) fn run(lake: &mut Lake, engine: &Engine, pipeline: &Pipeline, options
             crate::profile::check_key(&load.model, lake.snapshot())?;
         }
     }
+    let outside = options.dry_run.then(Rehearsal::default);
     let mut taken = Vec::<(&Planned<'_>, StepDone)>::new();
     for planned in steps.iter().filter(|step| chosen.contains(&step.place)) {
         let stopped = taken.iter().find(|(other, done)| planned.needs.contains(&other.place) && done.has_stopped());
         let blocker = stopped.map(|(other, _)| other.name.as_str());
         let is_first = taken.iter().flat_map(|(_, done)| &done.reports).all(|report| report.status == Status::Skipped);
-        taken.push((planned, StepRun { engine, pipeline, planned, options }.run(lake, blocker, is_first)?));
+        taken.push((
+            planned,
+            StepRun { engine, pipeline, planned, options, rehearsal: outside.as_ref() }.run(lake, blocker, is_first)?,
+        ));
     }
     let archived = || if options.dry_run { Ok(()) } else { archive_loaded(pipeline, &steps, &taken) };
     let failures = [lake.publish(), archived()].into_iter().filter_map(Result::err);
@@ -133,6 +138,7 @@ pub(super) struct StepRun<'a> {
     pub pipeline: &'a Pipeline,
     pub planned: &'a Planned<'a>,
     pub options: &'a RunOptions,
+    pub rehearsal: Option<&'a Rehearsal>,
 }
 
 /// What a step has done so far.

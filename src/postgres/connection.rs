@@ -149,12 +149,23 @@ impl Connection {
         Ok(columns.map(|column| (column.name().into(), column.type_().oid(), column.type_modifier())).collect())
     }
 
-    /// Runs a query that takes row ids as `$1`, and returns a row id and perhaps its table's OID.
-    pub(crate) fn row_ids(&self, query: &str, given: RowIds<'_>, mut found: impl FnMut(u64, u32)) -> Result<()> {
+    /// The same for two connections only if they are to one database, or to physical copies of it.
+    pub(crate) fn identity(&self) -> Result<String> {
+        let query = "SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d \
+                     WHERE datname = current_database()";
+        Ok(self.value(query)?.unwrap_or_default())
+    }
+
+    /// Runs a query that takes row ids as `$1`, and returns up to four row ids or OIDs a row. The rest are 0.
+    pub(crate) fn row_ids(&self, query: &str, given: RowIds<'_>, mut found: impl FnMut([u64; 4])) -> Result<()> {
         self.wait(async {
             let mut rows = pin!(self.client.query_typed_raw(query, [(given, Type::TID_ARRAY)]).await?);
             while let Some(row) = rows.try_next().await? {
-                found(row.try_get::<_, RowId>(0)?.0, if row.len() > 1 { row.try_get(1)? } else { 0 });
+                let mut ids = [0; 4];
+                for (at, id) in ids.iter_mut().enumerate().take(row.len()) {
+                    *id = row.try_get::<_, Id>(at)?.0;
+                }
+                found(ids);
             }
             Ok(())
         })
@@ -255,14 +266,15 @@ impl ToSql for RowIds<'_> {
     to_sql_checked!();
 }
 
-struct RowId(u64);
+/// A `ctid` or an OID.
+struct Id(u64);
 
-impl FromSql<'_> for RowId {
+impl FromSql<'_> for Id {
     fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Failure> {
         Ok(Self(raw.iter().fold(0, |id, byte| id << 8 | u64::from(*byte))))
     }
 
     fn accepts(kind: &Type) -> bool {
-        *kind == Type::TID
+        *kind == Type::TID || *kind == Type::OID
     }
 }

@@ -3,12 +3,14 @@
 mod connection;
 mod decode;
 mod encode;
+mod rehearsal;
 mod settings;
 mod tls;
 
 pub(crate) use connection::{Connection, RowIds};
 pub(crate) use decode::{Decoder, Run, arrow_type, selected};
 pub(crate) use encode::{encode, wire_type};
+pub(crate) use rehearsal::{Rehearsal, Session};
 pub(crate) use settings::{Settings, is_url};
 
 /// PostgreSQL counts from 2000, and Arrow from 1970.

@@ -15,11 +15,23 @@ import time
 import traceback
 from pathlib import Path
 
-from copying import applying, connecting, examples, extracts, faults, keys, masking, public, random_schemas, shapes
+from copying import (
+    applying,
+    connecting,
+    examples,
+    extracts,
+    faults,
+    keys,
+    masking,
+    public,
+    random_schemas,
+    rehearsals,
+    shapes,
+)
 from copying.harness import Case
 from copying.server import running
 
-MODULES = [examples, shapes, keys, applying, masking, public, random_schemas, faults, connecting, extracts]
+MODULES = [examples, shapes, keys, applying, masking, public, random_schemas, faults, rehearsals, connecting, extracts]
 
 
 def main() -> None:

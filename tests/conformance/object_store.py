@@ -256,6 +256,55 @@ class Trial:
         assert sum(batch["status"] == "succeeded" for batch in batches) == 12
         self.call("killed", "verify", "--dry-run")
 
+    def a_copy_commits_whole_or_not_at_all(self) -> None:
+        self.call("./copier", "init", "shop")
+        self.call("./copier", "run", "shop/pipelines/retail.yaml")
+
+        def copying(step: str) -> list[str]:
+            (self.folder / "copy.yaml").write_text(f"{{pipeline: p, steps: [{{copy: c, {step}}}]}}")
+            return ["run", "copy.yaml"]
+
+        def counts() -> dict[str, int]:
+            """As another program finds them."""
+            found = dict[str, int]()
+            for key in self.keys("subset/"):
+                if not (table := key.split("/")[1]).startswith("_"):
+                    rows = pyarrow.parquet.read_metadata(io.BytesIO(self.get(key))).num_rows
+                    found[table] = found.get(table, 0) + rows
+            return found
+
+        def selected(report: Any) -> dict[str, int]:
+            return {name: table["selected"] for name, table in report["batches"][0]["tables"].items()}
+
+        there = f"s3://{BUCKET}/subset"
+        read, states = f"from: '{there}', to: back, fill: replace, start: {{table: '*'}}", list[dict[str, int]]()
+        steps = [f"from: lake, to: '{there}', fill: replace, start: {{table: regions, rows: {n}}}" for n in [1, 2]]
+        self.call("./copier", *copying(steps[0]), "--dry-run")
+        assert not self.keys("subset/")
+        for step in steps:
+            states.append(selected(self.call("./copier", *copying(step))))
+            assert counts() == states[-1] and not self.keys("subset/_store/")
+        requests, refusals = len(self.proxy.requests), 0
+        for turn, moment in enumerate(range(requests // 3, requests, 3)):
+            self.proxy.requests.clear()
+            writer = self.start("./copier", *copying(steps[turn % 2]))
+            while len(self.proxy.requests) < moment and writer.poll() is None:
+                time.sleep(0.001)
+            writer.kill()
+            writer.communicate()
+            time.sleep(0.1)
+            if self.keys("subset/_commit.json"):
+                assert "died meanwhile" in json.dumps(self.call("./reader", *copying(read), status=1))
+                refusals += 1
+            else:
+                assert selected(self.call("./reader", *copying(read))) in states
+            self.call("./copier", *copying(steps[turn % 2]))
+            assert counts() == states[turn % 2]
+        assert refusals, "no kill fell within a commit"
+        merged = self.call("./copier", *copying(f"from: lake, to: '{there}', fill: merge, start: {{table: regions}}"))
+        assert counts() == selected(merged) and not self.keys("subset/_store/")
+        self.call("./copier", *copying(f"from: lake, to: 's3://{BUCKET}/retail', start: {{table: regions}}"), status=2)
+
     def verify_mends_a_folder(self) -> None:
         self.call("mended", "load", "m.yaml", self.write("a.csv", "1,a"))
         self.put(self.keys("mended/data/t/0")[0], "damaged")
@@ -312,6 +361,7 @@ def main() -> None:
             trial.a_large_file_goes_in_parts,
             trial.racing_writers_lose_nothing,
             trial.a_killed_run_is_made_good,
+            trial.a_copy_commits_whole_or_not_at_all,
             trial.verify_mends_a_folder,
             trial.a_store_without_conditional_puts_is_refused,
             trial.no_credential_is_kept_or_shown,

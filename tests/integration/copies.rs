@@ -80,8 +80,10 @@ fn a_delete_in_the_lake_takes_children_and_can_be_rolled_back() {
     let (before, store) = (counts(), &project.sql("SELECT min(store_id) FROM orders")[0]);
     let step = format!("{{delete: d, in: lake, start: {{table: stores, where: store_id = {store}}}}}");
     assert_eq!((&run(&project, 0, &step, &[])[0]["status"], counts()), (&json!("skipped"), before.clone()));
-    let alone = step.replace("in: lake", "in: lake, foreign_keys: none");
-    assert!(run(&project, 1, &alone, &["--yes"])[0]["error"].as_str().unwrap().contains("`orders` refers to them"));
+    for narrower in ["foreign_keys: none", "exclude: orders", "reduce: {orders: order_id % 2 = 0}"] {
+        let step = step.replace("in: lake", &format!("in: lake, {narrower}"));
+        assert!(run(&project, 1, &step, &["--yes"])[0]["error"].as_str().unwrap().contains("`orders` refers to them"));
+    }
     let batch = run(&project, 0, &step, &["--yes"])[0].take();
     assert!(batch["tables"]["orders"]["deleted"].as_u64() > Some(0));
     assert!(!project.published("data/orders", "store_id").contains(store));
@@ -100,6 +102,20 @@ fn a_failed_copy_leaves_a_folder_as_it_was_and_a_good_one_keeps_its_other_files(
     run(&project, 1, &step(", modify: {orders.quantity: {expression: 1 / (quantity - quantity)}}"), &[]);
     assert_eq!(files_under(&project.path("out")), before);
     assert!(before.contains(&project.path("out/notes.txt")) && !project.path(".out.sluicebox").exists());
+}
+
+#[test]
+fn a_dry_run_sees_what_its_earlier_steps_would_do_to_a_folder() {
+    let project = retail();
+    let steps = "{copy: all, from: lake, to: out, start: {table: regions}}, \
+                 {delete: north, in: out, start: {table: regions, where: region_id = 'N'}}, \
+                 {copy: rest, from: out, to: rest, start: {table: orders, query: SELECT * FROM orders}}";
+    let tables = |options| {
+        run(&project, 0, steps, options).as_array().unwrap().iter().map(|batch| batch["tables"].clone()).collect()
+    };
+    let rehearsed: Vec<Value> = tables(&["--yes", "--dry-run"]);
+    assert!(!project.path("out").exists() && rehearsed[1]["orders"]["deleted"].as_u64() > Some(0));
+    assert_eq!(rehearsed, tables(&["--yes"]));
 }
 
 #[test]

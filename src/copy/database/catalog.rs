@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use serde::Deserialize;
 
 use crate::copy::schema::{Column, Link, Schema, Table};
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::postgres::{Connection, arrow_type, identifier};
 
 pub(super) struct Catalog {
@@ -59,6 +59,15 @@ struct ForeignKey {
     pairs: Vec<(String, String)>,
 }
 
+/// A view, a foreign table or a partition.
+#[derive(Deserialize)]
+struct NonTable {
+    schema: String,
+    name: String,
+    is_foreign: bool,
+    root: Option<u32>,
+}
+
 impl Catalog {
     pub(super) fn read(connection: &Connection) -> Result<Self> {
         let tables: Vec<StoredTable> = connection.records(include_str!("tables.sql"))?;
@@ -73,6 +82,20 @@ impl Catalog {
             }
         }
         schema.foreign_keys = united(&declared);
+        for other in connection.records::<NonTable>(include_str!("non_tables.sql"))? {
+            let name = step_name(&other.schema, &other.name);
+            let problem = match other.root.and_then(|root| places.get(&root)).map(|at| &schema.tables[*at].name) {
+                Some(table) => Problem::new(format!("`{name}` is a partition of `{table}`"))
+                    .hint(format!("name `{table}`, and choose its rows with `where` or `reduce`")),
+                None if other.is_foreign => {
+                    Problem::new(format!("`{name}` is a foreign table, whose rows are elsewhere"))
+                        .hint("copy from the database that holds them")
+                }
+                None => Problem::new(format!("`{name}` is a view, and only tables are copied"))
+                    .hint("name a table, and choose its rows with a `query` that reads the view"),
+            };
+            schema.non_tables.push((name, problem));
+        }
         Ok(Self { schema: schema.into(), tables, acting_on_update })
     }
 
@@ -101,11 +124,9 @@ fn united(declared: &[Link]) -> Vec<Link> {
     keys
 }
 
-/// The same for two connections only if they are to one database, or to physical copies of it.
-pub(super) fn identity(connection: &Connection) -> Result<String> {
-    let query = "SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d \
-                 WHERE datname = current_database()";
-    Ok(connection.value(query)?.unwrap_or_default())
+/// The name by which a step knows a table.
+fn step_name(schema: &str, name: &str) -> String {
+    if schema == "public" { name.into() } else { format!("{schema}.{name}") }
 }
 
 impl StoredTable {
@@ -131,7 +152,7 @@ impl StoredTable {
     fn describe(&self) -> Table {
         let place = |name: &String| self.columns.iter().position(|column| column.name == *name);
         Table {
-            name: if self.schema == "public" { self.name.clone() } else { format!("{}.{}", self.schema, self.name) },
+            name: step_name(&self.schema, &self.name),
             columns: self.columns.iter().map(StoredColumn::describe).collect(),
             keys: self.keys.iter().filter_map(|key| key.iter().map(place).collect()).collect(),
         }

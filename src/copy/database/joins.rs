@@ -28,6 +28,8 @@ enum Method {
     Hashed,
     /// All the keys go to an index at once, so each page of the table is read once.
     Indexed,
+    /// All rows are given, and each comes back beside those that it meets.
+    Paired,
 }
 
 pub(super) struct Join<'a> {
@@ -56,6 +58,12 @@ impl<'a> Join<'a> {
             _ => Method::Planned,
         };
         Ok(join)
+    }
+
+    /// The query for the `ctid` and the `tableoid` of both rows of every pair.
+    pub(super) fn pairs(catalog: &'a Catalog, link: &'a Link, direction: Direction) -> String {
+        let join = Self { catalog, link, direction, method: Method::Paired };
+        join.query(&join.tables().0.rows())
     }
 
     /// The table of the given rows, and the one that is searched.
@@ -121,16 +129,21 @@ impl<'a> Join<'a> {
         let lookups = link.lookups.iter().map(|(at, sql)| format!(", {} AS \"lookup {at}\"", enclosed(sql)));
         let ((near, far), (ours, theirs)) = (self.tables(), direction.orient((&aliases.0, &aliases.1)));
         let lookups = direction.orient((String::from_iter(lookups), String::new()));
-        let given = format!("SELECT tableoid, *{} FROM {relation} {}", lookups.0, near.alias());
+        let given = format!("SELECT ctid, tableoid, *{} FROM {relation} {}", lookups.0, near.alias());
         let given = match method {
             Method::Counted => {
                 format!("unnest($1) given_place, LATERAL ({given} WHERE ctid = given_place OFFSET 0) {ours}")
             }
+            Method::Paired => format!("({given}) {ours}"),
             _ => format!("({given} WHERE {AT_PLACES}) {ours}"),
         };
         let all = format!("SELECT ctid, tableoid, *{} FROM {} {}", lookups.1, far.rows(), far.alias());
         let select = format!("SELECT {} FROM ({all}) {theirs}", far.place(theirs));
         match (method, terms.clone().next()) {
+            (Method::Paired, _) => format!(
+                "SELECT {ours}.ctid, {ours}.tableoid, {theirs}.ctid, {theirs}.tableoid FROM {given}, ({all}) {theirs} \
+                WHERE {condition}"
+            ),
             (Method::Checked, _) => format!("{select}, {given} WHERE {condition}"),
             (Method::Indexed, Some((ours, theirs))) => {
                 format!("{select} WHERE {theirs} = ANY (ARRAY(SELECT DISTINCT {ours} FROM {given} ORDER BY 1))")

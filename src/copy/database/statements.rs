@@ -96,7 +96,8 @@ impl<'a> Destination<'a> {
 
     /// The table with the shipment's columns, as COPY and INSERT name it.
     pub(super) fn with_columns(&self) -> String {
-        format!("{} ({})", self.stored.quoted(), joined(self.fields.iter(), |field| field.column.quoted(), ", "))
+        let (table, columns) = (self.stored.quoted(), joined(self.fields.iter(), |field| field.column.quoted(), ", "));
+        if columns.is_empty() { table } else { format!("{table} ({columns})") }
     }
 
     pub(super) fn stage(&self) -> String {
@@ -109,7 +110,8 @@ impl<'a> Destination<'a> {
     }
 
     fn is_same_row(&self) -> String {
-        joined(self.fields.iter().filter(|field| field.identifies), Field::is_same, " AND ")
+        let same = joined(self.fields.iter().filter(|field| field.identifies), Field::is_same, " AND ");
+        if self.fields.is_empty() { "true".into() } else { same }
     }
 
     fn updatable(&self) -> impl Iterator<Item = &Field<'a>> + Clone {

@@ -20,8 +20,8 @@ WITH RECURSIVE domains (type, base, modifier) AS (
         -- The binary form of any other type holds OIDs, or may differ between servers, or does not exist.
         'is_portable', b.oid < 10000 AND e.typsend <> 0 AND e.typtype <> 'c' AND e.typname !~ '^(reg|pg_)',
         'is_enum', b.typtype = 'e',
-        'is_free_text', e.typcategory IN ('S', 'C') OR e.typcategory IN ('U', 'R') AND e.oid >= 10000
-            OR e.typname IN ('bytea', 'json', 'jsonb', 'xml', 'tsvector', 'tsquery'),
+        'is_free_text', e.typcategory IN ('S', 'C', 'I') OR e.typcategory IN ('U', 'R') AND e.oid >= 10000
+            OR e.typname IN ('bytea', 'json', 'jsonb', 'xml', 'tsvector', 'tsquery', 'macaddr', 'macaddr8'),
         'has_spellings', b.typtype <> 'e' AND b.typname NOT IN ('text', 'varchar', 'bpchar', 'uuid')
             OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
         'is_nullable', NOT a.attnotnull,
@@ -45,7 +45,8 @@ WITH RECURSIVE domains (type, base, modifier) AS (
     JOIN pg_type e ON e.oid = CASE b.typcategory WHEN 'A' THEN coalesce(item.base, b.typelem) ELSE b.oid END
     GROUP BY a.attrelid
 )
-SELECT t.oid::bigint, t.nspname AS schema, t.relname AS name, t.relkind = 'p' AS is_partitioned, c.columns,
+SELECT t.oid::bigint, t.nspname AS schema, t.relname AS name, t.relkind = 'p' AS is_partitioned,
+    coalesce(c.columns, '[]') AS columns,
     coalesce((
         SELECT json_agg(json_build_array(l.oid::bigint, format('%I.%I', n.nspname, l.relname)) ORDER BY l.oid)
         FROM pg_class l JOIN pg_namespace n ON n.oid = l.relnamespace
@@ -62,5 +63,5 @@ SELECT t.oid::bigint, t.nspname AS schema, t.relname AS name, t.relkind = 'p' AS
         FROM pg_index i
         WHERE i.indrelid = t.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
     ), '[]') AS keys
-FROM tables t JOIN columns c ON c.attrelid = t.oid
+FROM tables t LEFT JOIN columns c ON c.attrelid = t.oid
 ORDER BY t.nspname <> 'public', t.nspname, t.relname

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::catalog::{Catalog, StoredTable, identity};
+use super::catalog::{Catalog, StoredTable};
 use super::definitions::{Part, Stage};
 use super::sequences::generators;
 use super::statements::{Destination, all_at_once};
@@ -14,14 +14,14 @@ use crate::copy::schema::{Link, Schema, Table};
 use crate::error::{Error, Problem, Result, quoted_list};
 use crate::lake::{Changes, Rows, Staging};
 use crate::model::{Fill, ForeignKeys};
-use crate::postgres::{Connection, Settings, encode, literal};
+use crate::postgres::{Rehearsal, Session, encode, literal};
 
-pub(in crate::copy) struct Writer {
-    connection: Connection,
+pub(in crate::copy) struct Writer<'a> {
+    connection: Session,
     identity: String,
     catalog: Catalog,
     /// A dry run does all the work and is rolled back. It leaves sequences alone, which a rollback may not restore.
-    is_dry_run: bool,
+    rehearsal: Option<&'a Rehearsal>,
     /// The tables that this transaction made, by their places in the source, and what they have yet to get.
     created: HashSet<usize>,
     parts: Vec<Part>,
@@ -42,12 +42,12 @@ fn in_tables<'a>(shipments: impl IntoIterator<Item = &'a Shipment<'a>>) -> impl 
     }
 }
 
-impl Writer {
-    pub(in crate::copy) fn open(url: &str, is_dry_run: bool) -> Result<Self> {
-        let connection = Connection::open(&Settings::of(url)?)?;
-        let (identity, catalog) = (identity(&connection)?, Catalog::read(&connection)?);
+impl<'a> Writer<'a> {
+    pub(in crate::copy) fn open(url: &str, rehearsal: Option<&'a Rehearsal>) -> Result<Self> {
+        let connection = Session::open(url, rehearsal)?;
+        let (identity, catalog) = (connection.identity()?, Catalog::read(&connection)?);
         let (created, parts, changed) = Default::default();
-        Ok(Self { connection, identity, catalog, is_dry_run, created, parts, changed, tolerates_orphans: false })
+        Ok(Self { connection, identity, catalog, rehearsal, created, parts, changed, tolerates_orphans: false })
     }
 
     fn table(&self, shipment: &Shipment<'_>) -> Result<(&Table, &StoredTable)> {
@@ -182,7 +182,7 @@ impl Writer {
     }
 }
 
-impl Target for Writer {
+impl Target for Writer<'_> {
     fn name(&self) -> String {
         self.connection.settings.name.clone()
     }
@@ -214,14 +214,16 @@ impl Target for Writer {
         // A delete shares the selection's snapshot, so it fails rather than remove a row that has changed since.
         let begin = match source.snapshot().filter(|_| plan.deletes()) {
             Some(name) => format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {}", literal(name)),
+            // Later steps may select rows within it.
+            None if self.rehearsal.is_some() => "BEGIN ISOLATION LEVEL REPEATABLE READ".into(),
             None => "BEGIN ISOLATION LEVEL READ COMMITTED".into(),
         };
-        self.connection.execute(&format!(
-            "{begin}; SET CONSTRAINTS ALL DEFERRED; SET check_function_bodies = off; {WORKING_MEMORY}"
-        ))?;
+        self.connection.begin_writing(&begin)?;
+        self.connection
+            .execute(&format!("SET CONSTRAINTS ALL DEFERRED; SET check_function_bodies = off; {WORKING_MEMORY}"))?;
         self.clear(groups)?;
         self.changed = groups.iter().flatten().map(|shipment| shipment.table.name.clone()).collect();
-        self.tolerates_orphans = plan.step.foreign_keys == ForeignKeys::None || source.snapshot().is_none();
+        self.tolerates_orphans = plan.step.foreign_keys == ForeignKeys::None || !source.is_database();
         let missing = groups.iter().flatten().filter(|shipment| self.catalog.find(&shipment.table.name).is_none());
         let missing: Vec<_> = missing.map(|shipment| shipment.index).collect();
         if !missing.is_empty() {
@@ -238,7 +240,8 @@ impl Target for Writer {
         let column = &stored.columns[table.column(&shipment.table.columns[column].name).map_err(Problem::refused)?];
         let generator =
             generators(&self.connection, [stored].into_iter())?.into_iter().find(|own| own.column == column.name);
-        if let Some(generator) = generator.filter(|generator| !self.is_dry_run || !generator.uses_a_sequence()) {
+        if let Some(generator) = generator.filter(|generator| self.rehearsal.is_none() || !generator.uses_a_sequence())
+        {
             return generator.draw(&self.connection, stored, shipment.rows.len());
         }
         // Text that is no number cannot equal one that is.
@@ -266,7 +269,7 @@ impl Target for Writer {
         }
         let filled = shipments
             .iter()
-            .filter(|shipment| shipment.fill.is_some() && !shipment.rows.is_empty() && !self.is_dry_run);
+            .filter(|shipment| shipment.fill.is_some() && !shipment.rows.is_empty() && self.rehearsal.is_none());
         let filled = filled.map(|shipment| Ok(self.table(shipment)?.1)).collect::<Result<Vec<_>>>()?;
         for generator in generators(&self.connection, filled.iter().copied())? {
             for table in filled.iter().filter(|table| table.oid == generator.table) {
@@ -297,7 +300,7 @@ impl Target for Writer {
     }
 
     fn commit(&mut self) -> Result<Changes> {
-        if self.is_dry_run { self.connection.execute("ROLLBACK") } else { self.connection.commit() }?;
+        self.rehearsal.map_or_else(|| self.connection.commit(), |rehearsal| rehearsal.keep(&self.connection))?;
         Ok(Changes::default())
     }
 }

@@ -9,15 +9,17 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde::Deserialize;
 
+use super::bucket::JOURNAL;
 use super::manifest::{Entry, KEYS, MANIFEST, Manifest, Parent};
-use crate::copy::LAKE;
 use crate::copy::schema::{Column, Schema, Table};
+use crate::copy::{LAKE, Request};
 use crate::error::{Place, Problem, Result};
 use crate::hub::GOLDEN_ID;
 use crate::input::{locate, shown};
 use crate::lake::{Area, BatchKind, BatchRecord, BatchStatus, DataFile, FileReader, Lake, Topic, lineage_fields};
 use crate::storage::{Store, is_url};
 
+#[derive(Clone)]
 pub(in crate::copy) struct Catalog {
     pub name: String,
     pub identity: String,
@@ -25,9 +27,11 @@ pub(in crate::copy) struct Catalog {
     pub schema: Arc<Schema>,
     /// In the order of the schema's tables.
     pub(super) tables: Vec<Stored>,
+    pub(super) manifest: Manifest,
 }
 
 /// A row's place is its number through these files, from 0.
+#[derive(Clone)]
 pub(super) struct Stored {
     pub fields: SchemaRef,
     pub files: Vec<DataFile>,
@@ -36,11 +40,11 @@ pub(super) struct Stored {
 }
 
 impl Catalog {
-    pub(in crate::copy) fn open(place: &str, folder: &Path, lake: &Lake) -> Result<Self> {
+    pub(in crate::copy) fn open(place: &str, request: Request<'_>, lake: &Lake) -> Result<Self> {
         if place == LAKE {
             return Self::of_lake(lake);
         }
-        let catalog = Self::of_folder(place, folder)?;
+        let catalog = Self::of_folder(place, request)?;
         if catalog.tables.is_empty() {
             let problem = Problem::new(format!("{} holds no Parquet table", catalog.name));
             return Err(problem.hint("a table is a file `NAME.parquet`, or a folder `NAME/` of such files").refused());
@@ -70,7 +74,7 @@ impl Catalog {
             manifest.tables.insert(id.name.clone(), Entry { key, parents, ..Entry::default() });
             nestings.extend(model.parents.into_iter().map(|parent| (&id.name, parent)));
         }
-        let mut catalog = Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, &manifest)?;
+        let mut catalog = Self::new((LAKE.into(), LAKE.into()), lake.store().clone(), tables, manifest)?;
         // A table that was copied in goes out as it came, without the lineage that ends its columns.
         for table in Arc::make_mut(&mut catalog.schema).tables.iter_mut().filter(|table| copied.contains(&&table.name))
         {
@@ -81,16 +85,24 @@ impl Catalog {
     }
 
     /// A folder that does not exist has no tables.
-    pub(super) fn of_folder(place: &str, folder: &Path) -> Result<Self> {
-        let (name, identity) = (shown(folder, place), locate(folder, place));
+    pub(super) fn of_folder(place: &str, request: Request<'_>) -> Result<Self> {
+        let (name, identity) = (shown(request.folder, place), locate(request.folder, place));
+        if let Some(rehearsed) = request.rehearsal.and_then(|rehearsal| rehearsal.folders.get(&identity)) {
+            return Ok(rehearsed);
+        }
         if Path::new(&identity).is_file() {
             return Err(Problem::new(format!("{name} is a file"))
                 .hint("name the folder that holds the tables")
                 .invalid());
         }
         let store = Store::open(if is_url(place) { place } else { &identity })?;
+        let (manifest, objects) = (Manifest::read(&store)?, store.list_objects("")?);
+        if store.head(JOURNAL)?.is_some() || Manifest::read(&store)?.receipts != manifest.receipts {
+            let problem = Problem::new(format!("a copy into {name} is putting its files in place, or died meanwhile"));
+            return Err(problem.hint("wait for it, or run it again").refused());
+        }
         let mut files = BTreeMap::<String, Vec<DataFile>>::new();
-        for (path, object) in store.list_objects("")? {
+        for (path, object) in objects {
             let is_hidden = path.split('/').any(|part| part.starts_with(['.', '_']));
             if let Some(stem) = path.strip_suffix(".parquet").filter(|_| !is_hidden) {
                 let table = stem.split('/').next().unwrap_or(stem).to_owned();
@@ -107,15 +119,27 @@ impl Catalog {
             .into_par_iter()
             .map(|(table, files)| Ok((table, Stored::read(&store, files)?)))
             .collect::<Result<_>>()?;
-        let manifest = Manifest::read(&store)?;
-        Self::new((name, identity), store, tables, &manifest)
+        Self::new((name, identity), store, tables, manifest)
+    }
+
+    /// The same folder with some tables changed or added.
+    pub(super) fn with(
+        &self,
+        store: Store,
+        changed: impl Iterator<Item = (String, Stored)>,
+        manifest: Manifest,
+    ) -> Result<Self> {
+        let mut tables =
+            BTreeMap::from_iter(self.schema.tables.iter().map(|table| table.name.clone()).zip(self.tables.clone()));
+        tables.extend(changed);
+        Self::new((self.name.clone(), self.identity.clone()), store, tables, manifest)
     }
 
     fn new(
         (name, identity): (String, String),
         store: Store,
         tables: BTreeMap<String, Stored>,
-        manifest: &Manifest,
+        manifest: Manifest,
     ) -> Result<Self> {
         let wrong = |problem: Problem| problem.at(Place::file(store.display(MANIFEST))).refused();
         let describe = |(name, stored): (&String, &Stored)| {
@@ -137,7 +161,7 @@ impl Catalog {
                 schema.foreign_keys.extend(schema.link(ends, keys.iter().map(|(column, key)| (key, column))));
             }
         }
-        Ok(Self { name, identity, store, schema: schema.into(), tables: tables.into_values().collect() })
+        Ok(Self { name, identity, store, schema: schema.into(), tables: tables.into_values().collect(), manifest })
     }
 }
 
@@ -177,7 +201,9 @@ fn add_keys(table: &mut Table, entry: &Entry) -> Result<(), Problem> {
         column.declared = entry.types.get(&column.name).cloned();
         // Values that Parquet has no type for are text there, and no freer for it.
         let is_free = |kind: &str| {
-            ["text", "char", "json", "xml", "bytea", "ts", "name"].iter().any(|start| kind.starts_with(start))
+            ["text", "char", "json", "xml", "bytea", "ts", "name", "inet", "cidr", "macaddr"]
+                .iter()
+                .any(|start| kind.starts_with(start))
         };
         column.is_free_text &= column.declared.as_deref().is_none_or(is_free);
     }

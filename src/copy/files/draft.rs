@@ -4,16 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use arrow::datatypes::SchemaRef;
-
+use super::folder::{Rearrangement, WORKING};
 use super::manifest::{MANIFEST, Manifest};
 use crate::error::{Error, Result};
-use crate::lake::parquet::{ParquetWriter, WriterOptions};
-use crate::lake::{DataFile, FileReader, exchange};
+use crate::lake::exchange;
 use crate::storage::{Store, sync_path};
-
-/// Where a [`crate::lake::Staging`] puts its files.
-const WORKING: &str = "_store";
 
 pub(super) struct Draft {
     target: PathBuf,
@@ -34,12 +29,8 @@ pub(super) fn lock(target: &Path) -> Result<Option<File>> {
 }
 
 impl Draft {
-    pub(super) fn of(target: &Path, is_dry_run: bool) -> Result<Self> {
-        let name = format!(".{}.sluicebox", target.file_name().unwrap_or_default().display());
-        let path = match target.parent().filter(|parent| !is_dry_run || parent.exists()) {
-            Some(parent) => parent.join(name),
-            None => std::env::temp_dir().join(format!("{name}-{}", uuid::Uuid::new_v4().simple())),
-        };
+    pub(super) fn of(target: &Path) -> Result<Self> {
+        let path = target.with_file_name(format!(".{}.sluicebox", target.file_name().unwrap_or_default().display()));
         // One that is there was left by a run that died.
         let _ = fs::remove_dir_all(&path);
         let draft = Self { target: target.into(), store: Store::open(&path.to_string_lossy())?, path };
@@ -52,48 +43,16 @@ impl Draft {
         |error| Error::io(format!("write {}", self.target.display()), error)
     }
 
-    /// Makes `files` a table's in place of its `old` ones. A table that was the one file `NAME.parquet` stays that.
-    pub(super) fn put(&self, table: &str, schema: &SchemaRef, old: &[DataFile], files: &[DataFile]) -> Result<()> {
-        if !old.is_empty() && old.iter().map(|file| &file.path).eq(files.iter().map(|file| &file.path)) {
-            return Ok(());
-        }
-        let name = || format!("{table}/part-{}.parquet", uuid::Uuid::new_v4().simple());
-        let alone = old.iter().find(|file| !file.path.contains('/')).filter(|_| old.len() == 1);
-        let mut moves = Vec::new();
-        if alone.is_some() || files.is_empty() {
-            moves.push((self.join(schema, files)?, alone.map_or_else(name, |file| file.path.clone())));
-        } else {
-            moves.extend(
-                files.iter().filter(|file| file.path.starts_with(WORKING)).map(|file| (file.path.clone(), name())),
-            );
-        }
-        let is_kept = |old: &&DataFile| alone.is_none() && files.iter().any(|file| file.path == old.path);
+    /// Makes the draft complete and durable.
+    pub(super) fn seal(&self, files: &Rearrangement, manifest: &Manifest) -> Result<()> {
         let rearrange = || {
-            old.iter().filter(|old| !is_kept(old)).try_for_each(|old| fs::remove_file(self.path.join(&old.path)))?;
-            for (from, to) in moves.iter().map(|(from, to)| (self.path.join(from), self.path.join(to))) {
+            for (from, to) in files.moved.iter().map(|(from, to)| (self.path.join(from), self.path.join(to))) {
                 to.parent().map_or(Ok(()), fs::create_dir_all)?;
                 fs::rename(from, to)?;
             }
-            Ok(())
+            files.removed.iter().try_for_each(|old| fs::remove_file(self.path.join(old)))
         };
-        rearrange().map_err(self.failed())
-    }
-
-    /// Writes the rows of some files as one, which has its columns even with no row. Returns its key.
-    fn join(&self, schema: &SchemaRef, files: &[DataFile]) -> Result<String> {
-        let key = format!("{WORKING}/{}.parquet", uuid::Uuid::new_v4().simple());
-        let mut writer = ParquetWriter::new(self.store.upload(&key)?, schema.clone(), WriterOptions::default())?;
-        for file in files {
-            FileReader::open(&self.store, file)?
-                .read(schema)?
-                .try_for_each(|batch| Result::<()>::Ok(writer.write(batch?.columns(), None)?))?;
-        }
-        writer.finish()?.0.finish().map_err(self.failed())?;
-        Ok(key)
-    }
-
-    /// Makes the draft complete and durable.
-    pub(super) fn seal(&self, manifest: &Manifest) -> Result<()> {
+        rearrange().map_err(self.failed())?;
         let (json, path) = (manifest.to_json()?, self.path.join(MANIFEST));
         let _ = fs::remove_dir_all(self.path.join(WORKING));
         // The old one is a link to the target's, and must not be written through.

@@ -14,7 +14,7 @@ pub(super) const MANIFEST: &str = "_keys.json";
 /// In the lake, the batch that makes a table has its [`Entry`] under this name among its details.
 pub(super) const KEYS: &str = "keys";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Manifest {
     pub tables: BTreeMap<String, Entry>,
@@ -22,7 +22,7 @@ pub(super) struct Manifest {
     pub receipts: BTreeMap<String, String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Entry {
     /// The primary key.
@@ -37,7 +37,7 @@ pub(super) struct Entry {
     pub types: IndexMap<String, String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Parent {
     pub table: String,

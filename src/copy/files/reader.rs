@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use rayon::prelude::*;
 
 use super::catalog::{Catalog, partition_values};
-use crate::copy::environment::{Columns, Source};
+use crate::copy::environment::{Columns, Pair, Source};
 use crate::copy::rows::RowSet;
 use crate::copy::schema::{Direction, Link, Schema};
 use crate::engine::{Engine, LakeTable};
@@ -345,7 +345,7 @@ impl Source for Reader<'_> {
 
     fn filter(&self, table: usize, condition: Option<&str>, among: Option<&RowSet>) -> Result<RowSet> {
         let Some(condition) = condition else {
-            let count = self.catalog.tables[table].files.iter().map(|file| file.rows).sum();
+            let count = self.estimate_rows(table)?;
             return Ok(among.map_or_else(|| (0..count).collect(), RowSet::clone));
         };
         let rule = Rule::predicate(condition, &self.scope(table)).map_err(refused)?;
@@ -380,6 +380,38 @@ impl Source for Reader<'_> {
             Ok(())
         })?;
         self.look_up(to, &far, &wanted, Keys::of)
+    }
+
+    fn pairs(&self, link: &Link, direction: Direction, most: u64) -> Result<Option<Vec<Pair>>> {
+        let ((from, to), (near, far)) = (link.ends(direction), direction.orient(self.terms(link)?));
+        if self.estimate_rows(from)? > most {
+            return Ok(None);
+        }
+        let keyed = |terms: &[Term], slice: Slice| -> Result<Vec<(u128, u64)>> {
+            let keys = Keys::of(&values(terms, &slice)?)?;
+            Ok(digests(&keys).zip(slice.places).filter_map(|(key, place)| Some((key?, place))).collect())
+        };
+        let (mut ours, mut pairs) = (Vec::new(), Vec::new());
+        self.walk(from, &inputs(&near), None, &mut |slice| keyed(&near, slice).map(|rows| ours.extend(rows)))?;
+        ours.sort_unstable();
+        self.walk(to, &inputs(&far), None, &mut |slice| {
+            for (key, theirs) in keyed(&far, slice)? {
+                let equal =
+                    ours[ours.partition_point(|(own, _)| *own < key)..].iter().take_while(|(own, _)| *own == key);
+                pairs.extend(equal.map(|(_, place)| (*place, theirs)).take(most as usize + 1 - pairs.len()));
+            }
+            Ok(())
+        })?;
+        Ok((pairs.len() as u64 <= most).then_some(pairs))
+    }
+
+    /// It is exact.
+    fn estimate_rows(&self, table: usize) -> Result<u64> {
+        Ok(self.catalog.tables[table].files.iter().map(|file| file.rows).sum())
+    }
+
+    fn is_database(&self) -> bool {
+        false
     }
 
     fn read(

@@ -1,7 +1,5 @@
 //! A folder or the lake as a target. Rows go in through the fill that loads use.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
@@ -10,7 +8,7 @@ use arrow::datatypes::{self, DataType, Field, Int64Type, SchemaRef};
 use indexmap::IndexMap;
 
 use super::catalog::{Catalog, Stored};
-use super::draft::{Draft, lock};
+use super::folder::{Folder, Outcome};
 use super::integrity::{Files, Sieve};
 use super::manifest::{Entry, KEYS, Manifest};
 use crate::copy::environment::{Feed, NewKeys, Shipment, Source, Target};
@@ -22,69 +20,40 @@ use crate::exact::cast_exactly;
 use crate::fill::{self, Identifier, forget_range};
 use crate::lake::{Area, BATCH_ID, Changes, DataFile, ROW, Rows, Snapshot, Staging, lineage_fields};
 use crate::model::{Fill, ForeignKeys};
-use crate::storage::is_url;
+use crate::storage::Store;
 
 pub(in crate::copy) struct Writer<'a> {
     request: Request<'a>,
     catalog: Catalog,
-    place: Place,
+    place: Place<'a>,
     /// A folder's whole manifest. For the lake, only the entries of the tables that this copy makes.
     manifest: Manifest,
-    /// Where new files go, once it has begun.
-    staging: Option<Staging>,
+    /// Where new files go, once it has begun, and the same for those that need not wait for the disk.
+    staging: Option<(Staging, Staging)>,
     outcomes: IndexMap<String, Outcome>,
     /// The foreign keys that this copy could break, each with its tables and their columns by name.
     at_risk: Vec<[(String, Vec<String>); 2]>,
 }
 
-/// A table's files before a shipment, and after it.
-struct Outcome {
-    fields: SchemaRef,
-    old: Vec<DataFile>,
-    kept: Vec<DataFile>,
-    added: Vec<DataFile>,
-}
-
-enum Place {
+enum Place<'a> {
     Lake { snapshot: Box<Snapshot>, changes: Changes },
-    Folder { path: PathBuf, draft: Option<Draft>, _lock: Option<File> },
+    Folder(Folder<'a>),
 }
 
 impl<'a> Writer<'a> {
     pub(in crate::copy) fn open(request: Request<'a>, lake: &crate::lake::Lake) -> Result<Self> {
-        let (step, place) = (request.step, request.step.applies_to());
-        if place == LAKE {
+        let (place, manifest, catalog) = if request.step.applies_to() == LAKE {
             let place = Place::Lake { snapshot: lake.snapshot().clone().into(), changes: Changes::default() };
-            return Ok(Self {
-                request,
-                catalog: Catalog::of_lake(lake)?,
-                place,
-                manifest: Manifest::default(),
-                staging: None,
-                outcomes: IndexMap::new(),
-                at_risk: Vec::new(),
-            });
-        }
-        let refuse = |message: &str, hint: &str| {
-            Err(step.origin.invalid(if step.within.is_some() { "in" } else { "to" }, Problem::new(message).hint(hint)))
+            (place, Manifest::default(), Catalog::of_lake(lake)?)
+        } else {
+            let (folder, catalog) = Folder::open(request, lake)?;
+            (Place::Folder(folder), catalog.manifest.clone(), catalog)
         };
-        if is_url(place) && !place.starts_with("file://") {
-            return refuse(
-                "an object store cannot take several tables in one step",
-                "write to a folder, or to a `lake` there",
-            );
-        }
-        let path = PathBuf::from(crate::input::locate(request.folder, place));
-        let overlaps = |lake: PathBuf| lake.starts_with(&path) || path.starts_with(lake);
-        let is_current = std::env::current_dir().is_ok_and(|current| current.starts_with(&path));
-        if lake.store().local("").is_some_and(overlaps) || path.join("_store").exists() || is_current {
-            let message = "a target folder is switched whole, so it can overlap neither a lake nor the current folder";
-            return refuse(message, "name a folder of its own, or write `lake` for this run's lake");
-        }
-        let _lock = lock(&path)?;
-        let catalog = Catalog::of_folder(place, request.folder)?;
-        let (place, manifest) = (Place::Folder { path, draft: None, _lock }, Manifest::read(&catalog.store)?);
         Ok(Self { request, catalog, place, manifest, staging: None, outcomes: IndexMap::new(), at_risk: Vec::new() })
+    }
+
+    fn staging(&self) -> Result<(Staging, Staging)> {
+        self.staging.clone().ok_or_else(|| Error::bug(&"a copy was applied before it began"))
     }
 
     fn stored(&self, shipment: &Shipment<'_>) -> Option<&Stored> {
@@ -137,7 +106,7 @@ impl<'a> Writer<'a> {
         shipment: &Shipment<'_>,
         mode: Fill,
         feed: &Feed,
-        staging: &Staging,
+        (staging, behind): &(Staging, Staging),
     ) -> Result<(Vec<DataFile>, Rows)> {
         let (schema, stored) = (self.fields(shipment), self.stored(shipment));
         let existing =
@@ -164,6 +133,9 @@ impl<'a> Writer<'a> {
                 .refused());
         }
         let identifier = Identifier { columns: schema.project(&identifying)?.into(), is_key: false, sequence: None };
+        let old = stored.map_or(&[][..], |stored| &stored.files);
+        // A first fill does not read its files again, so it need not wait for the disk.
+        let is_first = old.is_empty() && mode != Fill::Update;
         let target =
             fill::Target { staging, schema: &schema, identifier, memory: self.request.engine.working_memory() };
         let compared: Vec<_> = (0..schema.fields().len()).filter(|at| source_of(schema.field(*at)).is_some()).collect();
@@ -171,7 +143,8 @@ impl<'a> Writer<'a> {
         let mut sieve =
             stored.filter(|_| may_repeat && !matches!(mode, Fill::Replace | Fill::Append)).map(sieve).transpose()?;
 
-        let (mut writer, mut counts, mut written) = (staging.writer(schema.clone()), Rows::default(), 0);
+        let mut writer = if is_first { behind } else { staging }.writer(schema.clone());
+        let (mut counts, mut written) = (Rows::default(), 0);
         for run in feed.next_shipment() {
             let run = run?;
             let column = |field: &Arc<Field>| -> Result<ArrayRef> {
@@ -197,8 +170,10 @@ impl<'a> Writer<'a> {
             writer.write(&columns, kept.as_deref())?;
             written += run.len as i64;
         }
+        if is_first {
+            return Ok((writer.finish()?, Rows { inserted: written as u64, ..counts }));
+        }
         // The ranges that the fill notes are those of a load's key, which this identifier need not be.
-        let old = stored.map_or(&[][..], |stored| &stored.files);
         let mut unranged = old.to_vec();
         unranged.iter_mut().for_each(forget_range);
         let mut filled = target.fill(mode, &unranged, writer.finish()?, &mut counts)?;
@@ -228,10 +203,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Refuses a shipment that has repeated a unique key, or brought rows whose parents are not there.
-    fn check_keys(&self, shipment: &Shipment<'_>) -> Result<()> {
-        let (name, Some(store)) = (&shipment.table.name, self.staging.as_ref().map(Staging::store)) else {
-            return Ok(());
-        };
+    fn check_keys(&self, shipment: &Shipment<'_>, store: &Store) -> Result<()> {
+        let name = &shipment.table.name;
         let Outcome { fields, old, kept, added } = &self.outcomes[name];
         let (added, places) = (Files { store, fields, files: added }, |fields: &SchemaRef, names: &[&str]| {
             names.iter().map(|name| fields.index_of(name).ok()).collect::<Option<Vec<_>>>()
@@ -250,8 +223,7 @@ impl<'a> Writer<'a> {
         }
         for [(_, ours), (parent, theirs)] in self.at_risk.iter().filter(|[(child, _), _]| child == name) {
             let stored = self.catalog.schema.position(parent).map(|place| &self.catalog.tables[place]);
-            let after =
-                self.outcomes.get(parent).map(|parent| (&parent.fields, [&parent.kept[..], &parent.added].concat()));
+            let after = self.outcomes.get(parent).map(|parent| (&parent.fields, parent.files()));
             let Some((like, files)) = after.or(stored.map(|parent| (&parent.fields, parent.files.clone()))) else {
                 continue;
             };
@@ -335,13 +307,14 @@ impl Target for Writer<'_> {
             }
         }
         let name = self.step_name();
-        let Place::Folder { path, draft, .. } = &mut self.place else {
-            self.staging = Some(staging.clone());
-            return Ok(());
+        let staging = match &mut self.place {
+            Place::Lake { .. } => staging.clone(),
+            Place::Folder(folder) => {
+                self.manifest.receipts.insert(name, uuid::Uuid::new_v4().simple().to_string());
+                folder.begin(&self.catalog, staging.batch_id())?
+            }
         };
-        self.manifest.receipts.insert(name, uuid::Uuid::new_v4().simple().to_string());
-        let draft = draft.insert(Draft::of(path, self.request.is_dry_run)?);
-        self.staging = Some(Staging::new(draft.store.clone(), staging.batch_id()));
+        self.staging = Some((staging.clone(), staging.writing_behind()));
         Ok(())
     }
 
@@ -360,15 +333,14 @@ impl Target for Writer<'_> {
     }
 
     fn apply(&mut self, group: &[Shipment<'_>], feed: &Feed) -> Result<Vec<Rows>> {
-        let staging = self.staging.clone().ok_or_else(|| Error::bug(&"a copy was applied before it began"))?;
-        let mut counts = Vec::new();
+        let (staging, mut counts) = (self.staging()?, Vec::new());
         for shipment in group {
             let (files, rows) = match shipment.fill {
                 Some(mode) => self.fill(shipment, mode, feed, &staging)?,
                 None => feed
                     .next_shipment()
                     .try_for_each(|run| run.map(drop))
-                    .and_then(|()| self.delete(shipment, &staging))?,
+                    .and_then(|()| self.delete(shipment, &staging.0))?,
             };
             let (name, schema) = (&shipment.table.name, self.fields(shipment));
             let old = self.stored(shipment).map(|stored| stored.files.clone()).unwrap_or_default();
@@ -380,22 +352,19 @@ impl Target for Writer<'_> {
     }
 
     fn finish(&mut self, shipments: &[&Shipment<'_>]) -> Result<Vec<String>> {
+        let (_, staging) = self.staging()?;
+        staging.catch_up()?;
         for shipment in shipments.iter().filter(|shipment| shipment.fill.is_some()) {
-            self.check_keys(shipment)?;
+            self.check_keys(shipment, staging.store())?;
         }
-        for (name, Outcome { fields, old, kept, added }) in &self.outcomes {
-            match &mut self.place {
-                Place::Folder { draft, .. } => {
-                    draft.iter().try_for_each(|draft| draft.put(name, fields, old, &[&kept[..], added].concat()))?
-                }
-                Place::Lake { changes, .. } => {
-                    let removed = old.iter().filter(|file| kept.iter().all(|other| other.path != file.path));
-                    changes.table(Area::Data.table(name), fields).add(added.clone()).remove(removed);
-                }
-            }
-        }
-        if let Place::Folder { draft: Some(draft), .. } = &self.place {
-            draft.seal(&self.manifest)?;
+        match &mut self.place {
+            Place::Folder(folder) => folder.seal((&self.catalog, &staging), &self.outcomes, &self.manifest)?,
+            Place::Lake { changes, .. } => self.outcomes.iter().for_each(|(name, outcome)| {
+                changes
+                    .table(Area::Data.table(name), &outcome.fields)
+                    .add(outcome.added.clone())
+                    .remove(outcome.removed());
+            }),
         }
         Ok(Vec::new())
     }
@@ -418,11 +387,7 @@ impl Target for Writer<'_> {
     fn commit(&mut self) -> Result<Changes> {
         match &mut self.place {
             Place::Lake { changes, .. } => Ok(std::mem::take(changes)),
-            Place::Folder { draft, .. } => draft
-                .iter()
-                .filter(|_| !self.request.is_dry_run)
-                .try_for_each(Draft::commit)
-                .map(|()| Changes::default()),
+            Place::Folder(folder) => folder.commit(&self.catalog.manifest, &self.manifest).map(|()| Changes::default()),
         }
     }
 }

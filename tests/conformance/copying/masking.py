@@ -3,7 +3,7 @@
 from .harness import Case, Step, same, says, start
 
 PEOPLE = """
-CREATE TABLE team (code varchar(8) PRIMARY KEY, motto text, notes jsonb);
+CREATE TABLE team (code varchar(8) PRIMARY KEY, motto text, notes jsonb, seen inet);
 CREATE TABLE person (id int PRIMARY KEY, uid uuid UNIQUE, first text UNIQUE, phone varchar(15) UNIQUE,
     email varchar(30) UNIQUE, town varchar(5), born date, pay numeric(8,2), team varchar(8) REFERENCES team);
 CREATE TABLE login (person_id bigint REFERENCES person, uid uuid REFERENCES person (uid));
@@ -23,6 +23,7 @@ MASKS = {
     "team.code": "hash",
     "team.motto": "redact",
     "team.notes": "nullify",
+    "team.seen": "nullify",
 }
 
 
@@ -45,7 +46,7 @@ def check_a_leak_or_a_mistake_is_refused(case: Case) -> None:
     source, target = case.database(PEOPLE), case.database()
     own = {column: mask for column, mask in MASKS.items() if column.startswith("person")}
     for step, words in [
-        (masked(own), ["`person.team`", "`team.motto`", "`team.notes`", "in the clear"]),
+        (masked(own), ["`person.team`", "`team.motto`", "`team.notes`", "`team.seen`", "in the clear"]),
         (masked(own) | {"keep": ["team.*", "person.tema"]}, ["no column matches `person.tema`", "`team`"]),
         (masked(own | {"person.team": "hash"}) | {"keep": "team.*"}, ["`team.code`, which it refers to, is not"]),
         (masked(MASKS | {"person.born": "fake_name"}), ["cannot give values for `person.born`"]),

@@ -1,6 +1,6 @@
 """Awkward schemas. Each goes into an empty database, into one that has the tables, and through a folder."""
 
-from .harness import Case, Database, Step, relation, same, start
+from .harness import Case, Database, Step, relation, same, says, start
 
 TYPES = r"""
 CREATE SCHEMA "Odd Place"; CREATE EXTENSION citext; CREATE EXTENSION hstore;
@@ -144,3 +144,54 @@ def check_many_rows_are_joined_with_an_index_without_one_and_by_a_scan(case: Cas
     case.copy(source, target := case.database(), start("owner", "id % 2 = 0"))
     children = source.values("SELECT id FROM plain WHERE owner % 2 = 0 ORDER BY id")
     same((target.ids("indexed"), target.ids("plain"), len(target.rows("TABLE kind"))), (children, children, 50))
+
+
+def check_a_table_with_no_columns(case: Case) -> None:
+    source, target = (
+        case.database("CREATE TABLE t (); INSERT INTO t SELECT FROM generate_series(1, 3)"),
+        case.database(),
+    )
+    fills = ["insert", "insert", "merge", "append", "replace"]
+    same(
+        [case.copy(source, target, start("*") | {"fill": fill})["rows"]["inserted"] for fill in fills], [3, 0, 0, 3, 3]
+    )
+    same(case.run({"delete": "d", "in": target.url, **start("t")}, "--yes")["tables"]["t"]["deleted"], 3)
+    says(case.copy(source, "out", start("*"), status=1)["error"], "`t` has no column to copy")
+
+
+def check_what_is_no_table_is_named_as_such(case: Case) -> None:
+    source = case.database("""
+        CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+        CREATE SCHEMA s; CREATE VIEW s.seen AS SELECT * FROM t""")
+    for name, words in [("one", "`one` is a partition of `t`"), ("seen", "`s.seen` is a view")]:
+        says(str(case.copy(source, "out", start(name), status=2)), words)
+
+
+def check_a_deep_chain(case: Case) -> None:
+    source = case.database("""
+        CREATE TABLE node (id int PRIMARY KEY, parent int) PARTITION BY HASH (id);
+        CREATE TABLE even PARTITION OF node FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE odd PARTITION OF node FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        INSERT INTO node SELECT n, CASE WHEN n > 2 THEN n - 2 END FROM generate_series(1, 4000) n;
+        ALTER TABLE node ADD FOREIGN KEY (parent) REFERENCES node;
+        CREATE TABLE note (id int PRIMARY KEY REFERENCES node); INSERT INTO note SELECT id FROM node""")
+    case.copy(source, "all", start("*"))
+    for place in [source, "all"]:
+        step = start("node", "id = 1001") | {"fill": "replace"}
+        case.copy(place, "out", step)
+        same(case.parquet("out/node", "id"), list(range(1, 4000, 2)))
+        same(case.parquet("out/note", "id"), list(range(1001, 4000, 2)))
+        same(len(case.why("note:1201")[1].splitlines()), 102)
+        dropped = case.copy(place, "out", step | {"reduce": {"node": "id <> 801"}}, "--dry-run", status=1)
+        same(dropped["tables"]["node"]["dropped"], 1599)
+
+
+def check_a_whole_table_is_read_in_the_order_of_its_places(case: Case) -> None:
+    # The index has the keys in another order, and alone could answer.
+    source = case.database("""
+        CREATE TABLE t (id int PRIMARY KEY, filler char(500));
+        INSERT INTO t SELECT n * 7919 % 2000, '' FROM generate_series(1, 2000) n;
+        CREATE TABLE u (id int PRIMARY KEY, t int REFERENCES t); INSERT INTO u SELECT id, id FROM t""")
+    source.execute("VACUUM ANALYZE")
+    case.copy(source, "out", start("*") | {"modify": {"t.id": {"expression": "id + length(filler) + 5000"}}})
+    same({ours - theirs for theirs, ours in case.parquet("out/u", "id", "t")}, {5000})
