@@ -1,5 +1,6 @@
 //! Running plans on this machine, within its share of threads and memory, and handing queries to a cluster.
 
+mod contenders;
 mod produced;
 mod table;
 
@@ -114,7 +115,11 @@ impl Engine {
         let mut config = configure(SessionConfig::new().with_target_partitions(self.resources.threads));
         store.cluster().into_iter().for_each(|cluster| config.set_extension(Arc::new(cluster.clone())));
         let builder = crate::rules::session(SessionStateBuilder::new().with_config(config).with_runtime_env(runtime));
-        let builder = store.cluster().into_iter().fold(builder, |builder, cluster| cluster.link.adapt(builder));
+        let memory = self.working_memory() / self.resources.threads / 4;
+        let builder = match store.cluster() {
+            Some(cluster) => cluster.link.adapt(builder),
+            None => builder.with_physical_optimizer_rule(Arc::new(contenders::DropLosersEarly { memory })),
+        };
         Ok(SessionContext::new_with_state(builder.build()))
     }
 

@@ -33,6 +33,24 @@ pub(super) fn struct_of<N: Into<String>>(fields: impl IntoIterator<Item = (N, Da
     DataType::Struct(fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect::<Fields>())
 }
 
+pub(super) fn map_of(key: DataType, value: DataType) -> DataType {
+    let entry = Fields::from(vec![Field::new("key", key, false), Field::new("value", value, true)]);
+    DataType::Map(Arc::new(Field::new("entries", DataType::Struct(entry), false)), false)
+}
+
+/// The fields of a map's entries.
+pub(super) fn entry_fields(data_type: &DataType) -> Option<&Fields> {
+    match data_type {
+        DataType::Map(entry, _) if let DataType::Struct(fields) = entry.data_type() => Some(fields),
+        _ => None,
+    }
+}
+
+/// The types of a map's keys and values.
+pub(super) fn map_parts(data_type: &DataType) -> Option<[&DataType; 2]> {
+    entry_fields(data_type).map(|fields| [0, 1].map(|at| fields[at].data_type()))
+}
+
 /// The type in which rules compute with an Arrow type, if they can.
 pub(super) fn canonical(data_type: &DataType) -> Option<DataType> {
     use DataType::*;
@@ -56,7 +74,7 @@ pub(super) fn canonical(data_type: &DataType) -> Option<DataType> {
             let fields = fields.iter().map(|field| Some((field.name(), canonical(field.data_type())?)));
             struct_of(fields.collect::<Option<Vec<_>>>()?)
         }
-        _ => return None,
+        _ => map_parts(data_type).and_then(|[key, value]| Some(map_of(canonical(key)?, canonical(value)?)))?,
     })
 }
 
@@ -88,6 +106,9 @@ pub(super) fn type_name(data_type: &DataType) -> String {
             let fields =
                 fields.iter().map(|field| format!("{}:{}", quoted(field.name()), type_name(field.data_type())));
             return format!("struct<{}>", fields.collect::<Vec<_>>().join(","));
+        }
+        _ if let Some([key, value]) = map_parts(data_type) => {
+            return format!("map<{},{}>", type_name(key), type_name(value));
         }
         other => return other.to_string(),
     };
@@ -130,6 +151,9 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         (Date32, Timestamp(_, None)) | (Timestamp(_, None), Date32) => LOCAL_TIMESTAMP,
         _ if is_datetime(left) && is_datetime(right) => timestamp(),
         (List(left), List(right)) => array_of(common_type(left.data_type(), right.data_type())?),
+        _ if let Some((left, right)) = map_parts(left).zip(map_parts(right)) => {
+            map_of(common_type(left[0], right[0])?, common_type(left[1], right[1])?)
+        }
         (Struct(left), Struct(right)) if left.len() == right.len() => {
             let fields =
                 left.iter().zip(right).map(|(a, b)| Some((a.name(), common_type(a.data_type(), b.data_type())?)));

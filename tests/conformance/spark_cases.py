@@ -1,6 +1,6 @@
 """The columns, expressions and queries on which Sluicebox must agree with Spark.
 
-They leave out the differences that docs/rules.md lists.
+They leave out the differences that docs/rules.md lists, and maps that fail: Spark keeps their keys for the next row.
 Cells and expressions are Spark SQL. In an expression, `{a,b}` stands for each of its alternatives in turn.
 """
 
@@ -36,6 +36,20 @@ DOCUMENTS = [
     '[{"a": 1, "c": [1, 2]}, {"a": 2, "c": [3]}, {"b": "y"}]',
     '[{"a": "z"}]',
     *["[1, [2, 3], [[4]]]", "[]", "{}", "{''a'': 5}", '{"a": 1} tail', "not json", '"text"', "12", "null", ""],
+]
+LINKS = [
+    *["https://example.com/a/b?q=1&r=2#top", "http://user:pw@Example.com:8080", "https://example.com:443/?q=a%20b+c"],
+    *[
+        "example.com/a?q=1",
+        "/a/../b",
+        "http://a_b.example/?q",
+        "http://[::1]:80/%zz",
+        "file:///a?q=#",
+        "mailto:a@example.com",
+        "https://example.com/a b",
+        "https://example.com/a/../b",
+        "",
+    ],
 ]
 DOUBLES = "0 -0.0 1 -1 0.5 -0.5 1.5 2.5 -2.5 0.1 2.675 1.005 123.456 -987.654321 1e-5 12345678.9 3e9 1e15 1e300"
 
@@ -93,6 +107,7 @@ POOLS: list[tuple[str, str, list[str]]] = [
         texts(["0 00:00:00", "1 00:00:00", "0 01:30:00.5", "-3 04:05:06", "400 23:59:59"]),
     ),
     ("xs ys", "array<int>", INT_ARRAYS),
+    ("link", "string", texts(LINKS)),
     ("ss", "array<string>", ["array()", "array('a')", "array('b', NULL, 'a', 'b')", "array('', 'Z', 'é', '12')"]),
 ]
 
@@ -298,6 +313,24 @@ get_json_object(doc, {{'$','$.a','$.b','$.c','$.c[1]','$.c[*]','$.d.e','$.d.f',"
 {{json_array_length,json_object_keys}}(doc)
 from_json(doc, {{'a int\, b string','a string\, c array<int>','d struct<e: decimal(5\,2)>\, t timestamp','array<struct<a: bigint>>'}})
 from_json(doc, 'array<struct<a: string>>').a
+map({{id\, s\, -1\, t,nvl(u\, '')\, xs,'a'\, p\, 'b'\, k}})
+map(1, s, 2, t, 3, NULL)[k]
+{{element_at,try_element_at,map_contains_key}}(map('a', k, 'b', n), u)
+{{map_keys,map_values,map_entries,size,to_json}}(map('a', s, 'b', t))
+map_from_arrays(transform(xs, (a, at) -> at), xs)
+map_from_entries(transform(xs, (a, at) -> if(a > 9, NULL, struct(at, s))))
+map_concat(map(id, s), if(b, map(-1, t), NULL))
+if(b, map('a', k), map('b', l))
+cast(map(id, num) AS map<string, int>)
+str_to_map({{link,link\, '[?&]'\, '=',u\, ';'\, 'a'}})
+from_json(doc, {{'map<string\, string>','map<string\, int>','d map<string\, double>'}})
+{{aggregate,reduce}}(xs, {{0,k}}, (total, a) -> {{total + a,total * 10 + n,int(total / a)}})
+aggregate(ss, '', (all, a) -> concat_ws(u, all, a), all -> upper(all))
+sequence(d, date_add(d, k){{,\, INTERVAL 2 DAYS,\, INTERVAL -1 DAY}})
+sequence(date(ts), add_months(ts, k), INTERVAL 1 MONTH)
+sequence({{ts\, ts,local\, local}} + INTERVAL 3 DAYS, INTERVAL {{1 DAY,20 HOURS}})
+current_timezone()
+{{parse_url,try_parse_url}}(link, {{'HOST','PATH','QUERY','REF','PROTOCOL','FILE','AUTHORITY','USERINFO','QUERY'\, 'q'}})
 to_json(struct({{k\, s\, b,x\, p\, f,d\, ts\, local,xs\, ss\, bytes}}))
 """
 

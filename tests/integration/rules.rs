@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::project::Project;
 use arrow::array::{
     Array, ArrayRef, AsArray, Decimal128Array, DictionaryArray, Int64Array, RecordBatch, StringViewArray, UInt32Array,
 };
@@ -286,6 +287,14 @@ async fn queries_speak_the_dialect_of_rules() {
     for (sql, message) in [
         ("SELECT 3 / n FROM orders", "division by zero"),
         ("SELECT sum(n + 9223372036854775800) FROM orders", "overflow"),
+        ("SELECT explode(array(1)), explode(array(2))", "one generator"),
+        ("SELECT 1 + explode(array(1))", "a whole select item"),
+        ("SELECT rand() AS a, a", "is random"),
+        ("SELECT * FROM orders TABLESAMPLE (5 PERCENT) REPEATABLE (1)", "no seed"),
+        (
+            &(1..40).fold("SELECT 1 AS a0".to_owned(), |sql, n| format!("{sql}, a{0} + a{0} AS a{n}", n - 1)),
+            "too large",
+        ),
         ("SELECT prise FROM orders", "unknown column `prise`"),
         ("SELECT strpos(status, 'a') FROM orders", "unknown function `strpos`"),
         ("SELECT * FROM 'orders.csv'", "unknown table"),
@@ -297,5 +306,55 @@ async fn queries_speak_the_dialect_of_rules() {
     ] {
         let error = query(&context, sql).await.expect_err(sql);
         assert!(error.contains(message), "{sql}: {error}");
+    }
+}
+
+/// A project whose lake exists.
+fn with_a_lake() -> Project {
+    let project =
+        Project::with(&[("t.csv", "id\n1\n"), ("t.yaml", "{entity: t, attributes: [{name: id, type: integer}]}")]);
+    project.json(0, &["load", "t.yaml", "t.csv"]);
+    project
+}
+
+#[test]
+fn values_are_gathered_for_many_groups_in_any_order() {
+    let project = with_a_lake();
+    // Keys that come in order let a grouping give up its first groups early.
+    for key in ["id % 3001", "id", "id DIV 7"] {
+        let rows = format!(
+            "WITH t AS (SELECT {key} AS g, nullif('a text of some length ' || hash(id) % 3, 'a text of some length 0') AS s FROM range(30000))"
+        );
+        let gathered = "SELECT count(DISTINCT s) AS a, size(collect_set(s)) AS b, size(collect_list(s)) AS c, first(s, true) AS d FROM t GROUP BY g";
+        let counted = "SELECT count(*), count(*), sum(n), count(DISTINCT g) FROM (SELECT g, count(*) AS n FROM t WHERE s IS NOT NULL GROUP BY g, s)";
+        assert_eq!(
+            project.sql(&format!("{rows} SELECT sum(a), sum(b), sum(c), count(d) FROM ({gathered})")),
+            project.sql(&format!("{rows} {counted}"))
+        );
+        assert!(project.sql(&format!("EXPLAIN {rows} {gathered}")).concat().contains("count in each group"));
+    }
+}
+
+#[test]
+fn the_first_rows_of_each_group_are_those_of_a_whole_ranking() {
+    let project = with_a_lake();
+    let rows = "SELECT id, nullif(hash(id) % 50, 0) AS g, nullif(hash(id, 1) % 90, 0) AS n, \
+                'a long common beginning ' || hash(id, 2) % 90 AS s FROM range(30000)";
+    for ranking in [
+        "row_number() OVER (PARTITION BY g ORDER BY n DESC, id)",
+        "rank() OVER (PARTITION BY g, id % 2 ORDER BY n)",
+        "dense_rank() OVER (PARTITION BY g ORDER BY n DESC NULLS FIRST)",
+        "dense_rank() OVER (PARTITION BY g ORDER BY s)",
+    ] {
+        for cut in ["= 1", "= 3", "< 5"] {
+            let query = |place| {
+                format!(
+                    "SELECT count(*), sum(id * place) FROM (SELECT id, {ranking} AS place FROM ({rows})) WHERE {place} {cut}"
+                )
+            };
+            let drops = |place| project.sql(&format!("EXPLAIN {}", query(place))).concat().contains("ContendersExec");
+            assert_eq!(project.sql(&query("place")), project.sql(&query("abs(place)")), "{ranking} {cut}");
+            assert!(cut != "= 1" || drops("place") && !drops("abs(place)"), "{ranking}");
+        }
     }
 }

@@ -105,6 +105,31 @@ fn difference(expression: &Expression, data: &RecordBatch, scope: &Scope, answer
     Some(format!("{} rows, as {inputs:?}: {:?}, not {:?}", wrong.len(), own[row], expression.values[row]))
 }
 
+/// `tests/conformance/spark_queries.py` records the answers.
+#[tokio::test]
+async fn queries_have_sparks_recorded_answers() {
+    let mut cases = include_str!("spark_queries.txt").trim_end().split("\n\n");
+    let (tables, context, mut differences) = (cases.next().unwrap(), context(Tz::UTC), Vec::new());
+    for case in cases {
+        let [sql, names, wanted @ ..] = &Vec::from_iter(case.lines())[..] else { panic!("no answer to {case}") };
+        let own = query(&context, &format!("{tables} {sql}")).await.map(|batch| {
+            let line = |row: Vec<Option<String>>| {
+                Vec::from_iter(row.iter().map(|cell| cell.as_deref().unwrap_or("null"))).join("|") + ";"
+            };
+            let mut lines: Vec<_> = rows(&batch, Tz::UTC).into_iter().map(line).collect();
+            if !sql.ends_with("-- in order") {
+                lines.sort();
+            }
+            (Vec::from_iter(batch.schema().fields().iter().map(|field| field.name().clone())), lines)
+        });
+        let is_named = |own: &[String]| names.split('|').zip(own).all(|(name, own)| name == "?" || name == own);
+        if !own.as_ref().map_or(*names == "fails", |(own, lines)| is_named(own) && lines == wanted) {
+            differences.push(format!("{case}\nbut {own:?}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
 #[tokio::test]
 #[ignore = "needs Java and PySpark"]
 async fn conformance_spark_agrees_on_generated_rows() {

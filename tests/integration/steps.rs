@@ -230,11 +230,6 @@ fn queries_explode_arrays_and_know_sparks_aggregates() {
     ] {
         assert_eq!(project.sql(&query), wanted, "{query}");
     }
-    project.refused(
-        2,
-        &["sql", &format!("SELECT * FROM {rows} PIVOT (sum(n) FOR name IN ('a'))")],
-        &["`PIVOT` is not supported"],
-    );
 }
 
 /// Each is held to a formulation that DataFusion computes itself, on groups in no order and on sorted ones.

@@ -19,7 +19,7 @@ use super::decimal::{self, Rounding, Shape};
 use super::evaluate::evaluate;
 use super::node::{Bound, Node};
 use super::time::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone, day_of, start_of};
-use super::types::{BINARY, DAY_TIME, DAYS, LOCAL_TIMESTAMP, TEXT, is_datetime, type_name};
+use super::types::{BINARY, DAY_TIME, DAYS, LOCAL_TIMESTAMP, TEXT, is_datetime, map_parts, type_name};
 
 /// What a cast to an integer does with a fraction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,6 +92,7 @@ pub(super) fn cast_with(node: Node, to: &DataType, zone: Zone, fractions: Fracti
                 Ok(Arc::new(StructArray::try_new_with_length(wanted.clone(), fields, batch.live.clone(), batch.rows)?))
             }))
         }
+        (Map(..), _) if let Some(parts) = map_parts(to) => super::functions::cast_map(node, parts, zone),
         _ => Err(impossible(&from, to)),
     }
 }

@@ -61,6 +61,17 @@ pub(in crate::rules) fn write_value(array: &dyn Array, at: usize, zone: Zone, ou
         Struct(_) => {
             write_items(['{', '}'], array.as_struct().columns().iter().map(|field| (&**field, at)), zone, out)?
         }
+        Map(..) => {
+            let entries = array.as_map().value(at);
+            out.push('{');
+            for at in 0..entries.len() {
+                out.push_str(if at > 0 { ", " } else { "" });
+                write_value(entries.column(0), at, zone, out)?;
+                out.push_str(" -> ");
+                write_value(entries.column(1), at, zone, out)?;
+            }
+            out.push('}');
+        }
         other => return Err(format!("{other} cannot be written as text").into()),
     }
     Ok(())

@@ -7,20 +7,23 @@ use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Fields};
 
 use super::arithmetic::checked;
-use super::{Function, function};
+use super::{Function, date_arithmetic, function, map};
 use crate::rules::RuleError;
 use crate::rules::batch::{Batch, Computed, Fault, Outcome};
 use crate::rules::call::Call;
 use crate::rules::cast::cast;
 use crate::rules::node::{Bound, Node};
 use crate::rules::scope::same_name;
-use crate::rules::types::{TEXT, array_of, struct_of};
+use crate::rules::types::{TEXT, array_of, is_datetime, struct_of};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("array", "any...", array),
     function("array_repeat", "any, int", repeat),
-    function("sequence", "integral, integral, integral?", sequence),
-    function("size,cardinality,array_size", "array", |call| {
+    function("sequence", "integral|datetime, integral|datetime, any?", sequence),
+    function("size,cardinality,array_size", "array|map", |mut call| {
+        if is_map(&call) {
+            call.arguments[0] = map::side(call.argument(0), 0);
+        }
         call.returns(DataType::Int32, |batch| {
             let list = batch.list(0);
             batch.fill(|row| Ok(list.at(row).len() as i32))
@@ -28,11 +31,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("[]", "any, any", subscript),
     function("get", "array, int", |call| call.leniently(|call| element(call, from_zero))),
-    function("element_at", "array, int", |call| {
-        element(call, |index, length| from_one(index, length)?.ok_or(NO_ELEMENT.into()))
+    function("element_at", "array|map, any", |call| {
+        element_at(call, |index, length| from_one(index, length)?.ok_or(NO_ELEMENT.into()))
     }),
-    function("try_element_at", "array, int", |call| {
-        element(call, |index, length| from_one(index, length)?.ok_or(Fault::Null))
+    function("try_element_at", "array|map, any", |call| {
+        element_at(call, |index, length| from_one(index, length)?.ok_or(Fault::Null))
     }),
     function("slice", "array, int, int", slice),
     function("reverse", "any", reverse),
@@ -52,6 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
+pub(super) const WRONG_STEP: &str = "the step does not lead from the start to the end";
 const NO_ELEMENT: &str = "the array has no element at that index";
 /// The longest array that a function makes up from a count.
 const MAX_ELEMENTS: i64 = 100_000;
@@ -93,7 +97,7 @@ fn array(call: Call) -> Bound {
     })
 }
 
-fn check_count(count: i64) -> Outcome<usize> {
+pub(super) fn check_count(count: i64) -> Outcome<usize> {
     if count > MAX_ELEMENTS {
         Err("the array would have over 100,000 elements".into())
     } else {
@@ -114,7 +118,13 @@ fn repeat(call: Call) -> Bound {
 }
 
 fn sequence(call: Call) -> Bound {
+    if is_datetime(call.type_of(0)) {
+        return date_arithmetic::sequence(call);
+    }
     let call = call.unify_all()?;
+    if !call.type_of(0).is_integer() {
+        return Err(call.mismatch());
+    }
     let (result, zone) = (array_of(call.type_of(0).clone()), call.zone);
     let wide = call.coerce_all(&DataType::Int64)?.returns(array_of(DataType::Int64), |batch| {
         let bounds: Vec<_> = (0..batch.arguments.len()).map(|index| batch.values::<i64>(index)).collect();
@@ -122,7 +132,7 @@ fn sequence(call: Call) -> Bound {
             let (start, distance) = (bounds[0].at(row), checked(bounds[1].at(row).checked_sub(bounds[0].at(row)))?);
             let step = bounds.get(2).map_or(distance.signum(), |step| step.at(row));
             if distance != 0 && distance.signum() != step.signum() {
-                return Err("the step does not lead from the start to the end".into());
+                return Err(WRONG_STEP.into());
             }
             let steps = if distance == 0 { 0 } else { checked(distance.checked_div(step))? };
             out.extend((0..check_count(steps.saturating_add(1))?).map(|index| start + index as i64 * step));
@@ -154,7 +164,15 @@ fn element(call: Call, offset: fn(i32, usize) -> Outcome<usize>) -> Bound {
     })
 }
 
-/// `array[index]`, and `struct.field`, which also reads that field from each struct of an array.
+fn is_map(call: &Call) -> bool {
+    matches!(call.type_of(0), DataType::Map(..))
+}
+
+fn element_at(call: Call, offset: fn(i32, usize) -> Outcome<usize>) -> Bound {
+    if is_map(&call) { map::value_at(call) } else { element(call.coerce(1, &DataType::Int32)?, offset) }
+}
+
+/// `array[index]`, `map[key]`, and `struct.field`, which also reads that field from each struct of an array.
 fn subscript(call: Call) -> Bound {
     let (container, named) = (call.type_of(0).clone(), *call.type_of(1) == TEXT);
     match (&container, element_type(&container)) {
@@ -174,7 +192,8 @@ fn subscript(call: Call) -> Bound {
             }))
         }
         (DataType::List(_), _) => element(call.coerce(1, &DataType::Int32)?, from_zero),
-        _ => Err(RuleError::new("only an array has elements, and only a struct has fields")),
+        (DataType::Map(..), _) => map::value_at(call),
+        _ => Err(RuleError::new("only an array or a map has elements, and only a struct has fields")),
     }
 }
 

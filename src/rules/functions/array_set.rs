@@ -37,7 +37,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// The elements of one array argument, encoded so that equality and order are those of their bytes. Null comes first.
-struct Keys<'a> {
+pub(super) struct Keys<'a> {
     batch: &'a Batch<'a>,
     argument: usize,
     rows: Rows,
@@ -45,22 +45,22 @@ struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    fn new(batch: &'a Batch, argument: usize) -> Result<Self, ArrowError> {
+    pub(super) fn new(batch: &'a Batch, argument: usize) -> Result<Self, ArrowError> {
         let elements = normalized(batch.list(argument).elements());
         let (converter, nulls) =
             (RowConverter::new(vec![SortField::new(elements.data_type().clone())])?, elements.logical_nulls());
         Ok(Self { batch, argument, rows: converter.convert_columns(&[elements])?, nulls })
     }
 
-    fn of(&self, row: usize) -> Range<usize> {
+    pub(super) fn of(&self, row: usize) -> Range<usize> {
         self.batch.list(self.argument).at(row)
     }
 
-    fn key(&self, at: usize) -> Row<'_> {
+    pub(super) fn key(&self, at: usize) -> Row<'_> {
         self.rows.row(at)
     }
 
-    fn is_null(&self, at: usize) -> bool {
+    pub(super) fn is_null(&self, at: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(at))
     }
 }

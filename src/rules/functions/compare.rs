@@ -57,6 +57,9 @@ pub(super) fn narrow_literals(mut call: Call) -> Result<Call, RuleError> {
 
 /// Casts the two sides of a comparison to one type.
 pub(in crate::rules) fn comparable(mut call: Call) -> Result<Call, RuleError> {
+    if matches!(call.type_of(0), DataType::Map(..)) || matches!(call.type_of(1), DataType::Map(..)) {
+        return Err(call.error("does not apply to maps").with_hint("compare their sorted `map_entries`"));
+    }
     // Where a constant loses nothing in a decimal column's type, the column needs no cast.
     for (constant, column) in [(0, 1), (1, 0)] {
         let (Some(own), Some(other)) = (Shape::of(call.type_of(constant)), Shape::of(call.type_of(column))) else {

@@ -1,9 +1,11 @@
 //! Adding to dates and times, their differences, and arithmetic on intervals.
 
+use arrow::array::Int64Array;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use chrono::Datelike;
 
 use super::arithmetic::{checked, divisor};
+use super::array::{WRONG_STEP, check_count};
 use super::date::clock_unit;
 use super::{Function, function};
 use crate::rules::RuleError;
@@ -66,6 +68,50 @@ fn plus(instant: i64, interval: Interval, zone: Zone) -> Outcome<i64> {
         Interval::Months(months) => shift(instant, months, 0, 0, zone),
         Interval::Micros(micros) => shift(instant, 0, micros / MICROS_PER_DAY, micros % MICROS_PER_DAY, zone),
     }
+}
+
+/// Dates or timestamps from a start to an end, by default a day apart. Each is counted from the start.
+pub(super) fn sequence(call: Call) -> Bound {
+    let mut call = call.unify(0..2)?.days_as_time()?;
+    let (result, is_date) = (array_of(call.type_of(0).clone()), *call.type_of(0) == DataType::Date32);
+    if is_date {
+        call = call.coerce(0, &LOCAL_TIMESTAMP)?.coerce(1, &LOCAL_TIMESTAMP)?;
+    }
+    if !is_datetime(call.type_of(0)) || call.count() > 2 && ![YEAR_MONTH, DAY_TIME].contains(call.type_of(2)) {
+        return Err(call.mismatch());
+    }
+    let (instant, zone) = (call.type_of(0).clone(), zone_of(&call, 0));
+    let instants = call.returns(array_of(instant.clone()), move |batch| {
+        let (starts, ends) = (batch.values::<i64>(0), batch.values::<i64>(1));
+        let push = |row, out: &mut Vec<i64>| {
+            let (start, end) = (starts.at(row), ends.at(row));
+            let (months, micros) = match batch.arguments.get(2).map(|step| step.data_type()) {
+                None => (0, if end < start { -MICROS_PER_DAY } else { MICROS_PER_DAY }),
+                Some(&YEAR_MONTH) => (batch.values::<i32>(2).at(row), 0),
+                Some(_) => (0, batch.values::<i64>(2).at(row)),
+            };
+            let direction = (i64::from(months) + micros).cmp(&0);
+            if direction.is_eq() || start != end && end.cmp(&start) != direction {
+                return Err(WRONG_STEP.into());
+            }
+            if is_date && micros % MICROS_PER_DAY != 0 {
+                return Err("dates are whole days apart".into());
+            }
+            for count in 0_i32.. {
+                let times = |amount: i64| checked(amount.checked_mul(count.into()));
+                let (days, rest) = (times(micros / MICROS_PER_DAY)?, times(micros % MICROS_PER_DAY)?);
+                let next = shift(start, checked(months.checked_mul(count))?, days, rest, zone)?;
+                if next.cmp(&end) == direction {
+                    break;
+                }
+                check_count(i64::from(count) + 1)?;
+                out.push(next);
+            }
+            Ok(())
+        };
+        batch.lists(push, |instants| arrow::compute::cast(&Int64Array::from(instants), &instant))
+    })?;
+    cast(instants, &result, zone)
 }
 
 /// `+` where an operand is a date, time or interval.

@@ -59,6 +59,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("now,current_timestamp", "", |call| clock(&call, &timestamp())),
     function("localtimestamp", "", |call| clock(&call, &LOCAL_TIMESTAMP)),
     function("current_date,curdate", "", |call| clock(&call, &DataType::Date32)),
+    function("current_timezone", "", |call| Ok(Node::text(&call.zone.to_string()))),
     function("current_time", "", |call| clock(&call, &TIME)),
 ];
 

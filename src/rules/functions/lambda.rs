@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, AsArray, Int32Array, UInt32Array, new_null_array};
+use arrow::compute::{interleave, take};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
@@ -16,7 +16,7 @@ use crate::rules::batch::{Batch, Computed, Fault, Outcome};
 use crate::rules::call::Call;
 use crate::rules::evaluate::evaluate;
 use crate::rules::node::{Bound, Node};
-use crate::rules::types::array_of;
+use crate::rules::types::{array_of, type_name};
 use crate::rules::{RowError, RuleError, Scope, rule, syntax};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -44,17 +44,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("exists", "array, lambda", |call| quantify(call, true)),
     function("forall", "array, lambda", |call| quantify(call, false)),
+    function("aggregate,reduce", "array, any, lambda", fold),
 ];
 
-/// Binds the lambda over the element, its index and the captured values, and leaves the call the array and those values.
-fn bind_body(mut call: Call) -> Result<(Call, Node), RuleError> {
-    let not_lambda = call.error("takes a lambda such as `x -> x + 1` as argument 2");
-    let (parameters, body) = call.arguments[1].as_text().ok_or(not_lambda).and_then(syntax::parse_lambda)?;
-    if parameters.len() > 2 {
-        return Err(call.error("passes its lambda only the element and its index"));
+/// Binds the lambda over the element and its index.
+fn bind_body(call: Call) -> Result<(Call, Node), RuleError> {
+    let types = [element_type(call.type_of(0)), DataType::Int32];
+    bind_lambda(call, 1, types)
+}
+
+/// Binds the argument `at` over the values that it captures and then its parameters, which have these `types`. The call
+/// keeps its earlier arguments, and gets those values.
+fn bind_lambda(mut call: Call, at: usize, types: [DataType; 2]) -> Result<(Call, Node), RuleError> {
+    let not_lambda = call.error(format_args!("takes a lambda such as `x -> x + 1` as argument {}", at + 1));
+    let (parameters, body) = call.arguments[at].as_text().ok_or(not_lambda).and_then(syntax::parse_lambda)?;
+    if parameters.len() > types.len() {
+        return Err(call.error("passes its lambda only two values"));
     }
-    let (mut scope, mut arguments) = (Scope::in_zone(call.zone), vec![call.argument(0)]);
-    for name in (2..call.count() - 1).step_by(2) {
+    let (mut scope, mut arguments) = (Scope::in_zone(call.zone), call.arguments[..at].to_vec());
+    for name in (at + 1..call.count() - 1).step_by(2) {
         let path = call.constant_text(name)?;
         let (qualifier, column) = path
             .split_once(syntax::QUALIFIER_END)
@@ -62,11 +70,53 @@ fn bind_body(mut call: Call) -> Result<(Call, Node), RuleError> {
         scope.add(qualifier, column, call.type_of(name + 1).clone());
         arguments.push(call.argument(name + 1));
     }
-    for (parameter, data_type) in parameters.iter().zip([element_type(call.type_of(0)), DataType::Int32]) {
+    for (parameter, data_type) in parameters.iter().zip(types) {
         scope.add(None, parameter, data_type);
     }
     call.arguments = arguments;
     Ok((call.seeing_nulls_from(1), rule::bind(&body, &scope)?))
+}
+
+/// `aggregate`: all rows take their first elements together, then those that have one their second, and so on.
+fn fold(call: Call) -> Bound {
+    let (result, element) = (call.type_of(1).clone(), element_type(call.type_of(0)));
+    let (call, body) = bind_lambda(call, 2, [result.clone(), element])?;
+    if *body.data_type() != result {
+        let problem = call.error(format_args!(
+            "starts with {}, and its lambda gives {}",
+            type_name(&result),
+            type_name(body.data_type())
+        ));
+        return Err(problem.with_hint("convert the start with CAST"));
+    }
+    call.returns(result, move |batch| {
+        let (list, inputs) =
+            (batch.list(0), (1..batch.arguments.len()).map(|at| batch.expanded(at)).collect::<Result<Vec<_>, _>>()?);
+        // Each row's value so far is in one of the rounds' results.
+        let (mut rounds, mut latest) = (vec![inputs[0].clone()], Vec::from_iter((0..batch.rows).map(|row| (0, row))));
+        let mut rows = Vec::from_iter((0..batch.rows).filter(|row| batch.is_live(*row)));
+        for round in 0.. {
+            rows.retain(|row| list.at(*row).len() > round);
+            if rows.is_empty() {
+                break;
+            }
+            let picked = |values: &ArrayRef, at: &dyn Fn(usize) -> usize| {
+                take(values, &UInt32Array::from_iter_values(rows.iter().map(|row| at(*row) as u32)), None)
+            };
+            let own = [
+                picked(&rounds[round], &|row| latest[row].1),
+                picked(list.elements(), &|row| list.at(row).start + round),
+            ];
+            let columns = inputs[1..].iter().map(|values| picked(values, &|row| row)).chain(own);
+            let evaluated = evaluate(&body, &columns.collect::<Result<Vec<_>, _>>()?, rows.len());
+            evaluated.errors.into_iter().for_each(|error| batch.report(rows[error.row], error.message.into()));
+            rows.iter().enumerate().for_each(|(at, row)| latest[*row] = (round + 1, at));
+            rounds.push(evaluated.values);
+        }
+        rounds.push(new_null_array(batch.output, 1));
+        (0..batch.rows).filter(|row| !batch.is_live(*row)).for_each(|row| latest[row] = (rounds.len() - 1, 0));
+        interleave(&Vec::from_iter(rounds.iter().map(AsRef::as_ref)), &latest)
+    })
 }
 
 fn bind_condition(call: Call) -> Result<(Call, Node), RuleError> {

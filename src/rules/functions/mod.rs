@@ -16,6 +16,7 @@ mod hash;
 mod json;
 mod lambda;
 mod library;
+mod map;
 mod math;
 mod number_text;
 mod pattern;
@@ -23,11 +24,14 @@ mod printf;
 mod round;
 mod search;
 mod signature;
+mod statistics;
 mod text;
+mod url;
 
 use std::fmt::Write;
 
 pub(super) use compare::comparable;
+pub(super) use map::cast_map;
 
 use super::RuleError;
 use super::call::Call;
@@ -50,10 +54,11 @@ const FAMILIES: &[(&str, &[&[Function]])] = &[
     ("Conditions", &[compare::FUNCTIONS, conditional::FUNCTIONS]),
     ("Conversion", &[conversion::FUNCTIONS, number_text::FUNCTIONS, printf::FUNCTIONS]),
     ("Numbers", &[arithmetic::FUNCTIONS, round::FUNCTIONS, math::FUNCTIONS, bits::FUNCTIONS]),
-    ("Strings", &[text::FUNCTIONS, search::FUNCTIONS, encoding::FUNCTIONS]),
+    ("Strings", &[text::FUNCTIONS, search::FUNCTIONS, encoding::FUNCTIONS, url::FUNCTIONS]),
     ("Patterns", &[pattern::FUNCTIONS]),
     ("Dates and times", &[date::FUNCTIONS, date_arithmetic::FUNCTIONS, date_build::FUNCTIONS, date_text::FUNCTIONS]),
-    ("Arrays and structs", &[array::FUNCTIONS, array_set::FUNCTIONS, lambda::FUNCTIONS]),
+    ("Arrays and structs", &[array::FUNCTIONS, array_set::FUNCTIONS, lambda::FUNCTIONS, statistics::FUNCTIONS]),
+    ("Maps", &[map::FUNCTIONS]),
     ("JSON", &[json::FUNCTIONS]),
     ("Hashes and random values", &[hash::FUNCTIONS]),
 ];

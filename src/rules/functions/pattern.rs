@@ -34,7 +34,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("regexp_extract", "string, string, int = 1", |call| with_regex(call, TEXT, extract)),
     function("regexp_extract_all", "string, string, int = 1", |call| with_regex(call, array_of(TEXT), extract_all)),
     function("regexp_replace", "string, string, string, int = 1", |call| with_regex(call, TEXT, replace)),
-    function("split", "string, string, int = -1", |call| with_regex(call, array_of(TEXT), split)),
+    function("split", "string, string, int = -1", |call| match call.arguments[1].as_text().and_then(one_character) {
+        Some(separator) => call.returns(array_of(TEXT), move |batch| split_at(batch, separator)),
+        None => with_regex(call, array_of(TEXT), split),
+    }),
 ];
 
 fn compile(pattern: &str) -> Result<Regex, RuleError> {
@@ -278,6 +281,25 @@ fn expand(replacement: &str, regex: &Regex, groups: &CaptureLocations, text: &st
         }
     }
     Ok(())
+}
+
+/// The character that a pattern stands for, if it is no more than that.
+fn one_character(pattern: &str) -> Option<char> {
+    match Vec::from_iter(pattern.chars().take(3))[..] {
+        ['\\', escaped] if escaped.is_ascii_punctuation() => Some(escaped),
+        [plain] if !r"\.^$|?*+()[]{}".contains(plain) => Some(plain),
+        _ => None,
+    }
+}
+
+fn split_at(batch: &Batch, separator: char) -> Computed {
+    let (text, limit) = (batch.text(0), batch.values::<i32>(2));
+    let push = |row, out: &mut Vec<_>| {
+        let most = usize::try_from(limit.at(row)).ok().filter(|most| *most > 0).unwrap_or(usize::MAX);
+        out.extend(text.at(row).splitn(most, separator));
+        Ok(())
+    };
+    batch.lists(push, text_elements)
 }
 
 fn split(batch: &Batch, regex: &Prepared<Regex>) -> Computed {

@@ -41,13 +41,17 @@ fn coerce(call: Call, index: usize, kind: &str) -> Result<Call, RuleError> {
         "numeric" => DataType::Float64,
         "integral" if found.is_integer() => return Ok(call),
         "integral" if untyped => DataType::Int32,
-        "datetime" if is_datetime(found) => return Ok(call),
+        "datetime" | "integral|datetime" if is_datetime(found) => return Ok(call),
+        "integral|datetime" => return coerce(call, index, "integral"),
         "datetime" => timestamp(),
         "array" if matches!(found, DataType::List(_)) => return Ok(call),
         "array" if found.is_null() => array_of(DataType::Null),
-        "integral" | "array" => {
+        "map" | "array|map" if matches!(found, DataType::Map(..)) => return Ok(call),
+        "array|map" => return coerce(call, index, "array"),
+        "integral" | "array" | "map" => {
+            let article = if kind == "map" { "a" } else { "an" };
             return Err(call.error(format_args!(
-                "takes an {kind} value as argument {}, not {}",
+                "takes {article} {kind} value as argument {}, not {}",
                 index + 1,
                 type_name(found)
             )));

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -20,6 +20,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use super::planner::{Placeholder, operand};
 use super::portable::Step;
+use crate::error::Problem;
 use crate::rules::call::Call;
 use crate::rules::evaluate::{decode, evaluate};
 use crate::rules::node::{Node, Operation, Traits};
@@ -272,7 +273,7 @@ impl ScalarUDFImpl for Compiled {
         let columns = call.args.into_iter().map(|column| column.into_array(call.number_rows));
         let evaluated = evaluate(&self.node, &columns.collect::<Result<Vec<_>>>()?, call.number_rows);
         match evaluated.errors.first() {
-            Some(error) => exec_err!("{} in {}", error.message, self.name),
+            Some(error) => Err(Problem::new(format!("{} in {}", error.message, self.name)).refused().into()),
             None => Ok(ColumnarValue::Array(decode(evaluated.values)?)),
         }
     }

@@ -2,12 +2,13 @@
 
 mod aggregate;
 mod compile;
-mod explode;
+mod describe;
 mod gathering;
-mod grouping;
 mod names;
 mod planner;
 mod portable;
+mod rewrite;
+mod tree;
 
 use std::sync::Arc;
 
@@ -54,9 +55,8 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
     let mut statement = parse_statement(tokens)?;
     check_read_only(&statement)?;
     names::name_results(&mut statement);
-    grouping::resolve_positions(&mut statement);
-    explode::rewrite_lateral_views(&mut statement)?;
     aggregate::resolve(state, &mut statement)?;
+    rewrite::rewrite(state, &mut statement)?;
     let statement = Planned::Statement(Box::new(statement));
     names::check_tables(state, &statement)?;
     let plan = state.statement_to_plan(statement).await?;
@@ -66,7 +66,10 @@ async fn plan_tokens(state: &SessionState, mut tokens: Vec<TokenWithSpan>) -> Re
         .with_allow_statements(false)
         .verify_plan(&plan)
         .map_err(|_| not_a_query())?;
-    Ok(compile::compile(plan, state.config_options())?)
+    Ok(match &plan {
+        LogicalPlan::DescribeTable(table) => describe::describe(table),
+        _ => compile::compile(plan, state.config_options()),
+    }?)
 }
 
 /// Fails unless the text is one whole expression.

@@ -59,11 +59,27 @@ pub(super) fn check_tables(state: &SessionState, statement: &Planned) -> Result<
             found => {
                 let known = found.map(|schema| schema.table_names()).unwrap_or_default();
                 let error = RuleError::unknown("table", &table.to_string(), known);
-                return Err(if error.hint.is_some() { error } else { error.with_hint("SHOW TABLES lists the tables") });
+                return Err(match &namesakes(state, table.table())[..] {
+                    [] if error.hint.is_some() => error,
+                    [] => error.with_hint("SHOW TABLES lists the tables"),
+                    names => error.with_hint(format!("name one of {}", crate::error::quoted_list(names))),
+                });
             }
         }
     }
     Ok(())
+}
+
+/// The tables of a name in all the schemas.
+fn namesakes(state: &SessionState, table: &str) -> Vec<String> {
+    let Some(catalog) = state.catalog_list().catalog(&state.config_options().catalog.default_catalog) else {
+        return Vec::new();
+    };
+    let has_it = |schema: &String| catalog.schema(schema).is_some_and(|schema| schema.table_exist(table));
+    let mut names: Vec<_> =
+        catalog.schema_names().into_iter().filter(has_it).map(|schema| format!("{schema}.{table}")).collect();
+    names.sort();
+    names
 }
 
 /// Names each computed column of the result after its SQL.
@@ -98,6 +114,7 @@ fn name_items(items: &mut [SelectItem]) {
         let (name, is_column) = match &*expression {
             Expr::Identifier(name) => (name.value.clone(), true),
             Expr::CompoundIdentifier(path) if let Some(name) = path.last() => (name.value.clone(), true),
+            generator if super::rewrite::as_generator(generator).is_some() => continue,
             computed => (syntax::display(computed), false),
         };
         // DataFusion wants every name to differ.

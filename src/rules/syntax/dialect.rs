@@ -43,7 +43,10 @@ impl Dialect for Spark {
         supports_filter_during_aggregation,
         supports_group_by_expr,
         supports_group_by_with_modifier,
+        supports_order_by_all,
+        supports_select_item_multi_column_alias,
         supports_select_wildcard_except,
+        supports_table_sample_before_alias,
         supports_values_as_table_factor,
         supports_window_function_null_treatment_arg,
     );

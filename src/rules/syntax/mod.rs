@@ -119,7 +119,7 @@ pub(super) fn as_call(expression: &Expr) -> Option<(&str, &[Expr])> {
     }
 }
 
-fn as_text(expression: &Expr) -> Option<&str> {
+pub(super) fn as_text(expression: &Expr) -> Option<&str> {
     match expression {
         Expr::Value(literal) if let Value::SingleQuotedString(text) = &literal.value => Some(text),
         _ => None,
@@ -148,6 +148,9 @@ fn display_call(name: &str, arguments: &[Expr]) -> String {
         ("cast" | "try_cast", [value, _]) => format!("{name}({value} AS {last_text})"),
         ("transform" | "filter" | "exists" | "forall", [array, _, ..]) => {
             format!("{name}({array}, {})", as_text(&arguments[1]).unwrap_or_default())
+        }
+        ("aggregate" | "reduce", [array, start, _, ..]) => {
+            format!("{name}({array}, {start}, {})", as_text(&arguments[2]).unwrap_or_default())
         }
         ("negative", [value]) => format!("-{value}"),
         ("not", [value]) => format!("NOT {value}"),

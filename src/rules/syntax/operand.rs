@@ -198,6 +198,7 @@ fn function(parser: &mut Parser, name: &str) -> Parsed {
             parser.expect_token(&Token::Comma)?;
             Ok(call(name, [array].into_iter().chain(lambda::arguments(parser)?)))
         }
+        ("aggregate" | "reduce", _) => fold(parser, name),
         ("trim", _) => trim(parser),
         ("struct", _) => {
             let mut position = 0;
@@ -237,6 +238,17 @@ fn arguments(parser: &mut Parser, name: &str) -> Result<Vec<Expr>, ParserError> 
         arguments.push(parser.parse_expr()?);
     }
     Ok(arguments)
+}
+
+/// `array, start, lambda`, and perhaps a second lambda that finishes the result.
+fn fold(parser: &mut Parser, name: &str) -> Parsed {
+    let mut argument = || parser.parse_expr().and_then(|value| parser.expect_token(&Token::Comma).map(|_| value));
+    let folded = call(name, [argument()?, argument()?].into_iter().chain(lambda::arguments(parser)?));
+    if !parser.consume_token(&Token::Comma) {
+        return Ok(folded);
+    }
+    let finished = call("transform", [call("array", [folded])].into_iter().chain(lambda::arguments(parser)?));
+    Ok(call("[]", [finished, call(NUMBER, [text("0")])]))
 }
 
 fn trim(parser: &mut Parser) -> Parsed {

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use crate::rules::types::{self, array_of, struct_of};
+use crate::rules::types::{self, array_of, map_of, struct_of};
 
 const MAX_NESTING: usize = 16;
 
@@ -52,8 +52,15 @@ fn nested_type(parser: &mut Parser, depth: usize) -> Result<DataType, ParserErro
         "interval" if parser.parse_keywords(&[Keyword::DAY, Keyword::TO, Keyword::SECOND]) => types::DAY_TIME,
         "interval" if parser.parse_keyword(Keyword::DAY) => types::DAYS,
         "interval" => return parser.expected("YEAR TO MONTH, DAY or DAY TO SECOND", parser.peek_token()),
-        "array" | "struct" if depth == MAX_NESTING => return parser.expected("a type that nests less deeply", token),
+        "array" | "map" | "struct" if depth == MAX_NESTING => {
+            return parser.expected("a type that nests less deeply", token);
+        }
         "array" => array_of(in_angle_brackets(parser, |parser| nested_type(parser, depth + 1))?),
+        "map" => in_angle_brackets(parser, |parser| {
+            let key = nested_type(parser, depth + 1)?;
+            parser.expect_token(&Token::Comma)?;
+            Ok(map_of(key, nested_type(parser, depth + 1)?))
+        })?,
         "struct" => in_angle_brackets(parser, |parser| nested_fields(parser, depth + 1))?,
         _ => return parser.expected("a type", token),
     })

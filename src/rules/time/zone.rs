@@ -45,6 +45,18 @@ impl Default for Zone {
     }
 }
 
+impl std::fmt::Display for Zone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Region(region) => region.fmt(formatter),
+            Self::Fixed(seconds) => match chrono::FixedOffset::east_opt(seconds).filter(|_| seconds != 0) {
+                Some(offset) => offset.fmt(formatter),
+                None => formatter.write_str("UTC"),
+            },
+        }
+    }
+}
+
 impl From<Tz> for Zone {
     fn from(zone: Tz) -> Self {
         if zone == Tz::UTC { Self::UTC } else { Self::Region(zone) }

@@ -12,15 +12,17 @@ use crate::rules::batch::{Computed, Outcome};
 use crate::rules::call::Call;
 use crate::rules::cast::{cast, write_value};
 use crate::rules::evaluate::evaluate;
+use crate::rules::functions::map::map_array;
+use crate::rules::functions::pattern::text_elements;
 use crate::rules::node::{Bound, Node};
 use crate::rules::time::Zone;
-use crate::rules::types::{TEXT, type_name};
+use crate::rules::types::{TEXT, map_parts, type_name};
 use crate::rules::{DatePattern, RuleError, syntax};
 
 pub(super) fn from_json(call: Call) -> Bound {
     let result = syntax::parse_type(call.constant_text(1)?)?;
     if !result.is_nested() {
-        return Err(call.error("takes the schema of a struct or an array"));
+        return Err(call.error("takes the schema of a struct, an array or a map"));
     }
     let reader = Reader::new(&result, call.zone)?;
     call.returns(result, move |batch| {
@@ -44,6 +46,8 @@ enum Kind {
     Scalar(Node),
     Array(Box<Reader>),
     Struct(Vec<Reader>),
+    /// The reader of its values.
+    Map(Box<Reader>),
 }
 
 impl Reader {
@@ -53,7 +57,8 @@ impl Reader {
             DataType::Struct(fields) => {
                 Kind::Struct(fields.iter().map(|field| Self::new(field.data_type(), zone)).collect::<Result<_, _>>()?)
             }
-            DataType::BinaryView | DataType::Interval(_) | DataType::Duration(_) => {
+            _ if let Some([&TEXT, value]) = map_parts(data_type) => Kind::Map(Box::new(Self::new(value, zone)?)),
+            DataType::Map(..) | DataType::BinaryView | DataType::Interval(_) | DataType::Duration(_) => {
                 return Err(RuleError::new(format!("`from_json` cannot read {}", type_name(data_type))));
             }
             _ => Kind::Scalar(cast(Node::column(0, TEXT), data_type, zone)?.lenient_above(&[])),
@@ -78,7 +83,8 @@ impl Reader {
             (_, Json::Null) => true,
             (Kind::Array(element), Json::Array(items)) => items.iter().all(|item| element.accepts(item)),
             (Kind::Struct(_), Json::Object(_)) => true,
-            (Kind::Array(_) | Kind::Struct(_), _) => false,
+            (Kind::Map(each), Json::Object(members)) => members.iter().all(|(_, value)| each.accepts(value)),
+            (Kind::Array(_) | Kind::Struct(_) | Kind::Map(_), _) => false,
             _ if self.data_type == TEXT => true,
             (_, Json::Boolean(_)) => self.data_type == DataType::Boolean,
             (_, Json::Number(digits)) if self.data_type.is_integer() => digits.parse::<i64>().is_ok(),
@@ -109,6 +115,13 @@ impl Reader {
                 });
                 Ok(Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, nulls)?))
             }
+            (Kind::Map(each), _) => {
+                let members =
+                    values.iter().map(|value| if let Some(Json::Object(members)) = value { &members[..] } else { &[] });
+                let keys = text_elements(members.clone().flatten().map(|(key, _)| &**key).collect())?;
+                let all = each.read(&members.clone().flatten().map(|(_, value)| Some(value)).collect::<Vec<_>>())?;
+                map_array(&self.data_type, OffsetBuffer::from_lengths(members.map(<[_]>::len)), [keys, all], nulls)
+            }
             (kind, _) => {
                 let texts: ArrayRef = Arc::new(
                     values.iter().map(|value| value.map(|value| self.spell(value))).collect::<StringViewArray>(),
@@ -136,7 +149,7 @@ fn member<'j, 'a>(object: &'j Json<'a>, name: &str) -> Option<&'j Json<'a>> {
 
 pub(super) fn to_json(call: Call) -> Bound {
     if !call.type_of(0).is_nested() {
-        return Err(call.error("takes a struct or an array"));
+        return Err(call.error("takes a struct, an array or a map"));
     }
     let local = DatePattern::new("yyyy-MM-dd'T'HH:mm:ss.SSS")?;
     let writer = Writer { zone: call.zone, local, zoned: DatePattern::new("yyyy-MM-dd'T'HH:mm:ss.SSSXXX")? };
@@ -170,6 +183,18 @@ impl Writer {
                     write_string(field.name(), out);
                     out.push(':');
                     nested(values, at, out);
+                });
+            }
+            DataType::Map(..) => {
+                let entries = array.as_map().value(at);
+                let mut keys = vec![String::new(); entries.len()];
+                keys.iter_mut()
+                    .enumerate()
+                    .try_for_each(|(at, key)| write_value(entries.column(0), at, self.zone, key))?;
+                write_all(['{', '}'], 0..entries.len(), out, |at, out| {
+                    write_string(&keys[at], out);
+                    out.push(':');
+                    nested(entries.column(1), at, out);
                 });
             }
             _ => return self.scalar(array, at, out),
