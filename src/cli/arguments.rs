@@ -8,12 +8,13 @@ use crate::Resources;
 use crate::cluster::Address;
 use crate::model::{Fill, QuarantineLimit};
 
-const EXIT_STATUS: &str = "Exit status: 0 done (quarantined rows are not a failure), 1 a batch or check failed, \
-                           2 a wrong call, model or pipeline.";
+const AFTERWORD: &str = "Exit status: 0 done (quarantined rows are not a failure), 1 a batch or check failed, \
+                           2 a wrong call, model or pipeline.\n\n\
+                           Each command's --help ends with examples for the project that `sluicebox init` writes.";
 
 /// Loads files into a lake of plain Parquet, as their meta-models describe: accepted rows, quarantine and golden records.
 #[derive(Parser)]
-#[command(name = "sluicebox", version, after_help = EXIT_STATUS)]
+#[command(name = "sluicebox", version, after_help = AFTERWORD)]
 pub(super) struct Arguments {
     #[command(flatten)]
     pub global: Global,
@@ -113,7 +114,7 @@ pub(super) enum Command {
 pub(super) enum BatchCommand {
     /// Take batches or deliveries out again, as if they had never run
     #[command(
-        after_help = "Examples:\n  sluicebox batch rollback 7 --cascade\n  sluicebox batch rollback --process orders --since 2026-03-01 --dry-run"
+        after_help = "Examples:\n  sluicebox batch rollback 3 --cascade\n  sluicebox batch rollback --process customer_webshop --since 2026-03-01 --dry-run"
     )]
     Rollback(super::upkeep::Rollback),
     /// List batches, failed and interrupted ones too
@@ -130,7 +131,7 @@ pub(super) enum BatchCommand {
 #[derive(Subcommand)]
 pub(super) enum ModelCommand {
     /// Check a model, and then check files against it; nothing is written
-    #[command(after_help = "Example:\n  sluicebox model check meta-models/orders.yaml testdata/orders_2026-01.csv")]
+    #[command(after_help = "Example:\n  sluicebox model check meta-models/stores.yaml testdata/stores.csv")]
     Check {
         /// A model's file, or an entity in the lake
         model: String,

@@ -19,7 +19,7 @@ use crate::{Error, Problem, QueryResult, Resources, Result, Sluicebox, text};
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Show golden records: each value with its source, the links, and the history
-    #[command(after_help = "Examples:\n  sluicebox golden show person 42\n  sluicebox golden show person crm:c17")]
+    #[command(after_help = "Examples:\n  sluicebox golden show customer 1\n  sluicebox golden show customer crm:C2")]
     Show {
         #[command(flatten)]
         records: Records,
@@ -29,7 +29,7 @@ pub(super) enum Command {
     },
     /// Show what each match rule and learned weight makes of two records, entities or entries
     #[command(
-        after_help = "Examples:\n  sluicebox golden why person billing:b9 42\n  sluicebox golden why person 20000000017 42"
+        after_help = "Examples:\n  sluicebox golden why customer webshop:W1 1\n  sluicebox golden why customer 70000000006 1"
     )]
     Why {
         /// A hub in the lake
@@ -43,7 +43,7 @@ pub(super) enum Command {
         reveal: bool,
     },
     /// Give golden records values, which rank just below each field's first-ranked source
-    #[command(after_help = "Example:\n  sluicebox golden edit person 42 --set phone=555-0100 --reason 'she rang'")]
+    #[command(after_help = "Example:\n  sluicebox golden edit customer 2 --set phone=555-0100 --reason 'they rang'")]
     Edit {
         #[command(flatten)]
         records: Records,
@@ -54,7 +54,7 @@ pub(super) enum Command {
         signature: Signature,
     },
     /// Merge golden records into one, to which their ids then point
-    #[command(after_help = "Example:\n  sluicebox golden merge person 42 97 --reason 'one person'")]
+    #[command(after_help = "Example:\n  sluicebox golden merge customer 5 7 --reason 'one firm'")]
     Merge {
         #[command(flatten)]
         records: Records,
@@ -65,7 +65,7 @@ pub(super) enum Command {
         signature: Signature,
     },
     /// Give a source's entity a golden record of its own, never to be rejoined automatically
-    #[command(after_help = "Example:\n  sluicebox golden unlink person billing:b9 --reason 'her mother'")]
+    #[command(after_help = "Example:\n  sluicebox golden unlink customer webshop:W2 --reason 'a branch'")]
     Unlink {
         /// A hub in the lake
         entity: String,
@@ -89,7 +89,7 @@ pub(super) enum Command {
     #[command(flatten)]
     Learned(super::learned::Command),
     /// Write what a source has not seen of the golden records, which then counts as seen
-    #[command(after_help = "Example:\n  sluicebox golden changes person --for billing --output for_billing.csv")]
+    #[command(after_help = "Example:\n  sluicebox golden changes customer --for crm --output for_crm.csv")]
     Changes {
         /// A hub in the lake
         entity: String,

@@ -34,7 +34,7 @@ pub(super) enum Command {
         format: Option<Format>,
     },
     /// Show every field of some entries, and for a hub the golden records that each might belong to
-    #[command(after_help = "Example:\n  sluicebox quarantine show orders 40000000017")]
+    #[command(after_help = "Example:\n  sluicebox quarantine show orders 40000000016")]
     Show {
         #[command(flatten)]
         entries: Entries,
@@ -43,7 +43,7 @@ pub(super) enum Command {
         reveal: bool,
     },
     /// Send entries through the row stages again, under the model in force
-    #[command(after_help = "Example:\n  sluicebox quarantine resubmit orders 40000000017 --set quantity=3")]
+    #[command(after_help = "Example:\n  sluicebox quarantine resubmit orders 40000000016 --set quantity=3")]
     Resubmit {
         #[command(flatten)]
         entries: Entries,
@@ -60,7 +60,7 @@ pub(super) enum Command {
     },
     /// Link a hub's entries to a golden record, whatever the match rules say
     #[command(
-        after_help = "Examples:\n  sluicebox quarantine match person 20000000017 --to 42\n  sluicebox quarantine match person --all"
+        after_help = "Examples:\n  sluicebox quarantine match customer 70000000006 --to 3\n  sluicebox quarantine match person --all"
     )]
     Match {
         #[command(flatten)]
@@ -72,7 +72,7 @@ pub(super) enum Command {
         how: Again,
     },
     /// Give each of a hub's entries a golden record of its own, whatever it matches
-    #[command(after_help = "Example:\n  sluicebox quarantine create person 20000000017 --reason 'a twin'")]
+    #[command(after_help = "Example:\n  sluicebox quarantine create customer 70000000006 --reason 'a branch'")]
     Create {
         #[command(flatten)]
         entries: Entries,
@@ -102,7 +102,9 @@ pub(super) enum Command {
         reveal: bool,
     },
     /// Resubmit the entries whose rows in an exported sheet were changed
-    #[command(after_help = "Example:\n  sluicebox quarantine import orders fixes.xlsx")]
+    #[command(
+        after_help = "Example:\n  sluicebox quarantine export orders --output fixes.xlsx\n  sluicebox quarantine import orders fixes.xlsx"
+    )]
     Import {
         /// An entity in the lake
         entity: String,

@@ -15,7 +15,9 @@ const ENTITIES: [&str; 2] = ["entity", "entities"];
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Show what the entities of a staging area would do, or list the areas
-    #[command(after_help = "Examples:\n  sluicebox stage show\n  sluicebox stage show person trial --format csv")]
+    #[command(
+        after_help = "Examples:\n  sluicebox load customer testdata/customers_crm.csv --source crm --stage trial\n  sluicebox stage show\n  sluicebox stage show customer trial --format csv"
+    )]
     Show {
         /// A hub and one of its areas; either alone will do if it is clear
         #[arg(value_name = "NAME", num_args = 0..=2)]
@@ -31,10 +33,14 @@ pub(super) enum Command {
         format: Option<Format>,
     },
     /// Take the entities of a staging area into the hub, and empty the area
-    #[command(after_help = "Example:\n  sluicebox stage commit person trial --reason 'checked'")]
+    #[command(
+        after_help = "Example:\n  sluicebox load customer testdata/customers_crm.csv --source crm --stage trial\n  sluicebox stage commit customer trial --reason 'checked'"
+    )]
     Commit(Closing),
     /// Empty a staging area, and leave the hub as it is
-    #[command(after_help = "Example:\n  sluicebox stage drop person trial")]
+    #[command(
+        after_help = "Example:\n  sluicebox load customer testdata/customers_crm.csv --source crm --stage trial\n  sluicebox stage drop customer trial"
+    )]
     Drop(Closing),
 }
 

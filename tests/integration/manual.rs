@@ -44,11 +44,6 @@ fn follow(page: &Path) -> Option<String> {
             block.text
         ));
     }
-    let project = Project::new();
-    if !blocks.iter().any(|block| block.language == "sh" && block.text.contains("sluicebox init")) {
-        project.json(0, &["init"]);
-        project.json(0, &["run", "pipelines/retail.yaml"]);
-    }
     let step = |block: &Block| match &block.file {
         Some(file) => {
             format!("mkdir -p \"$(dirname {file})\"\ncat > {file} <<'END OF FILE'\n{}END OF FILE\n", block.text)
@@ -56,14 +51,25 @@ fn follow(page: &Path) -> Option<String> {
         None if block.language == "sh" => block.text.clone(),
         None => String::new(),
     };
+    let has_init = blocks.iter().any(|block| block.language == "sh" && block.text.contains("sluicebox init"));
+    let failure = run(&blocks.iter().map(step).collect::<String>(), has_init);
+    failure.map(|failure| format!("{}:\n{failure}", page.display()))
+}
+
+/// Runs a script in the sample project, or in an empty folder. Returns what its last command said, if it failed.
+fn run(script: &str, starts_empty: bool) -> Option<String> {
+    let project = Project::new();
+    if !starts_empty {
+        project.json(0, &["init"]);
+        project.json(0, &["run", "pipelines/retail.yaml"]);
+    }
     let folder = Path::new(env!("CARGO_BIN_EXE_sluicebox")).parent().unwrap();
     let mut shell = Command::new("sh");
-    shell.args(["-exc", &blocks.iter().map(step).collect::<String>()]).current_dir(project.path(""));
+    shell.args(["-exc", script]).current_dir(project.path(""));
     shell.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())).env_remove("SLUICEBOX_LAKE");
     let output = shell.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    let last_command = said.rfind("+ sluicebox").unwrap_or(0);
-    (!output.status.success()).then(|| format!("{}:\n{}", page.display(), &said[last_command..]))
+    (!output.status.success()).then(|| said[said.rfind("+ sluicebox").unwrap_or(0)..].to_owned())
 }
 
 /// What is wrong with each `sluicebox` command in a script.
@@ -115,16 +121,24 @@ fn every_link_leads_to_a_page_and_a_heading() {
 }
 
 #[test]
-fn every_command_has_a_well_formed_example() {
-    let (mut waiting, mut found) = (vec![sluicebox::cli::command()], Vec::new());
+fn every_command_has_examples_that_work() {
+    let (mut waiting, mut found, mut scripts) = (vec![sluicebox::cli::command()], Vec::new(), Vec::new());
+    // The sample project has no `person`, with approvals and learned matching.
+    let needs_more = [" person", " cluster ", " serve ", "~/", "://"];
     while let Some(command) = waiting.pop() {
         waiting.extend(command.get_subcommands().cloned());
         let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         if !command.has_subcommands() && !examples.contains(&format!(" {}", command.get_name())) {
             found.push(format!("`{}` has no example", command.get_name()));
         }
-        found.extend(mistakes(&examples));
+        if let Some((_, examples)) = examples.split_once("Example").and_then(|(_, rest)| rest.split_once('\n')) {
+            found.extend(mistakes(examples));
+            let lines = examples.lines().filter(|line| needs_more.iter().all(|word| !line.contains(word)));
+            scripts.extend(Some(lines.collect::<Vec<_>>().join("\n")).filter(|script| !script.is_empty()));
+        }
     }
+    assert!(scripts.len() > 30, "{scripts:?}");
+    found.par_extend(scripts.par_iter().filter_map(|script| run(script, false)));
     assert!(found.is_empty(), "{}", found.join("\n"));
 }
 
