@@ -1,135 +1,25 @@
-"""Labelled records of people, companies, products and citations, for judging learned matching.
+"""Labelled records for judging learned matching: made-up things, as people would have typed them in."""
 
-Each kind has the look-alikes that make it hard: households, branches, product variants and follow-up papers.
-"""
-
-import itertools
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, timedelta
 
-import numpy as np
 import polars as pl
 
-from .values import vocabulary
-
-Record = dict[str, str]
-
-
-class World:
-    """Seeded vocabularies, drawn from with the skew of real names and words."""
-
-    def __init__(self, seed: int) -> None:
-        self.random = random.Random(seed)
-        self.words = np.random.default_rng(seed)
-        self.first, self.last = self.skewed(800, 2, 3), self.skewed(8000, 2, 4)
-        self.word, self.street = self.skewed(6000, 1, 4), self.skewed(3000, 2, 3, 0.5)
-        self.city, self.brand = self.skewed(400, 2, 4), self.skewed(150, 2, 3)
-
-    def skewed(self, size: int, shortest: int, longest: int, skew: float = 1) -> Callable[[], str]:
-        words: list[str] = vocabulary(self.words, size, shortest, longest).to_list()
-        weights = list(itertools.accumulate((rank + 5) ** -skew for rank in range(size)))
-        return lambda: self.random.choices(words, cum_weights=weights)[0]
-
-    def chance(self, share: float) -> bool:
-        return self.random.random() < share
-
-    def digits(self, count: int) -> str:
-        return "".join(self.random.choices("0123456789", k=count))
-
-    def day(self, first_year: int, years: int) -> str:
-        return str(date(first_year, 1, 1) + timedelta(self.random.randrange(365 * years)))
-
-    def phrase(self, fewest: int, most: int) -> str:
-        return " ".join(self.word() for _ in range(self.random.randint(fewest, most)))
-
-    def address(self) -> Record:
-        city = self.city()
-        place = random.Random(city)
-        return {
-            "street": f"{self.random.randint(1, 300)} {self.street()} {self.random.choice(['Road', 'Street', 'Lane'])}",
-            "city": city,
-            "region": f"R{place.randrange(20)}",
-            "postcode": str(place.randrange(1000, 9999) * 10 + self.random.randrange(10)),
-            "phone": f"{place.randrange(200, 999)}-{self.digits(3)}-{self.digits(4)}",
-        }
-
-    def slip(self, text: str) -> str:
-        if len(text) < 3:
-            return text
-        at = self.random.randrange(len(text) - 1)
-        other = self.digits(1) if text[at].isdigit() else self.random.choice("aeioulnrst")
-        middles = [text[at + 1], other + text[at + 1], text[at + 1] + text[at], other + text[at : at + 2]]
-        return text[:at] + self.random.choice(middles) + text[at + 2 :]
-
-    def reword(self, text: str) -> str:
-        """Drop, shorten, add or move a word."""
-        words = text.split()
-        at, how = self.random.randrange(len(words)), self.random.randrange(4)
-        if how == 0 and len(words) > 2:
-            del words[at]
-        elif how == 1:
-            words[at] = words[at][: self.random.randint(1, 4)]
-        elif how == 2:
-            words.append(self.word() if len(words) > 3 else words.pop(at))
-        else:
-            words.insert(0, words.pop(at))
-        return " ".join(words)
-
-
-def person(world: World, relative: Record | None) -> Record:
-    first, last = world.first(), relative["last_name"] if relative else world.last()
-    return (relative or world.address()) | {
-        "first_name": first,
-        "last_name": last,
-        "gender": "FM"[sum(map(ord, first)) % 2],
-        "birth_date": world.day(1940, 65),
-        "email": f"{first}.{last}{world.digits(world.random.randrange(3))}@{world.brand()}.example".lower(),
-    }
-
-
-def company(world: World, relative: Record | None) -> Record:
-    """A relative is a neighbour in the same building, or a company with a like name."""
-    name = f"{world.last()} {world.phrase(1, 2)}"
-    address = world.address()
-    if relative and world.chance(0.5):
-        address |= {field: relative[field] for field in ("street", "city", "region", "postcode")}
-    elif relative:
-        name = f"{relative['name'].split()[0]} {world.phrase(1, 2)}"
-    return address | {
-        "name": f"{name} {world.random.choice(['Limited', 'Incorporated', 'Group', 'Holdings'])}",
-        "website": f"www.{name.replace(' ', '').lower()}.example",
-        "industry": f"sector {world.random.randrange(15)}",
-    }
-
-
-def product(world: World, relative: Record | None) -> Record:
-    """A relative is another model of the same line."""
-    brand = relative["brand"] if relative else world.brand()
-    line = " ".join(relative["title"].split()[1:-2]) if relative else world.phrase(2, 4)
-    model = (relative["model"][:2] if relative else world.word()[:2].upper()) + world.digits(4)
-    return {
-        "title": f"{brand} {line} {model} {world.random.choice(['black', 'white', 'red', 'silver'])}",
-        "brand": brand,
-        "model": model,
-        "category": relative["category"] if relative else f"aisle {world.random.randrange(30)}",
-        "price": f"{world.random.lognormvariate(4, 1):.2f}",
-        "description": f"{line} {world.phrase(8, 20)}",
-    }
-
-
-def citation(world: World, relative: Record | None) -> Record:
-    """A relative is a later paper by the same authors."""
-    authors = ", ".join(f"{world.first()} {world.last()}" for _ in range(world.random.randint(1, 4)))
-    page = world.random.randint(1, 900)
-    return {
-        "title": (" ".join(relative["title"].split()[:3]) + " " if relative else "") + world.phrase(4, 8),
-        "authors": relative["authors"] if relative else authors,
-        "venue": f"Journal of {world.brand()}",
-        "year": str(world.random.randint(1990, 2020)),
-        "pages": f"{page}-{page + world.random.randint(5, 20)}",
-    }
+from .things import (
+    Record,
+    World,
+    album,
+    book,
+    branch,
+    citation,
+    company,
+    patient,
+    person,
+    product,
+    pupil,
+    purchase,
+    vehicle,
+)
 
 
 def entered(world: World, thing: Record, noise: float) -> Record:
@@ -168,6 +58,12 @@ class Recipe:
     """Keeps only these."""
     stamped: bool = False
     """Adds fields that differ in any two records."""
+    gaps: float = 0
+    """Each field but the names is left out of its own share of the records, which is this on average."""
+    thin: tuple[str, ...] = ()
+    """A seventh of the things have one record, with only these fields."""
+    crowd: int = 0
+    """The first thing has this many records."""
 
 
 NAME_AND_BIRTH = ("first_name", "last_name", "birth_date", "city")
@@ -193,6 +89,27 @@ RECIPES = {
     "distinct-companies": Recipe(company, 8000, 0),
     "distinct-products": Recipe(product, 5000, 0, related=0.4),
     "distinct-citations": Recipe(citation, 5000, 0),
+    "people-thin": Recipe(person, 3000, 0.2, thin=("first_name", "city")),
+    "people-crowd": Recipe(person, 200, 0.1, crowd=300),
+    "patients": Recipe(patient, 5000, 0.3, related=0.4),
+    "patients-sparse": Recipe(patient, 3000, 0.5, related=0.4, gaps=0.55),
+    "patients-few": Recipe(patient, 100, 0.5, related=0.4, gaps=0.5),
+    "branches": Recipe(branch, 4000, 0.25, related=0.5),
+    "albums": Recipe(album, 2000, 0.2, related=0.5),
+    "distinct-patients": Recipe(patient, 5000, 0, related=0.5, gaps=0.3),
+    "distinct-few": Recipe(patient, 40, 0, related=0.5),
+    "distinct-branches": Recipe(branch, 3000, 0, related=0.5),
+    "distinct-albums": Recipe(album, 1000, 0, related=0.5, noise=0),
+    "distinct-purchases": Recipe(purchase, 4000, 0, related=0.7, noise=0),
+    "vehicles": Recipe(vehicle, 4000, 0.25, related=0.4),
+    "pupils": Recipe(pupil, 4000, 0.2, related=0.45, gaps=0.2),
+    "pupils-few": Recipe(pupil, 120, 0.3, related=0.45, gaps=0.3),
+    "pupils-thin": Recipe(pupil, 2000, 0.3, thin=("school", "born")),
+    "books": Recipe(book, 3000, 0.3, related=0.5, gaps=0.25),
+    "books-crowd": Recipe(book, 500, 0.1, crowd=200),
+    "distinct-vehicles": Recipe(vehicle, 3000, 0, related=0.5),
+    "distinct-pupils": Recipe(pupil, 3000, 0, related=0.5, gaps=0.2),
+    "distinct-books": Recipe(book, 500, 0, related=0.6, gaps=0.2),
 }
 
 
@@ -200,15 +117,24 @@ def labelled(recipe: Recipe, seed: int) -> pl.DataFrame:
     """Shuffled records, with the columns `truth` and `source` before their fields."""
     world, rows = World(seed), []
     thing: Record | None = None
+    gaps: dict[str, float] = {}
     for number in range(recipe.things):
         thing = recipe.kind(world, thing if world.chance(recipe.related) else None)
         copies = 1 + world.chance(recipe.duplicated)
         while copies > 1 and world.chance(recipe.more):
             copies += 1
+        is_thin = bool(recipe.thin) and number % 7 == 0
+        copies = 1 if is_thin else recipe.crowd if recipe.crowd and number == 0 else copies
         several = world.random.sample(range(recipe.sources), min(copies, recipe.sources))
         for source in several if recipe.sources > 1 else [0] * copies:
             typed = entered(world, thing, recipe.noise)
             record = {field: typed[field] or None for field in recipe.fields or typed}
+            for field in record:
+                if recipe.gaps and not field.endswith("name"):
+                    gap = gaps.setdefault(field, recipe.gaps * world.random.uniform(0.4, 1.6))
+                    record[field] = None if world.chance(gap) else record[field]
+                if is_thin and field not in recipe.thin:
+                    record[field] = None
             if recipe.stamped:
                 record |= {"entered": world.day(2015, 8), "balance": f"{world.random.uniform(0, 5000):.2f}"}
                 record |= {"clerk": world.brand(), "ticket": world.digits(12), "note": world.phrase(2, 4)}
