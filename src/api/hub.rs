@@ -45,12 +45,7 @@ impl Sluicebox {
     /// What each match rule makes of `a`, in the place of an incoming entity, and `b`. The values of a sealed entry are
     /// shown only if `unseal`.
     pub(crate) fn why(&mut self, entity: &str, a: &Subject, b: &Subject, unseal: bool) -> Result<Explanation> {
-        self.look(entity, |hub| hub.why(a, b, unseal, true))
-    }
-
-    /// The same without the learned weights, for which every link must be read.
-    pub(crate) fn why_by_rules(&mut self, entity: &str, a: &Subject, b: &Subject) -> Result<Explanation> {
-        self.look(entity, |hub| hub.why(a, b, false, false))
+        self.look(entity, |hub| hub.why(a, b, unseal))
     }
 
     /// Gives golden records values, as text by attribute. Empty text withdraws an earlier edit.

@@ -220,7 +220,7 @@ impl StepVariables {
 /// What `run` and `load` share.
 #[derive(Args)]
 pub(super) struct How {
-    /// Load the files again, in place of their earlier rows
+    /// Do each step again: load its files in place of their earlier rows, or have a resolve learn anew
     #[arg(long)]
     pub reload: bool,
     /// Do all the work and report its counts, but change nothing

@@ -205,10 +205,12 @@ pub(super) fn weights(odds: &LearnedOdds) -> String {
             .iter()
             .map(|own| vec![plain(&own.field), bits(own.weight), values(&own.a), values(&own.b), own.level.clone()]),
     );
-    rows.extend(
-        (odds.related.abs() >= 0.05)
-            .then(|| line("related", odds.related, "for other ways in which they may be related")),
-    );
+    let allowances = [
+        ("related", odds.related, "for other ways in which they may be related"),
+        ("common", odds.common, "for sharing only what others may share too"),
+    ];
+    let allowances = allowances.into_iter().filter(|(_, weight, _)| weight.abs() >= 0.05);
+    rows.extend(allowances.map(|(name, weight, note)| line(name, weight, note)));
     rows.push(line("total", odds.total, "each 1 doubles the odds"));
     let verdict = format!(
         "They are one thing with probability {:.4}, by the weights of batch {}.",

@@ -7,12 +7,9 @@ use super::request::{Address, Notice, Reply, Request, pager};
 use crate::api::Sluicebox;
 use crate::error::{Problem, Result};
 use crate::hub::view::{GoldenRecord, GoldenValue, SourceLink};
-use crate::lake::{Area, Lake};
+use crate::lake::Area;
 use crate::report::records;
 use crate::steward::{Choice, Subject};
-
-/// Learned weights are worked out from all of a hub's links. With more than this, they wait to be asked for.
-const WEIGHED_AT_ONCE: u64 = 100_000;
 
 pub(super) fn search(sluicebox: &mut Sluicebox, request: &Request) -> Result<Reply> {
     let Some(entity) = &request.entity_or_fullest(sluicebox.current()?, Area::Golden) else {
@@ -68,15 +65,9 @@ pub(super) fn compare(sluicebox: &mut Sluicebox, request: &Request) -> Result<Re
         (request.text("entity"), [Subject::Record(request.required("id")?), subject(request.text("with"))?]);
     let ids = sluicebox.golden_ids(entity, &pair)?;
     let records = [find(sluicebox, entity, ids[0])?, find(sluicebox, entity, ids[1])?];
-    let rows = |area: Area, lake: &Lake| lake.snapshot().table(&area.table(entity)).map(|table| table.rows());
-    let lake = sluicebox.current()?;
-    let is_deferred = rows(Area::Links, lake) > Some(WEIGHED_AT_ONCE) && request.given("weigh").is_none();
-    let can_weigh = is_deferred && rows(Area::Review, lake).is_some();
-    let [a, b] = [0, 1].map(|side| Subject::Record(ids[side]));
-    let why =
-        if is_deferred { sluicebox.why_by_rules(entity, &a, &b)? } else { sluicebox.why(entity, &a, &b, false)? };
+    let why = sluicebox.why(entity, &Subject::Record(ids[0]), &Subject::Record(ids[1]), false)?;
     let pair = json!({"rows": side_by_side(&records), "records": records, "why": why});
-    Ok(Reply::Page("compare.html", json!({"entity": entity, "pair": pair, "can_weigh": can_weigh})))
+    Ok(Reply::Page("compare.html", json!({"entity": entity, "pair": pair})))
 }
 
 /// Edits, restores or merges a record, or unlinks one of its entities.

@@ -9,7 +9,7 @@ use super::level::Level;
 pub(super) const AGREES: f64 = 0.3;
 const AGREES_WELL: f64 = 0.45;
 /// A field that is equal in less than this share of the pairs is as good as never equal.
-const NEVER_EQUAL: f64 = 0.15;
+pub(super) const NEVER_EQUAL: f64 = 0.15;
 /// A field nearly singles a record out if it says this share of the bits that would.
 const SINGLES_OUT: f64 = 0.6;
 
@@ -56,6 +56,13 @@ impl<'a> Character<'a> {
             .filter(move |field| self.firmness[*field] < AGREES && is_telling(&self.profiles[*field]))
     }
 
+    /// The fields that say much and seldom agree, though `others` agree on them. Few records need have them.
+    pub(super) fn differing_from(&self, others: &Self) -> impl Iterator<Item = &Profile> + Clone {
+        let firmness = self.firmness.iter().zip(&others.firmness);
+        let differing = firmness.map(|(ours, theirs)| *ours < AGREES && *theirs > AGREES);
+        self.profiles.iter().zip(differing).filter(|(own, differs)| *differs && own.bits > 4.0).map(|(own, _)| own)
+    }
+
     fn agrees_on(&self, holds: fn(&Profile) -> bool) -> bool {
         self.profiles
             .iter()
@@ -63,10 +70,14 @@ impl<'a> Character<'a> {
             .any(|(profile, firmness)| *firmness > AGREES && is_telling(profile) && holds(profile))
     }
 
+    pub(super) fn shares_an_address(&self) -> bool {
+        self.profiles.iter().zip(&self.firmness).any(|(profile, firmness)| *firmness > AGREES && is_address(profile))
+    }
+
     /// Whether they agree on an address, and on no date or near-unique text, such as an email address.
     pub(super) fn shares_only_an_address(&self) -> bool {
         let vouches = |profile: &Profile| is_date(profile) || is_unique_text(profile) && !is_name(profile);
-        self.agrees_on(is_address) && !self.agrees_on(vouches)
+        self.shares_an_address() && !self.agrees_on(vouches)
     }
 
     /// The text that says most, if the other fields that agree could not single a thing out without it.
@@ -80,12 +91,13 @@ impl<'a> Character<'a> {
     /// Whether they agree well on far more than chance would allow, with a date or a near-unique text among it. Any
     /// fields that differ then belong to the record and not to the thing.
     pub(super) fn is_vouched_for(&self) -> bool {
-        let vouches = |profile: &Profile| is_date(profile) || is_unique_text(profile);
         let identity = |field: usize| {
             let profile = &self.profiles[field];
             if self.firmness[field] > AGREES_WELL { profile.bits / profile.holders.log2() } else { 0.0 }
         };
-        sum_of_facts(&self.facts, identity) > PLAIN_IDENTITIES && self.agrees_on(vouches)
+        // No address belongs to the record, and not everything moves.
+        let has_moved = self.weak().any(|field| is_address(&self.profiles[field]));
+        sum_of_facts(&self.facts, identity) > PLAIN_IDENTITIES && self.agrees_on(vouches) && !has_moved
     }
 
     /// Whether several fields with digits are always nearly the same and never quite, as serial numbers are.
@@ -125,6 +137,16 @@ fn is_words(profile: &Profile) -> bool {
 
 pub(super) fn is_name(profile: &Profile) -> bool {
     is_words(profile) && profile.digits < 0.02
+}
+
+/// Whether relatives seldom share it.
+pub(super) fn vouches(profile: &Profile) -> bool {
+    is_date(profile) || is_unique_text(profile)
+}
+
+/// A code that nearly every thing has one of its own of.
+pub(super) fn is_identifier(profile: &Profile) -> bool {
+    profile.shape == Shape::Code && profile.is_nearly_unique()
 }
 
 pub(super) fn is_date(profile: &Profile) -> bool {

@@ -50,7 +50,7 @@ pub(crate) struct Column {
     pub(super) values: Vec<Value>,
     /// Lower-case words, with one space between those of a value.
     pub(super) text: String,
-    vocabulary: OnceLock<Vocabulary>,
+    pub(super) vocabulary: OnceLock<Vocabulary>,
 }
 
 /// What a sample of a column shows.
@@ -71,6 +71,8 @@ pub(super) struct Profile {
     pub digits: f64,
     /// The share of values that are several words, of which the first or the last is a number.
     pub numbered: f64,
+    /// Of dates, the years that the middle half span.
+    pub years: u32,
 }
 
 impl Profile {
@@ -159,7 +161,14 @@ impl Column {
         let ends = |text: &str| Some(is_number(text.split_once(' ')?.0) || is_number(text.rsplit_once(' ')?.1));
         let numbered = mean(&|text, _| f64::from(ends(text) == Some(true)));
         let (holders, filled) = (filled, filled / self.cells.len().max(1) as f64);
-        Profile { shape, filled, holders, bands: self.bands(), bits, length, digits, numbered }
+        let year = |number: &u32| self.text(*number).split(' ').find(|part| part.len() == 4)?.parse::<u32>().ok();
+        let mut years: Vec<u32> = sample.iter().filter(|_| shape == Shape::Date).filter_map(year).collect();
+        years.sort_unstable();
+        let years = years
+            .get(3 * years.len() / 4)
+            .filter(|_| 2 * years.len() > sample.len())
+            .map_or(0, |late| late - years[years.len() / 4]);
+        Profile { shape, filled, holders, bands: self.bands(), bits, length, digits, numbered, years }
     }
 }
 

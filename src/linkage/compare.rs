@@ -216,11 +216,12 @@ fn same_date(a: &str, b: &str) -> bool {
     numbers(a).is_some_and(|ours| Some(ours) == numbers(b))
 }
 
-/// Whether each text has a number that the other lacks, as two houses of a street or two models of a product do.
+/// Whether each text has a number that the other lacks, as two houses of a street or two models of a product do, or only
+/// one has any, as a sequel does.
 fn numbers_conflict(texts: [&str; 2]) -> bool {
     let [a, b] = texts.map(|text| {
         let numbers = text.as_bytes().split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
         numbers.fold(0u128, |marks, digits| marks | 1 << (crate::similarity::hash(digits) % 128))
     });
-    a & !b != 0 && b & !a != 0
+    a & !b != 0 && b & !a != 0 || (a == 0) != (b == 0)
 }

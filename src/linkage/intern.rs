@@ -65,6 +65,11 @@ impl ColumnBuilder {
         self.column.cells.push(if number < self.placeholders { EMPTY } else { number });
     }
 
+    /// The memory that its distinct values will keep.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&self.column.values[..]) + self.column.text.len()
+    }
+
     pub(crate) fn finish(self) -> Column {
         let mut column = self.column;
         column.cells.iter().filter(|cell| **cell != EMPTY).for_each(|cell| column.values[*cell as usize].count += 1);

@@ -4,7 +4,7 @@
 //! pairs are a kind of their own: people who moved, members of a household, variants of a product. Statistics find
 //! such a kinship. Whether it is one thing or two is judged from what its differing fields are like.
 
-use super::character::{AGREES, Character, is_address, is_date, is_name, is_telling};
+use super::character::{AGREES, Character, is_address, is_date, is_identifier, is_name, is_telling};
 use super::column::{Profile, Shape};
 use super::learn::{Bound, Learner};
 use super::level::Level;
@@ -125,13 +125,13 @@ pub(super) fn judge(learner: &mut Learner) {
     let duplicates = Character::of(&learner.kin[0], learner);
     for number in 1..learner.kin.len() {
         let kin = Character::of(&learner.kin[number], learner);
-        let differing =
-            kin.weak().filter(|field| duplicates.firmness[*field] > AGREES).map(|field| &kin.profiles[field]);
+        let differing = kin.differing_from(&duplicates);
         let has = |holds: fn(&Profile) -> bool| differing.clone().any(holds);
         let Allowance { pairs, firmness } = if has(is_address) { FOR_A_MOVE } else { FOR_OTHER_CHANGES };
         let is_common = kin.pairs > pairs * duplicates.pairs;
         let is_another = kin.overall_firmness() < firmness * duplicates.overall_firmness()
-            || has(is_name) && (has(is_date) || kin.shares_only_an_address())
+            || has(is_date) && (has(is_name) || has(is_identifier) || kin.shares_an_address())
+            || has(is_name) && (kin.shares_only_an_address() || has(is_identifier) && kin.shares_an_address())
             || kin.title_alone().is_some_and(|title| kin.firmness[title] < AGREES)
             || kin.lacks_identity()
             || is_common;
@@ -149,7 +149,9 @@ pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
     let says = |field: usize| kin.profiles[field].says();
     let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
     let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
-    let differ_too_much = (kin.overall_firmness() < LEAST_FIRMNESS || names_differ) && !kin.is_vouched_for();
+    let places_differ = kin.weak().any(|field| is_address(&kin.profiles[field])) && weak_share > 0.12;
+    let differ_too_much =
+        (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || places_differ) && !kin.is_vouched_for();
     let is_mistaken =
         kin.across_sources < ACROSS_SOURCES && (differ_too_much || kin.lacks_identity() || kin.is_serial());
     is_mistaken.then(|| (0..kin.profiles.len()).filter(|field| kin.equal[*field] < 0.4).collect())

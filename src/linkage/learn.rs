@@ -6,6 +6,7 @@ use super::column::Profile;
 use super::coupling::{Dependence, facts, sum_of_facts};
 use super::kinship::{self, Hidden};
 use super::level::{Grade, Level, Likeness};
+use super::relatives::Relatives;
 use super::sample::Sample;
 use super::shares::{Count, Seen, Shares};
 use super::weights::{Evidence, Kinship, Weights, ratio};
@@ -27,7 +28,7 @@ pub(super) const PLAIN_IDENTITIES: f64 = 2.0;
 const PLAINEST_PAIRS: usize = 100;
 
 /// How much commoner look-alikes may be across overlapping sources than within them.
-const LOOK_ALIKES_ACROSS: f64 = 1.2;
+pub(super) const LOOK_ALIKES_ACROSS: f64 = 1.2;
 /// The least share of a source that is taken to have no duplicate in another.
 const LEAST_UNMATCHED: f64 = 0.2;
 
@@ -93,12 +94,13 @@ pub(super) struct Learner<'a> {
 }
 
 /// The weights, and for each sampled pair that may be one thing, the probability that it is.
-pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(usize, f64)>) {
+pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Relatives, Vec<(usize, f64)>) {
     let mut learner = Learner::new(sample, population);
     learner.converge();
     learner.set_kin_apart();
     learner.check_duplicates();
-    let matches = learner.matches();
+    let matches = learner.believed(|kinship| kinship.is_same);
+    let relatives = Relatives::learn(&learner, &matches);
     if learner.is_overlap {
         let plain = matches.iter().filter(|(_, probability)| *probability > 0.9).map(|(pair, _)| &sample.pairs[*pair]);
         let gain = population.gain_from_matching(plain.filter(|pair| pair.group == 0).map(|pair| pair.weight).sum());
@@ -106,7 +108,7 @@ pub(super) fn learn(sample: &Sample, population: &Population) -> (Weights, Vec<(
             kinship.priors[0] += gain;
         }
     }
-    (learner.weights, matches)
+    (learner.weights, relatives, matches)
 }
 
 impl Population<'_> {
@@ -227,9 +229,10 @@ impl<'a> Learner<'a> {
         }
     }
 
-    fn matches(&self) -> Vec<(usize, f64)> {
+    /// The pairs that may be of the `chosen` kinships, with the probability that they are.
+    pub(super) fn believed(&self, chosen: fn(&Kinship) -> bool) -> Vec<(usize, f64)> {
         let probability = |(pair, beliefs): &(usize, [f32; MOST_KINSHIPS])| {
-            let beliefs = self.weights.kinships.iter().zip(beliefs).filter(|(kinship, _)| kinship.is_same);
+            let beliefs = self.weights.kinships.iter().zip(beliefs).filter(|(kinship, _)| chosen(kinship));
             (*pair, beliefs.map(|(_, belief)| f64::from(*belief)).sum::<f64>())
         };
         self.open.iter().map(probability).filter(|(_, probability)| *probability > 0.05).collect()

@@ -74,6 +74,11 @@ impl Level {
         self.index() % BANDS
     }
 
+    /// About how many records hold the value.
+    pub(super) fn holders(self) -> f32 {
+        1.5 * (self.band() as f32).exp2() + 0.5
+    }
+
     pub(super) fn likeness(self) -> Option<Likeness> {
         LIKENESSES.get(self.index() / BANDS / 2).copied()
     }

@@ -7,10 +7,11 @@ use super::cluster::{self, Bars, Clustering, Constraints, Scored};
 use super::column::{Column, EMPTY, Shape};
 use super::compare::{Field, choose_fields};
 use super::keys::{Key, split};
-use super::learn::{Population, learn};
+use super::learn::Population;
 use super::level::Level;
+use super::odds::{Compared, Judge, Verdict};
 use super::sample::Sample;
-use super::weights::{Evidence, FieldWeights, Kinship, Weights, odds_of};
+use super::weights::{FieldWeights, Kinship, odds_of};
 use super::{GROUP, Records, blocking};
 
 /// Pairs with lower odds than this, in bits, cannot bring their clusters together.
@@ -25,7 +26,7 @@ const REPEATED: f32 = 0.75;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Matcher {
     fields: Vec<Field>,
-    weights: Weights,
+    judge: Judge,
     pub keys: Vec<Key>,
     pub were_keys_given: bool,
 }
@@ -41,15 +42,20 @@ impl Matcher {
             groups: records.group_sizes(),
             sources: records.source_sizes(),
         };
-        let (weights, matches) = learn(&sample, &population);
+        let (judge, matches) = Judge::learn(&sample, &population);
         let were_keys_given = keys.is_some();
         let keys = keys.unwrap_or_else(|| blocking::choose(&sample, &matches, records.len()));
-        Self { fields, weights, keys, were_keys_given }
+        Self { fields, judge, keys, were_keys_given }
     }
 
     /// The columns that tell records apart at all, and what each is like.
     pub(crate) fn shapes(&self) -> impl Iterator<Item = (usize, Shape)> {
         self.fields.iter().map(|field| (field.column, field.shape))
+    }
+
+    /// The columns that are compared as texts.
+    pub(super) fn texts(&self) -> impl Iterator<Item = usize> {
+        self.shapes().filter(|(_, shape)| *shape == Shape::Text).map(|(column, _)| column)
     }
 
     /// Scores the pairs that share a key and have a record that `is_changed`, and joins their clusters.
@@ -80,49 +86,44 @@ impl Matcher {
         pairs.map(move |[a, b]| {
             levels.clear();
             levels.extend(self.fields.iter().map(|field| field.compare(&records.columns, a, b)));
-            let odds = self.weights.odds(|kinship| {
-                kinship.weigh(&levels, &mut evidence);
-                kinship.priors[records.group(a, b)] + self.weights.counted(kinship, &evidence).sum::<f32>()
-            });
+            let odds = self.judge.verdict(&levels[..], records.group(a, b), FAINTEST, &mut evidence).odds;
             Scored { records: [a, b], odds }
         })
     }
 
     /// How alike two records' texts are, more finely than their levels say.
     pub(super) fn closeness(&self, records: &Records, [a, b]: [u32; 2]) -> f32 {
-        let texts =
-            self.fields.iter().filter(|field| field.shape == Shape::Text).map(|field| &records.columns[field.column]);
         let cosine = |column: &Column| match [a, b].map(|record| column.cells[record as usize]) {
             [EMPTY, _] | [_, EMPTY] => 0.0,
             [a, b] if a == b => 1.0,
             [a, b] => column.vocabulary().cosine(column.text(a), column.text(b)),
         };
-        texts.map(cosine).sum()
+        self.texts().map(|column| cosine(&records.columns[column])).sum()
     }
 
     /// The odds that two clusters are one thing.
     pub(super) fn odds_between(&self, records: &Records, a: &[u32], b: &[u32]) -> f32 {
         let between = Between::new(self, records, a, b);
-        self.weights.odds(|kinship| between.odds(&self.weights, kinship))
+        self.judge.verdict(&between, between.group, FAINTEST, &mut Vec::new()).odds
     }
 
     /// The same odds, and what they are made of.
     pub(crate) fn explain(&self, records: &Records, a: &[u32], b: &[u32]) -> Explanation {
-        let between = Between::new(self, records, a, b);
-        let odds = |kinship: &Kinship| between.odds(&self.weights, kinship);
-        let same = self.weights.kinships.iter().filter(|kinship| kinship.is_same);
-        let likeliest = same.max_by(|a, b| odds(a).total_cmp(&odds(b))).unwrap_or(&self.weights.kinships[0]);
-        let evidence = between.evidence(likeliest);
-        let fields = self
-            .fields
-            .iter()
-            .zip(&between.fields)
-            .zip(&likeliest.fields)
-            .zip(self.weights.counted(likeliest, &evidence));
-        let fields = fields.map(|(((field, across), weights), weight)| {
-            (field.column, across.best(weights).unwrap_or(Level::MISSING).describe(), weight)
-        });
-        Explanation { prior: likeliest.priors[between.group], fields: fields.collect(), odds: self.weights.odds(odds) }
+        let (between, weights, mut evidence) = (Between::new(self, records, a, b), &self.judge.weights, Vec::new());
+        let Verdict { against_relatives, odds } = self.judge.verdict(&between, between.group, FAINTEST, &mut evidence);
+        let explanation = |kinship: &Kinship| {
+            Judge::weigh(kinship, &between, &mut evidence);
+            let field = |(number, weight): (usize, f32)| {
+                (self.fields[number].column, between.closest(number).describe(), weight)
+            };
+            let fields: Vec<_> = weights.counted(kinship, &evidence).enumerate().map(field).collect();
+            let prior = kinship.priors[between.group] + self.judge.pull(&between);
+            let related = against_relatives - prior - fields.iter().map(|(.., weight)| weight).sum::<f32>();
+            Explanation { prior, fields, related, common: odds - against_relatives, odds }
+        };
+        // The likeliest way of being one thing leaves least to explain.
+        let same = weights.kinships.iter().filter(|kinship| kinship.is_same).map(explanation);
+        same.min_by(|a, b| a.related.total_cmp(&b.related)).unwrap_or_default()
     }
 }
 
@@ -134,12 +135,16 @@ pub(crate) struct Effort {
 }
 
 /// How the odds between two clusters come about, in bits.
+#[derive(Default)]
 pub(crate) struct Explanation {
     /// Before anything is compared.
     pub prior: f32,
     /// Each column, how alike its closest values are, and its weight.
     pub fields: Vec<(usize, String, f32)>,
-    /// Their sum, and less if the clusters may well be only related.
+    /// The allowances for their being only related, and for sharing too little to single one thing out.
+    pub related: f32,
+    pub common: f32,
+    /// The sum of all those.
     pub odds: f32,
 }
 
@@ -147,6 +152,7 @@ pub(crate) struct Explanation {
 struct Between {
     fields: Vec<Across>,
     group: usize,
+    size: f32,
 }
 
 impl Between {
@@ -154,19 +160,41 @@ impl Between {
         let speakers = |cluster: &[u32]| -> Vec<u32> {
             cluster.iter().step_by(cluster.len().div_ceil(SPEAKERS).max(1)).copied().collect()
         };
-        let (a, b, priors) = (speakers(a), speakers(b), &matcher.weights.kinships[0].priors);
+        let (a, b, priors) = (speakers(a), speakers(b), &matcher.judge.weights.kinships[0].priors);
         // Joining them makes duplicates of every pair, the least likely included.
         let groups = a.iter().flat_map(|a| b.iter().map(|b| records.group(*a, *b)));
         let group = groups.min_by(|a, b| priors[*a].total_cmp(&priors[*b])).unwrap_or(0);
-        Self { fields: matcher.fields.iter().map(|field| Across::new(field, records, &a, &b)).collect(), group }
+        let fields = matcher.fields.iter().zip(&matcher.judge.weights.kinships[0].fields);
+        Self {
+            fields: fields.map(|(field, weights)| Across::new(field, weights, records, [&a, &b])).collect(),
+            group,
+            size: a.len().max(b.len()) as f32,
+        }
+    }
+}
+
+impl Compared for Between {
+    fn closest(&self, field: usize) -> Level {
+        self.fields[field].closest
     }
 
-    fn evidence(&self, kinship: &Kinship) -> Vec<Evidence> {
-        self.fields.iter().zip(&kinship.fields).map(|(field, weights)| field.evidence(weights)).collect()
+    /// The likelihood ratio, averaged over the pairs.
+    fn weight(&self, field: usize, of_level: impl Fn(Level) -> f32) -> f32 {
+        let levels = &self.fields[field].levels;
+        if levels.is_empty() {
+            return 0.0;
+        }
+        let sum: f32 = levels.iter().map(|(level, pairs)| pairs * of_level(*level).exp2()).sum();
+        (sum / levels.iter().map(|(_, pairs)| pairs).sum::<f32>()).log2()
     }
 
-    fn odds(&self, weights: &Weights, kinship: &Kinship) -> f32 {
-        kinship.priors[self.group] + weights.counted(kinship, &self.evidence(kinship)).sum::<f32>()
+    fn size(&self) -> f32 {
+        self.size
+    }
+
+    /// A slip explains one record's disagreeing, and hardly that of several.
+    fn repeats(&self, field: usize) -> f32 {
+        1.0 + REPEATED * self.fields[field].fewer.max(1.0).log2()
     }
 }
 
@@ -174,15 +202,16 @@ impl Between {
 struct Across {
     /// For each pair of values, its level and how many pairs of records hold it.
     levels: Vec<(Level, f32)>,
+    closest: Level,
     /// How many records hold a value, in the cluster where fewer do.
     fewer: f32,
 }
 
 impl Across {
-    fn new(field: &Field, records: &Records, a: &[u32], b: &[u32]) -> Self {
+    fn new(field: &Field, weights: &FieldWeights, records: &Records, clusters: [&[u32]; 2]) -> Self {
         let cells = &records.columns[field.column].cells;
         // A record for each of the commonest values, and how many hold it.
-        let [ours, theirs] = [a, b].map(|cluster| {
+        let [ours, theirs] = clusters.map(|cluster| {
             let mut holders: Vec<u32> =
                 cluster.iter().copied().filter(|record| cells[*record as usize] != EMPTY).collect();
             holders.sort_by_key(|record| cells[*record as usize]);
@@ -193,24 +222,11 @@ impl Across {
             values
         });
         let pairs = ours.iter().flat_map(|a| theirs.iter().map(move |b| (a, b)));
-        let levels =
+        let levels: Vec<_> =
             pairs.map(|((a, ours), (b, theirs))| (field.compare(&records.columns, *a, *b), ours * theirs)).collect();
         let [ours, theirs] = [ours, theirs].map(|values| values.iter().map(|(_, holders)| holders).sum::<f32>());
-        Self { levels, fewer: ours.min(theirs) }
-    }
-
-    fn best(&self, weights: &FieldWeights) -> Option<Level> {
         let weight = |level: &Level| weights.evidence(*level).weight;
-        self.levels.iter().map(|(level, _)| *level).max_by(|a, b| weight(a).total_cmp(&weight(b)))
-    }
-
-    /// The likelihood ratio, averaged over the pairs.
-    fn evidence(&self, weights: &FieldWeights) -> Evidence {
-        let Some(best) = self.best(weights) else { return Evidence::default() };
-        let sum: f32 = self.levels.iter().map(|(level, pairs)| pairs * weights.evidence(*level).weight.exp2()).sum();
-        let weight = (sum / self.levels.iter().map(|(_, pairs)| pairs).sum::<f32>()).log2();
-        // A slip explains one record's disagreeing, and hardly that of several.
-        let repeats = if weight < 0.0 { 1.0 + REPEATED * self.fewer.log2() } else { 1.0 };
-        Evidence { weight: weight * repeats, grade: best.grade() }
+        let closest = levels.iter().map(|(level, _)| *level).max_by(|a, b| weight(a).total_cmp(&weight(b)));
+        Self { closest: closest.unwrap_or(Level::MISSING), levels, fewer: ours.min(theirs) }
     }
 }

@@ -6,21 +6,27 @@
 //! 2. [`sample`] draws pairs that stand for all pairs, and [`learn`] fits Fellegi-Sunter [`weights`] to them. It
 //!    allows for fields that repeat one another ([`coupling`]), and for records that are only related ([`kinship`]).
 //! 3. [`blocking`] chooses the [`keys`] that reach the sample's duplicates most cheaply.
-//! 4. The pairs that share a key are scored, and [`cluster`] joins them.
+//! 4. The pairs that share a key are given their [`odds`], which also allow for [`relatives`] and for thin evidence.
+//! 5. [`cluster`] joins them.
 
 mod blocking;
+mod census;
 mod character;
 mod cluster;
 mod column;
 mod compare;
+mod component;
 mod coupling;
+mod crowd;
 mod intern;
 mod keys;
 mod kinship;
 mod learn;
 mod level;
 mod matcher;
+mod odds;
 mod placeholder;
+mod relatives;
 mod sample;
 mod shares;
 #[cfg(test)]
@@ -43,12 +49,15 @@ pub(crate) struct Records {
     columns: Vec<Column>,
     /// The number of each record's source, from 0.
     pub sources: Vec<u16>,
+    /// For each record, whether it is left out of the counts as one of a [`crowd`].
+    is_spare: Vec<bool>,
 }
 
 impl Records {
     pub(crate) fn new(mut columns: Vec<Column>, sources: Vec<u16>) -> Self {
+        let is_spare = crowd::discount_crowds(&mut columns, sources.len());
         placeholder::drop_placeholders(&mut columns);
-        Self { columns, sources }
+        Self { columns, sources, is_spare }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -62,18 +71,20 @@ impl Records {
         if a == b { a + 1 } else { 0 }
     }
 
-    /// How many records each source has.
+    /// How many records each source has, but for the spare ones.
     fn source_sizes(&self) -> Vec<f64> {
         let mut records = vec![0.0; self.sources.iter().max().map_or(0, |last| usize::from(*last) + 1)];
-        self.sources.iter().for_each(|source| records[usize::from(*source)] += 1.0);
+        let counted = self.sources.iter().zip(&self.is_spare).filter(|(_, is_spare)| !**is_spare);
+        counted.for_each(|(source, _)| records[usize::from(*source)] += 1.0);
         records
     }
 
     /// How many pairs each group has.
     fn group_sizes(&self) -> Vec<f64> {
         let pairs = |records: f64| records * (records - 1.0) / 2.0;
-        let within = self.source_sizes().into_iter().map(pairs);
-        [pairs(self.len() as f64) - within.clone().sum::<f64>()].into_iter().chain(within).collect()
+        let sizes = self.source_sizes();
+        let within = sizes.iter().copied().map(pairs);
+        [pairs(sizes.iter().sum()) - within.clone().sum::<f64>()].into_iter().chain(within).collect()
     }
 
     /// Puts records that are alike next to one another.

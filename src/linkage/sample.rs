@@ -7,18 +7,16 @@
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use super::Records;
 use super::column::Profile;
 use super::compare::Field;
 use super::keys::{self, Blocks, Hashes, Part, key_hashes, mix, split};
 use super::level::Level;
 use super::placeholder::row_hash;
+use super::{Records, crowd};
 
 /// Pairs are drawn among this many records, or one in [`LEAST_SHARE`] if that is more.
 const RECORDS: usize = 100_000;
 const LEAST_SHARE: usize = 16;
-/// One record repeated a thousand times would make more pairs than all the other duplicates, and drown them.
-const MOST_COPIES: usize = 8;
 const DRAWS_AT_RANDOM: f64 = 20_000.0;
 const DRAWS_FROM_BLOCKS: f64 = 120_000.0;
 /// The fields that say most are also sampled two at a time.
@@ -61,13 +59,15 @@ impl Sample {
     pub(super) fn draw(records: &Records, fields: &[Field], profiles: &[Profile]) -> Self {
         let share = (RECORDS as f64 / records.len() as f64).clamp(1.0 / LEAST_SHARE as f64, 1.0);
         let mut copies = HashMap::<u64, usize>::new();
+        // Exact copies would drown the other pairs even where they say too little to be a crowd.
         let is_among_first = |record: &u32| {
             let copies = copies.entry(row_hash(&records.columns, *record as usize)).or_default();
             *copies += 1;
-            *copies <= MOST_COPIES
+            *copies <= crowd::COUNTED
         };
         let chosen = (0..records.len() as u32).filter(|record| uniform(u64::from(*record), 0) < share);
-        let chosen: Vec<u32> = chosen.filter(is_among_first).collect();
+        let chosen: Vec<u32> =
+            chosen.filter(|record| !records.is_spare[*record as usize]).filter(is_among_first).collect();
         let (parts, keys) = keys_to_draw_by(fields, profiles);
         let hashes: Vec<Hashes> = parts.par_iter().map(|part| Hashes::new(*part, &records.columns, &chosen)).collect();
 

@@ -143,7 +143,7 @@ impl Shares {
         let equal_share: f64 = self.0[..BANDS].iter().sum();
         let seen = |level: usize| (all[level].draws > 0.0).then(|| ratio(level..level + 1));
         let equal =
-            |band: usize| seen(band).unwrap_or(equal_share * profile.holders / (1.5 * (band as f64).exp2() + 0.5));
+            |band: usize| seen(band).unwrap_or(equal_share * profile.holders / f64::from(Level(band as u16).holders()));
         let weight = |level: Level| {
             let (kind, draws) = (level.index() / BANDS, all[level.index()].draws);
             // The sample is drawn by close agreement. Where it shows little of a looser one, that may well be common.

@@ -22,7 +22,10 @@ fn clusters(rows: &[Vec<String>]) -> Vec<u32> {
     let (records, alone) = (records(rows), Vec::from_iter(0..rows.len() as u32));
     let known = Constraints { clusters: &alone, is_exclusive: &[false], apart: &[] };
     let matcher = Matcher::learn(&records, records.columns.len(), None);
-    joined(&alone, &matcher.link(&records, &known, &vec![true; rows.len()], [0.2, 0.7]).0.joins)
+    joined(
+        &alone,
+        matcher.link(&records, &known, &vec![true; rows.len()], [0.2, 0.7]).0.joins.iter().map(|join| join.records),
+    )
 }
 
 fn word(random: &mut StdRng) -> String {
@@ -155,4 +158,86 @@ fn fields_that_differ_in_any_two_records_do_not_hide_the_duplicates() {
     rows.extend_from_within(..100);
     rows.iter_mut().for_each(|row| row.extend((0..5).map(|_| word(&mut random))));
     assert_eq!(clusters(&rows), Vec::from_iter((0..500).chain(0..100)));
+}
+
+/// A first name, a surname, an address, a birth date and a number.
+fn person(random: &mut StdRng) -> Vec<String> {
+    let [house, year, month, day, number] =
+        [1..99, 1940..2010, 1..13, 1..29, 100_000_000..999_999_999].map(|range| random.random_range(range));
+    let address = format!("{house} {} road", word(random));
+    vec![word(random), word(random), address, format!("{year}-{month:02}-{day:02}"), number.to_string()]
+}
+
+#[test]
+fn twins_and_namesakes_at_one_address_stay_apart_however_few_they_are() {
+    for (families, twice) in [(3, 0), (3, 4), (20, 0), (20, 20), (300, 0), (300, 200)] {
+        let (mut random, mut rows) = (StdRng::seed_from_u64(6), Vec::new());
+        for family in 0..families {
+            let (first, mut second) = (person(&mut random), person(&mut random));
+            [1, 2, [0, 3, 1][family % 3]].into_iter().for_each(|field| second[field].clone_from(&first[field]));
+            rows.extend([first, second, person(&mut random)]);
+        }
+        let people = rows.len() as u32;
+        rows.extend_from_within(..twice);
+        assert_eq!(clusters(&rows), Vec::from_iter((0..people).chain(0..twice as u32)), "{families} and {twice}");
+    }
+}
+
+#[test]
+fn a_common_name_and_town_single_nobody_out() {
+    let mut random = StdRng::seed_from_u64(7);
+    let names: Vec<String> = (0..150).map(|_| word(&mut random)).collect();
+    let row = |_| {
+        let (name, town) = (names[random.random_range(0..150)].clone(), names[random.random_range(0..40)].repeat(2));
+        [vec![name, town], person(&mut random).split_off(1)].concat()
+    };
+    let mut rows: Vec<Vec<String>> = (0..500).map(row).collect();
+    let thin = |n: usize| [vec![names[n % 20].clone(), names[0].repeat(2)], vec![String::new(); 4]].concat();
+    rows.extend((0..100).map(thin));
+    rows.extend_from_within(..100);
+    assert_eq!(clusters(&rows), Vec::from_iter((0..600).chain(0..100)));
+}
+
+#[test]
+fn the_titles_of_a_series_stay_apart() {
+    for endings in [["", " 2", " 3"], [" disc 1", " disc 2", " disc 3"], [" i", " ii", " iii"]] {
+        let (mut random, mut rows) = (StdRng::seed_from_u64(8), Vec::new());
+        for artist in 0..200 {
+            let title = format!("{} {} {}", word(&mut random), word(&mut random), word(&mut random));
+            let count = if artist % 8 == 0 { 3 } else { 1 };
+            rows.extend(endings[..count].iter().map(|ending| vec![format!("{title}{ending}"), artist.to_string()]));
+        }
+        assert_eq!(clusters(&rows), Vec::from_iter(0..rows.len() as u32), "{endings:?}");
+    }
+}
+
+#[test]
+fn one_person_sent_many_times_with_a_slip_each_is_one() {
+    let mut random = StdRng::seed_from_u64(9);
+    let mut rows: Vec<Vec<String>> = (0..100).map(|_| person(&mut random)).collect();
+    for _ in 0..300 {
+        let (mut copy, at) = (rows[0].clone(), random.random_range(3..7));
+        copy[random.random_range(0..3)].replace_range(at..=at, &word(&mut random)[..1]);
+        rows.push(copy);
+    }
+    assert_eq!(clusters(&rows), Vec::from_iter((0..100).chain([0; 300])));
+}
+
+#[test]
+fn a_census_lets_two_records_be_weighed_without_the_rest() {
+    let mut random = StdRng::seed_from_u64(10);
+    let mut rows: Vec<Vec<String>> = (0..400).map(|_| person(&mut random)).collect();
+    for (number, row) in rows.iter_mut().enumerate() {
+        row[0] = format!("name{}", ["a", "b", "c", "d", "e"][number % 5]);
+        row[3] = if number % 2 == 0 { "1900-01-01".into() } else { row[3].clone() };
+    }
+    rows[10][2] = rows[0][2].replace("road", "lane");
+    rows.extend_from_within(100..200);
+    let all = records(&rows);
+    let matcher = Matcher::learn(&all, 5, None);
+    let columns = (0..5).map(|field| column(&[&rows[0][field], &rows[10][field]])).collect();
+    let two = Records::within(&all.census(&matcher).into_iter().collect(), columns, vec![0; 2]);
+    let [among_all, alone] = [matcher.explain(&all, &[0], &[10]), matcher.explain(&two, &[0], &[1])];
+    assert_eq!(among_all.fields[3].1, "empty");
+    assert_eq!((among_all.fields, among_all.odds), (alone.fields, alone.odds));
 }

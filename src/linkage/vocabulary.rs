@@ -15,6 +15,8 @@ pub(super) struct Vocabulary {
     word_counts: Vec<u16>,
     /// One record in this many was counted.
     stride: usize,
+    /// How often each run was counted, and last how many texts were.
+    run_counts: Vec<u32>,
     /// The square of each run's inverse document frequency.
     run_weights: Box<[f32; RUNS]>,
 }
@@ -26,13 +28,23 @@ impl Vocabulary {
             let place = place(word, word_counts.len());
             word_counts[place] = word_counts[place].saturating_add(1);
         }
-        let (mut run_weights, mut texts) = (Box::new([0f32; RUNS]), 0f32);
+        let mut run_counts = vec![0; RUNS + 1];
         for number in column.spread(COUNTED_FOR_RUNS) {
-            runs(column.text(number)).for_each(|run| run_weights[run] += 1.0);
-            texts += 1.0;
+            runs(column.text(number)).chain([RUNS]).for_each(|run| run_counts[run] += 1);
         }
-        run_weights.iter_mut().for_each(|count| *count = (1.0 + texts / (*count + 2.0)).ln().powi(2));
-        Self { word_counts, stride: column.filled().div_ceil(COUNTED_FOR_WORDS).max(1), run_weights }
+        let stride = column.filled().div_ceil(COUNTED_FOR_WORDS).max(1);
+        Self { word_counts, stride, ..Self::of_runs(|run| run_counts[run]) }
+    }
+
+    /// One that knows no words, from the [`run_counts`](Self::run_counts) of another.
+    pub(super) fn of_runs(count: impl Fn(usize) -> u32) -> Self {
+        let run_counts: Vec<u32> = (0..=RUNS).map(count).collect();
+        let weight = |run: usize| (1.0 + run_counts[RUNS] as f32 / (run_counts[run] as f32 + 2.0)).ln().powi(2);
+        Self { word_counts: vec![0], stride: 1, run_weights: Box::new(std::array::from_fn(weight)), run_counts }
+    }
+
+    pub(super) fn run_counts(&self) -> impl Iterator<Item = u32> {
+        self.run_counts.iter().copied()
     }
 
     /// The rarest words of a text that another record may have too, rarest first, with about how many records have each.

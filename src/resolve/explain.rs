@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
+use super::learned::census;
 use super::{Learned, Linked};
 use crate::error::Result;
 use crate::hub::Desk;
-use crate::linkage::probability;
+use crate::linkage::{Records, probability};
 
 /// How the probability that two records are one thing comes about. Weights are in bits: each doubles the odds.
 #[derive(Clone, Debug, Serialize)]
@@ -18,6 +19,8 @@ pub(crate) struct LearnedOdds {
     pub fields: Vec<FieldWeight>,
     /// The allowance for other ways in which they may be related, such as sharing a household.
     pub related: f64,
+    /// The allowance for sharing too little to single one thing out among so many.
+    pub common: f64,
     /// The sum of all those.
     pub total: f64,
     /// That they are one thing.
@@ -40,11 +43,10 @@ pub(crate) struct FieldWeight {
 }
 
 /// One of the two things to compare.
-pub(crate) enum Party<'a> {
-    /// All the links of a golden record.
-    Record(i64),
-    /// A source and its id.
-    Link(&'a str, &'a str),
+pub(crate) struct Party<'a> {
+    pub golden_id: i64,
+    /// The source and id of one of its links, unless all are meant.
+    pub link: Option<(&'a str, &'a str)>,
 }
 
 /// `None` if one of the two is not live, or no resolve has learned from their sources.
@@ -53,18 +55,15 @@ pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<Lear
     let Some((hub, learned)) = model.hub.as_ref().zip(Learned::read(staging.store(), snapshot, &model.entity)?) else {
         return Ok(None);
     };
-    let linked = Linked::read(staging.store(), snapshot, &model.entity)?;
+    let linked =
+        Linked::of(staging.store(), snapshot, &model.entity, |id| parties.iter().any(|own| own.golden_id == id))?;
     let attributes: Option<Vec<_>> = learned.attributes.iter().map(|name| model.attribute(name)).collect();
     let Some((linked, attributes)) = linked.zip(attributes) else { return Ok(None) };
     let members = |party: &Party| -> Result<Vec<u32>> {
-        match *party {
-            Party::Record(id) => {
-                Ok((0..).zip(&linked.golden_ids).filter(|(_, own)| **own == id).map(|(record, _)| record).collect())
-            }
-            Party::Link(source, id) => {
-                Ok(linked.find(&hub.id, [(source, id)].into_iter())?.into_iter().flatten().collect())
-            }
-        }
+        Ok(match party.link {
+            Some(link) => linked.find(&hub.id, [link].into_iter())?.into_iter().flatten().collect(),
+            None => (0..).zip(&linked.golden_ids).filter(|(_, id)| **id == party.golden_id).map(|own| own.0).collect(),
+        })
     };
     let [a, b] = [members(&parties[0])?, members(&parties[1])?];
     let number = |name: &String| learned.sources.iter().position(|own| own == name);
@@ -73,9 +72,9 @@ pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<Lear
     if a.is_empty() || b.is_empty() || !a.iter().chain(&b).all(is_known) {
         return Ok(None);
     }
-    // A weight depends on how many records hold the value, so they are all read.
-    let mut records = linked.records(hub, &attributes)?;
-    records.sources.iter_mut().for_each(|source| *source = numbers[usize::from(*source)].unwrap_or_default() as u16);
+    let sources = linked.sources.iter().map(|source| numbers[usize::from(*source)].unwrap_or_default() as u16);
+    let census = census(staging.store(), snapshot, &model.entity)?;
+    let records = Records::within(&census, linked.columns(hub, &attributes, |_| Ok(()))?, sources.collect());
     let explained = learned.matcher.explain(&records, &a, &b);
     let field = |(column, level, weight): (usize, String, f32)| {
         let field = learned.attributes[column].clone();
@@ -88,13 +87,14 @@ pub(crate) fn explain(desk: Desk<'_>, parties: [Party; 2]) -> Result<Option<Lear
         Ok(FieldWeight { field, a, b, level, weight: weight.into() })
     };
     let fields = explained.fields.into_iter().map(field).collect::<Result<Vec<_>>>()?;
-    let (prior, total) = (f64::from(explained.prior), f64::from(explained.odds));
-    let related = total - prior - fields.iter().map(|field| field.weight).sum::<f64>();
+    let [prior, related, common, total] =
+        [explained.prior, explained.related, explained.common, explained.odds].map(f64::from);
     Ok(Some(LearnedOdds {
         learned_by: learned.batch,
         prior,
         fields,
         related,
+        common,
         total,
         probability: probability(explained.odds),
     }))

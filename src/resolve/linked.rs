@@ -1,16 +1,16 @@
 //! The links of a hub's live records, which are the records that learned matching compares.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::compute::filter;
 use arrow::datatypes::{Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use hashbrown::HashMap;
+use parquet::arrow::arrow_reader::RowSelection;
 use rayon::prelude::*;
 
 use crate::error::{Problem, Result};
 use crate::hub::{GOLDEN_ID, integers};
 use crate::lake::{Area, BATCH_ID, DataFile, FileReader, Snapshot};
-use crate::linkage::{Column, ColumnBuilder, Records};
+use crate::linkage::{Column, ColumnBuilder};
 use crate::model::{Attribute, Hub};
 use crate::quarantine::SOURCE;
 use crate::storage::Store;
@@ -36,10 +36,14 @@ struct Part<'a> {
     live: Option<BooleanArray>,
 }
 
-/// One column of a file. It is null if the table does not have it yet.
-fn read(store: &Store, file: &DataFile, field: &Field) -> Result<ArrayRef> {
+/// One column of a file, or of some of its rows. It is null if the table does not have it yet.
+fn read(store: &Store, file: &DataFile, field: &Field, rows: Option<&BooleanArray>) -> Result<ArrayRef> {
     let schema = Schema::new(vec![field.clone().with_nullable(true)]).into();
-    let batches = FileReader::open(store, file)?.whole().read(&schema)?.collect::<Result<Vec<_>>>()?;
+    let mut reader = FileReader::open(store, file)?.whole();
+    if let Some(rows) = rows {
+        reader = reader.rows(RowSelection::from_filters(std::slice::from_ref(rows)));
+    }
+    let batches = reader.read(&schema)?.collect::<Result<Vec<_>>>()?;
     match &batches[..] {
         [only] => Ok(only.column(0).clone()),
         _ => Ok(arrow::compute::concat_batches(&schema, &batches)?.column(0).clone()),
@@ -49,16 +53,27 @@ fn read(store: &Store, file: &DataFile, field: &Field) -> Result<ArrayRef> {
 impl<'a> Linked<'a> {
     /// `None` if the hub has never been loaded.
     pub(crate) fn read(store: &'a Store, snapshot: &'a Snapshot, entity: &str) -> Result<Option<Self>> {
+        Self::of(store, snapshot, entity, |_| true)
+    }
+
+    /// The links of only those golden ids that are `wanted`.
+    pub(super) fn of(
+        store: &'a Store,
+        snapshot: &'a Snapshot,
+        entity: &str,
+        wanted: impl Fn(i64) -> bool,
+    ) -> Result<Option<Self>> {
         let Some(links) = snapshot.table(&Area::Links.table(entity)) else { return Ok(None) };
         let [golden_id, source] = [GOLDEN_ID, SOURCE].map(|name| links.schema.field_with_name(name));
         let (golden_id, source) = (golden_id?, source?);
-        let golden = snapshot.files(&Area::Golden.table(entity)).par_iter().map(|file| read(store, file, golden_id));
+        let golden =
+            snapshot.files(&Area::Golden.table(entity)).par_iter().map(|file| read(store, file, golden_id, None));
         let golden = golden.collect::<Result<Vec<_>>>()?;
         let mut is_live = vec![false; golden.iter().flat_map(integers).max().map_or(0, |last| *last as usize + 1)];
-        golden.iter().flat_map(integers).for_each(|id| is_live[*id as usize] = true);
+        golden.iter().flat_map(integers).for_each(|id| is_live[*id as usize] = wanted(*id));
 
         let part = |file: &'a DataFile| {
-            let ids = read(store, file, golden_id)?;
+            let ids = read(store, file, golden_id, None)?;
             let is_live = |id: &i64| is_live.get(*id as usize) == Some(&true);
             let golden_ids: Vec<i64> = integers(&ids).iter().copied().filter(is_live).collect();
             let live =
@@ -98,10 +113,7 @@ impl<'a> Linked<'a> {
     fn column(&self, name: &str) -> impl Iterator<Item = Result<ArrayRef>> {
         let absent = || Field::new(name, arrow::datatypes::DataType::Utf8View, true);
         let field = self.schema.field_with_name(name).cloned().unwrap_or_else(|_| absent());
-        self.parts.iter().map(move |part| {
-            let column = read(self.store, part.file, &field)?;
-            Ok(part.live.as_ref().map(|live| filter(&column, live)).transpose()?.unwrap_or(column))
-        })
+        self.parts.iter().map(move |part| read(self.store, part.file, &field, part.live.as_ref()))
     }
 
     /// For each record, whether its values changed after a batch.
@@ -169,38 +181,52 @@ impl<'a> Linked<'a> {
         pairs.iter().filter_map(|(a, b)| Some([records[a]?, records[b]?])).collect()
     }
 
-    pub(super) fn records(&self, hub: &Hub, attributes: &[&Attribute]) -> Result<Records> {
-        let columns = attributes.par_iter().with_max_len(1).map(|attribute| self.interned(hub, attribute));
-        Ok(Records::new(columns.collect::<Result<_>>()?, self.sources.clone()))
+    /// Tells `take` of the bytes that the columns' values take, as they grow.
+    pub(super) fn columns(
+        &self,
+        hub: &Hub,
+        attributes: &[&Attribute],
+        take: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<Vec<Column>> {
+        attributes.par_iter().with_max_len(1).map(|attribute| self.interned(hub, attribute, &take)).collect()
     }
 
-    fn interned(&self, hub: &Hub, attribute: &Attribute) -> Result<Column> {
+    fn interned(&self, hub: &Hub, attribute: &Attribute, take: impl Fn(usize) -> Result<()>) -> Result<Column> {
         let placeholders = text::views(&hub.placeholders(&attribute.name, attribute)?)?;
         let mut builder = ColumnBuilder::new(self.len(), placeholders.iter().flatten());
-        // Dates and numbers are written out once for each value.
-        let (mut known, mut written) = (HashMap::<u128, u32>::new(), String::new());
+        let mut known = HashMap::new();
         for column in self.column(&attribute.name) {
-            let column = column?;
-            let Some(width) = column.data_type().primitive_width() else {
-                builder.extend(text::views(&column)?.iter());
-                continue;
-            };
-            let (data, formatter) = (column.to_data(), ArrayFormatter::try_new(&column, &FormatOptions::default())?);
-            for (row, bytes) in
-                data.buffers()[0][data.offset() * width..].chunks_exact(width).take(data.len()).enumerate()
-            {
-                let bits = bytes.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte));
-                match known.get(&bits) {
-                    _ if data.is_null(row) => _ = builder.push(""),
-                    Some(value) => builder.repeat(*value),
-                    None => {
-                        written.clear();
-                        formatter.value(row).write(&mut written)?;
-                        known.insert(bits, builder.push(&written));
-                    }
-                }
+            let (column, before) = (column?, builder.bytes());
+            match column.data_type().primitive_width() {
+                Some(width) => add_fixed(&mut builder, &column, width, &mut known)?,
+                None => builder.extend(text::views(&column)?.iter()),
             }
+            take(builder.bytes() - before)?;
         }
         Ok(builder.finish())
     }
+}
+
+/// Adds dates or numbers of so many bytes. Each is written out once, and then `known` by its bits.
+fn add_fixed(
+    builder: &mut ColumnBuilder,
+    column: &ArrayRef,
+    width: usize,
+    known: &mut HashMap<u128, u32>,
+) -> Result<()> {
+    let (data, formatter) = (column.to_data(), ArrayFormatter::try_new(column, &FormatOptions::default())?);
+    let mut written = String::new();
+    for (row, bytes) in data.buffers()[0][data.offset() * width..].chunks_exact(width).take(data.len()).enumerate() {
+        let bits = bytes.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte));
+        match known.get(&bits) {
+            _ if data.is_null(row) => _ = builder.push(""),
+            Some(value) => builder.repeat(*value),
+            None => {
+                written.clear();
+                formatter.value(row).write(&mut written)?;
+                known.insert(bits, builder.push(&written));
+            }
+        }
+    }
+    Ok(())
 }

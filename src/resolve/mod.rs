@@ -3,6 +3,7 @@
 //! The hub's links are the records ([`linked`]), and [`crate::linkage`] decides which are one thing. This module keeps
 //! what it [`learned`], merges what it joined, and leaves what it doubted in the [`review`] queue.
 
+mod allowance;
 mod explain;
 mod learned;
 mod linked;
@@ -10,7 +11,6 @@ mod review;
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -19,6 +19,7 @@ use crate::interrupt;
 use crate::lake::{Area, Changes, Snapshot};
 use crate::linkage::{Clustering, Constraints, Doubt, Key, Matcher, Part, Records, joined, probability};
 use crate::model::{Attribute, Hub, Model, Resolve};
+use allowance::Allowance;
 pub(crate) use explain::LearnedOdds;
 pub(crate) use explain::{Party, explain};
 use learned::Learned;
@@ -114,7 +115,9 @@ pub(crate) fn resolve(desk: Desk<'_>, anew: bool) -> Result<(Changes, ResolveRep
         return Ok(Default::default());
     };
     let settings = Settings::of(model, hub);
-    let records = linked.records(hub, &settings.attributes)?;
+    let allowance = Allowance::new(entity, linked.len(), settings.attributes.len(), desk.memory)?;
+    let columns = linked.columns(hub, &settings.attributes, |bytes| allowance.take(bytes))?;
+    let records = Records::new(columns, linked.sources.clone());
     interrupt::check()?;
     let earlier = Learned::read(store, snapshot, entity)?.filter(|_| !anew);
     let (learned, is_changed) = learn(earlier, &settings, &linked, &records, staging.batch_id())?;
@@ -129,10 +132,11 @@ pub(crate) fn resolve(desk: Desk<'_>, anew: bool) -> Result<(Changes, ResolveRep
     };
     let (Clustering { joins, doubts }, effort) =
         learned.matcher.link(&records, &known, &is_changed, settings.thresholds);
+    let census = records.census(&learned.matcher);
     drop(records);
     interrupt::check()?;
 
-    let survivors = oldest(&linked.golden_ids, &joined(&clusters, &joins));
+    let survivors = oldest(&linked.golden_ids, &joined(&clusters, joins.iter().map(|join| join.records)));
     let is_moved =
         |record: &usize| clusters[*record] as usize == *record && linked.golden_ids[*record] != survivors[*record];
     let merges: Vec<_> =
@@ -149,7 +153,7 @@ pub(crate) fn resolve(desk: Desk<'_>, anew: bool) -> Result<(Changes, ResolveRep
         desk.change(|store| store.merge(&merges, RULE).and_then(|()| store.separated_pairs()))?;
     queue.drop_settled(&separated);
     changes.extend(queue.write(staging)?);
-    changes.extend(learned.write(staging, snapshot, entity)?);
+    changes.extend(learned.write(&census, staging, snapshot, entity)?);
 
     let mut multiple_links = BTreeMap::new();
     for (_, doubt) in &doubts {
@@ -225,10 +229,8 @@ pub(crate) fn merges_of(pairs: &[(i64, i64)]) -> Vec<(i64, i64)> {
     let mut ids: Vec<i64> = pairs.iter().flat_map(|(a, b)| [*a, *b]).collect();
     ids.sort_unstable();
     ids.dedup();
-    let places: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
-    let mut sets = petgraph::unionfind::UnionFind::new(ids.len());
-    pairs.iter().for_each(|(a, b)| _ = sets.union(places[a], places[b]));
-    let mut survivors = HashMap::<usize, i64>::new();
-    let merges = ids.iter().zip(sets.into_labeling()).map(|(id, set)| (*id, *survivors.entry(set).or_insert(*id)));
+    let places = pairs.iter().map(|(a, b)| [a, b].map(|id| ids.partition_point(|other| other < id) as u32));
+    let firsts = joined(&Vec::from_iter(0..ids.len() as u32), places);
+    let merges = ids.iter().zip(firsts).map(|(id, first)| (*id, ids[first as usize]));
     merges.filter(|(id, survivor)| id != survivor).collect()
 }

@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Tries every rule with `a` in the place of an incoming entity. Sealed text is shown only to `reveal` it.
-    pub(crate) fn why(&self, a: &Subject, b: &Subject, reveal: bool, weigh: bool) -> Result<Explanation> {
+    pub(crate) fn why(&self, a: &Subject, b: &Subject, reveal: bool) -> Result<Explanation> {
         let found = [self.find(a)?, self.find(b)?];
         let judged = |found: &Found| match found {
             Found::Entry(id) => {
@@ -255,15 +255,11 @@ impl<'a> Reader<'a> {
         }
         let pair = golden_ids[0].zip(golden_ids[1]).map(|(a, b)| (a.min(b), a.max(b)));
         let separated = self.desk().read(|store| store.separated_pairs())?.into_iter().any(|other| Some(other) == pair);
-        let parties = [(a, golden_ids[0]), (b, golden_ids[1])].map(|(subject, golden_id)| match subject {
-            Subject::Entity { source, id } => golden_id.map(|_| Party::Link(source, id)),
-            _ => golden_id.map(Party::Record),
+        let parties = [(a, golden_ids[0]), (b, golden_ids[1])].map(|(subject, golden_id)| {
+            let link = if let Subject::Entity { source, id } = subject { Some((&source[..], &id[..])) } else { None };
+            Some(Party { golden_id: golden_id?, link })
         });
-        let learned = if let ([Some(a), Some(b)], true) = (parties, weigh) {
-            resolve::explain(self.desk(), [a, b])?
-        } else {
-            None
-        };
+        let learned = if let [Some(a), Some(b)] = parties { resolve::explain(self.desk(), [a, b])? } else { None };
         Ok(Explanation { subjects, golden_ids, separated, comparison, learned })
     }
 

@@ -271,7 +271,8 @@ fn why_shows_weights_that_add_up() {
         let weights: Vec<f64> =
             why["fields"].as_array().unwrap().iter().map(|field| number(&field["weight"])).collect();
         assert_eq!(weights.len(), 5);
-        assert!((number(&why["prior"]) + weights.iter().sum::<f64>() - number(&why["total"])).abs() < 0.01, "{why}");
+        let others: f64 = ["prior", "related", "common"].map(|name| number(&why[name])).iter().sum();
+        assert!((others + weights.iter().sum::<f64>() - number(&why["total"])).abs() < 0.01, "{why}");
         assert_eq!([number(&why["probability"]) > 0.99, number(&why["probability"]) > 0.01], [is_same; 2], "{why}");
     }
     let text = project.call(&["golden", "why", "person", "1", "crm:150-a"]).stdout;
@@ -304,7 +305,7 @@ fn odd_data_gives_sensible_results() {
 }
 
 #[test]
-fn a_record_that_resembles_two_people_does_not_chain_them() {
+fn a_record_that_fits_two_people_waits_for_review() {
     let mut rows = People::new(10).rows(400, 150);
     let row = |id: &str, values: [&str; 5]| (id.to_owned(), values.map(String::from));
     for copy in ["a", "b", "c"] {
@@ -315,7 +316,21 @@ fn a_record_that_resembles_two_people_does_not_chain_them() {
     let project = loaded(&model(MANY_LINKS, "{}"), &rows);
     resolve(&project, &[]);
     let [older, younger, vague] = ["900-a", "901-a", "900-d"].map(|id| golden_id(&project, id));
-    assert!(older != younger && [&older, &younger].contains(&&vague));
+    assert!(older != younger && older != vague && younger != vague);
+    let waiting = format!("SELECT probability FROM review.person WHERE {vague} IN (golden_id_a, golden_id_b)");
+    assert_eq!(project.sql(&waiting), ["0.5", "0.5"]);
+}
+
+#[test]
+fn a_resolve_that_does_not_fit_memory_is_refused_and_changes_nothing() {
+    let rows = String::from_iter((0..270_000).map(|id| format!("{id},,,,,{id}\n")));
+    let project =
+        Project::with(&[("person.yaml", &model(MANY_LINKS, "{}")), ("crm.csv", &(HEADER.to_owned() + &rows))]);
+    project.load(&["person.yaml", "crm.csv", "--source", "crm"]);
+    let refused = project.call(&["golden", "resolve", "person.yaml", "--memory", "64M"]);
+    let text = refused.stdout + &refused.stderr;
+    assert!(text.contains("do not fit the 64M of `--memory`") && text.contains("try `--memory 128M`"), "{text}");
+    assert_eq!(project.sql("SELECT count(*) FROM golden.person"), ["270000"]);
 }
 
 #[test]
