@@ -18,6 +18,8 @@ const MOST_FIELDS: usize = 48;
 const LONGEST_EDITED: usize = 64;
 /// The most words of a value that are matched one by one.
 const MOST_WORDS: usize = 12;
+/// In a text of up to this many words, such as a full name, no word is a mere detail.
+const FEW_WORDS: usize = 3;
 const GRADED: [Likeness; 6] =
     [Likeness::Highest, Likeness::Higher, Likeness::High, Likeness::Low, Likeness::Lower, Likeness::Lowest];
 
@@ -82,8 +84,11 @@ impl Field {
         {
             (likeness, count) = (Likeness::Swapped, count.max(moved));
         }
-        let conflict = self.shape == Shape::Text && likeness < Likeness::Lowest && numbers_conflict(texts());
-        Level::new(likeness, conflict, count)
+        let conflicts = || {
+            likeness < Likeness::Lowest && numbers_conflict(texts())
+                || (Likeness::Highest..=Likeness::High).contains(&likeness) && words_conflict(texts())
+        };
+        Level::new(likeness, self.shape == Shape::Text && conflicts(), count)
     }
 
     /// If one record has in `other` what the other has here, how many records have it there.
@@ -224,4 +229,12 @@ fn numbers_conflict(texts: [&str; 2]) -> bool {
         numbers.fold(0u128, |marks, digits| marks | 1 << (crate::similarity::hash(digits) % 128))
     });
     a & !b != 0 && b & !a != 0 || (a == 0) != (b == 0)
+}
+
+/// Whether each of two short texts has a word like none of the other's, as the full names of two siblings do.
+fn words_conflict([a, b]: [&str; 2]) -> bool {
+    let are_alike = |a: &str, b: &str| a.contains(b) || b.contains(a) || score(Method::JaroWinkler, a, b) > 0.75;
+    let has_own =
+        |ours: &str, theirs: &str| ours.split(' ').any(|word| !theirs.split(' ').any(|other| are_alike(word, other)));
+    [a, b].iter().all(|text| text.split(' ').count() <= FEW_WORDS) && has_own(a, b) && has_own(b, a)
 }

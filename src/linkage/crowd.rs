@@ -7,7 +7,6 @@
 use hashbrown::HashMap;
 
 use super::column::{Column, EMPTY};
-use super::learn::PLAIN_IDENTITIES;
 
 /// How many of a crowd's records count.
 pub(super) const COUNTED: usize = 8;
@@ -18,6 +17,8 @@ const SEARCHED: usize = 3;
 const LOOKED_AT: usize = 32;
 /// The least share of the columns in which most of a crowd have one value. The rest may be such as when each was entered.
 const LEAST_USUAL: f64 = 0.75;
+/// Two of those columns must have a value for every so many of the other records.
+const VARIED: usize = 5;
 
 /// For each record, whether it is a spare one of a crowd. The values' counts then leave those out.
 pub(super) fn discount_crowds(columns: &mut [Column], records: usize) -> Vec<bool> {
@@ -72,7 +73,7 @@ fn usual_values(
         }
     }
     let is_whole = usual.len() as f64 >= LEAST_USUAL * (usual.len() as f64 + varied);
-    let bits: f64 = usual.iter().map(|(column, _)| (column.values.len() as f64).log2()).sum();
-    let things = (columns[0].cells.len() - size + 2) as f64;
-    (is_whole && usual.len() > 2 && bits > PLAIN_IDENTITIES * things.log2()).then_some(usual)
+    // Things of one model are alike too, but only in columns that have few values.
+    let tells_apart = |(column, _): &&(&Column, u32)| VARIED * column.values.len() > column.cells.len() - size;
+    (is_whole && usual.len() > 2 && usual.iter().filter(tells_apart).count() > 1).then_some(usual)
 }

@@ -420,9 +420,7 @@ impl<'a> Learner<'a> {
             profiles[field].is_nearly_unique() && profiles.iter().filter(|profile| profile.bits > 2.0).count() == 1;
         let is_word = |level: Level| {
             level.grade() == Some(Grade::Rare)
-                || profiles[field].length > 15.0
-                    && level.likeness() == Some(Likeness::Slip)
-                    && !level.numbers_conflict()
+                || profiles[field].length > 15.0 && level.likeness() == Some(Likeness::Slip) && !level.parts_conflict()
         };
         let unrelated = |level: Level| {
             let all = self.all[field][level.index()].pairs;

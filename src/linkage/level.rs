@@ -32,7 +32,7 @@ const LAST_RARE_BAND: usize = 3;
 /// How many groups of [`BANDS`] levels there are.
 pub(super) const KINDS: usize = 2 * LIKENESSES.len();
 
-/// A likeness, whether the values' numbers conflict, and a band.
+/// A likeness, whether a number or a word of the values conflicts, and a band.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Level(pub u16);
 
@@ -55,11 +55,11 @@ impl Level {
     pub(super) const COUNT: usize = KINDS * BANDS;
 
     /// `count` records hold the commoner of the two values.
-    pub(super) fn new(likeness: Likeness, numbers_conflict: bool, count: u32) -> Self {
+    pub(super) fn new(likeness: Likeness, parts_conflict: bool, count: u32) -> Self {
         let band = ((count.max(2) - 1).ilog2() as usize).min(BANDS - 1);
         // Fewer pairs are alike than equal, too few to learn as many bands from.
         let band = if likeness == Likeness::Equal { band } else { band & !1 };
-        Self(((2 * likeness as usize + usize::from(numbers_conflict)) * BANDS + band) as u16)
+        Self(((2 * likeness as usize + usize::from(parts_conflict)) * BANDS + band) as u16)
     }
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
@@ -83,7 +83,7 @@ impl Level {
         LIKENESSES.get(self.index() / BANDS / 2).copied()
     }
 
-    pub(super) fn numbers_conflict(self) -> bool {
+    pub(super) fn parts_conflict(self) -> bool {
         self.index() / BANDS % 2 == 1
     }
 
@@ -104,7 +104,7 @@ impl Level {
     /// Whether the values are one value, written carelessly at worst.
     pub(super) fn is_firm(self) -> bool {
         let is_close = |likeness| likeness <= Likeness::Higher || likeness == Likeness::Swapped;
-        self.likeness().is_some_and(is_close) && (!self.numbers_conflict() || self.likeness() == Some(Likeness::Slip))
+        self.likeness().is_some_and(is_close) && (!self.parts_conflict() || self.likeness() == Some(Likeness::Slip))
     }
 
     /// For people to read.
@@ -121,6 +121,6 @@ impl Level {
             Some(Likeness::Low | Likeness::Lower | Likeness::Lowest) => "a little alike",
             Some(Likeness::Unlike) => "different",
         };
-        format!("{words}{}", if self.numbers_conflict() { ", with other numbers" } else { "" })
+        format!("{words}{}", if self.parts_conflict() { ", with another number or word" } else { "" })
     }
 }

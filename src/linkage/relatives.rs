@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::character::{Character, NEVER_EQUAL, is_address, is_date, is_name, vouches};
+use super::character::{Character, NEVER_EQUAL, is_address, is_date, is_identifier, is_name, vouches};
 use super::kinship;
 use super::learn::{Bound, Kin, LOOK_ALIKES_ACROSS, Learner};
 use super::level::{Level, Likeness};
+use super::shares::Shares;
 use super::weights::{Kinship, ratio};
 
 const ROUNDS: usize = 40;
@@ -36,6 +37,8 @@ const STAMPED: f64 = 0.08;
 const STAMPED_PAIRS: f64 = 2.5;
 const STAMPED_NAMES: f64 = 10.0;
 const VOUCHES: f64 = 0.6;
+/// Nor is a name or a number that is alike this often, as those of siblings or of a fleet are.
+const ALIKE: f64 = 0.5;
 /// Dates that are spread as widely as births are not those on which the records were entered.
 const STAMPED_YEARS: u32 = 15;
 
@@ -49,7 +52,7 @@ type Outcomes = [f64; 3];
 fn outcome(level: Level) -> Option<usize> {
     match level.likeness()? {
         Likeness::Equal => Some(EQUAL),
-        _ if level.numbers_conflict() => Some(CONFLICT),
+        _ if level.parts_conflict() => Some(CONFLICT),
         _ if level.is_firm() => Some(CLOSE),
         Likeness::High => None,
         _ => Some(CONFLICT),
@@ -69,8 +72,9 @@ impl Relatives {
     /// `same` has the sampled pairs that may be one thing, with the probability that they are. They show which fields
     /// last. The mixture is fitted to all the related pairs.
     pub(super) fn learn(learner: &Learner, same: &[(usize, f64)]) -> Self {
+        let alike = alike(learner, same);
         let [same, related] = [same, &learner.believed(|_| true)].map(|pairs| Pattern::of(learner, pairs));
-        let mut mixture = Mixture::new(learner, &lasting_fields(learner, &same, &related), &same);
+        let mut mixture = Mixture::new(learner, &lasting_fields(learner, &same, &related, &alike), &same);
         (0..ROUNDS).for_each(|_| mixture.improve(learner, &related));
         let mut fields = vec![[0.0; 3]; learner.by_chance.len()];
         for lasting in &mixture.fields {
@@ -119,8 +123,20 @@ fn shares(pairs: Outcomes) -> Outcomes {
     pairs.map(|own| own / pairs.iter().sum::<f64>().max(f64::MIN_POSITIVE))
 }
 
+/// For each field, the share of some pairs in which it is at all alike, beyond chance.
+fn alike(learner: &Learner, pairs: &[(usize, f64)]) -> Vec<f64> {
+    let of_field = |(field, chance): (usize, &Shares)| {
+        let share = |holds: fn(Level) -> bool| -> f64 {
+            pairs.iter().filter(|(pair, _)| holds(learner.sample.levels(*pair)[field])).map(|(_, belief)| belief).sum()
+        };
+        let is_alike = |level: Level| level.grade().is_some();
+        share(is_alike) / (share(|level| level != Level::MISSING) + 1.0) - chance.of(is_alike)
+    };
+    learner.by_chance.iter().enumerate().map(of_field).collect()
+}
+
 /// The fields that say much of a thing, and stay the same while it lasts.
-fn lasting_fields(learner: &Learner, same: &[Pattern], related: &[Pattern]) -> Vec<usize> {
+fn lasting_fields(learner: &Learner, same: &[Pattern], related: &[Pattern], alike: &[f64]) -> Vec<usize> {
     let (profiles, duplicates) = (learner.population.profiles, Character::of(&learner.kin[0], learner));
     // Most things stay where they are. Words with a number that are never equal are more like the titles of a series.
     let is_kept = |field: &usize| shares(tally(same, *field, |_| true))[EQUAL] > NEVER_EQUAL;
@@ -154,7 +170,10 @@ fn lasting_fields(learner: &Learner, same: &[Pattern], related: &[Pattern]) -> V
             let (pairs, chance) = (tally(patterns, field, |_| true), learner.by_chance[field].of(Level::is_equal));
             pairs.iter().sum::<f64>() > least && shares(pairs)[EQUAL] < chance + STAMPED
         };
-        if is_name(&profiles[field]) || title == Some(field) {
+        let runs_in_families = is_name(&profiles[field]) || is_identifier(&profiles[field]);
+        if runs_in_families && alike[field] > ALIKE && !kinship::is_overlap(learner) {
+            false
+        } else if is_name(&profiles[field]) || title == Some(field) {
             is_at_chance(same, STAMPED_NAMES) && is_at_chance(related, 0.0) && is_vouched_for_without(field)
         } else {
             is_at_chance(same, STAMPED_PAIRS) && profiles[field].years < STAMPED_YEARS && !is_address(&profiles[field])
@@ -218,10 +237,10 @@ impl Mixture {
             let mut own =
                 [EQUAL, CLOSE, CONFLICT].map(|own| learner.by_chance[field].of(|at| outcome(at) == Some(own)));
             own[CLOSE] += CLOSE_BY_KINSHIP;
-            // Slips leave most values whole. Titles that are only ever alike are those of a series.
+            // Slips leave most values whole. Titles or numbers that are only ever alike are those of a series.
             let seen = tally(same, field, |_| true);
-            let is_series =
-                title == Some(field) && !is_overlap && seen[EQUAL] + 0.5 < NEVER_EQUAL * seen.iter().sum::<f64>();
+            let is_named_by = title == Some(field) || is_identifier(&learner.population.profiles[field]);
+            let is_series = is_named_by && !is_overlap && seen[EQUAL] + 0.5 < NEVER_EQUAL * seen.iter().sum::<f64>();
             if is_series {
                 own = [own[EQUAL], 0.5, 0.5];
             }

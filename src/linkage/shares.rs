@@ -69,7 +69,7 @@ fn assumed_share(level: Level) -> f64 {
         Some(Likeness::Low | Likeness::Lower | Likeness::Lowest) => 0.008,
         Some(Likeness::Unlike) | None => 0.0,
     };
-    if level.numbers_conflict() { share / 20.0 } else { share }
+    if level.parts_conflict() { share / 20.0 } else { share }
 }
 
 impl Shares {
