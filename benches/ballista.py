@@ -48,8 +48,9 @@ class Cluster:
         return Member(process, json.loads(line), Path(log.name))
 
     def executor(self, *options: str, **environment: str) -> Member:
-        """Adds one with one core, which has only the given environment."""
-        arguments = ["executor", "--scheduler", self.address, "--cores", "1", "--scratch", str(self.folder)]
+        """Adds one, with one core unless the options say otherwise. It has only the given environment."""
+        cores = [] if "--cores" in options else ["--cores", "1"]
+        arguments = ["executor", "--scheduler", self.address, *cores, "--scratch", str(self.folder)]
         return self.start([*arguments, *options], environment)
 
 

@@ -1,9 +1,11 @@
 //! A hub's row stages: its entities are judged in parallel, and handed over in load order.
 //!
-//! On a cluster the executors leave them in working files. These hold source text, so with masks they are sealed.
+//! A cluster's executors leave them in working files, which the driver must read back. So it is asked only where that
+//! gains time. The files hold source text, so with masks they are sealed.
 
 use std::io::Write;
 use std::ops::Range;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
@@ -16,10 +18,12 @@ use crate::error::{Error, Result};
 use crate::exec::{Judged, Layout, Stage};
 use crate::input::{Excerpt, ExtraColumns};
 use crate::lake::Staging;
-use crate::task::{Job, wire};
+use crate::task::{Cluster, Job, wire};
 
 /// How many runs each thread reads back ahead of the hub.
 const AHEAD: usize = 4;
+/// Carrying rows through a working file takes each side about this many times as long as packing them in memory.
+const CARRYING: f64 = 3.0;
 
 pub(super) fn judge(compiled: &Compiled, records: &RecordBatch) -> Result<RecordBatch> {
     compiled.judge.judge(records, &compiled.judge.output_schema(records.schema_ref()))
@@ -33,11 +37,12 @@ impl<'a> Request<'a> {
             on_records(rows.num_rows() as u64);
             Layout::of(rows.schema_ref()).map(|layout| Judged::new(rows, layout))
         };
-        let Some(cluster) = self.readers() else {
+        let judging = Judging { compiled: compiled.clone(), staging: self.staging.clone() };
+        let Some(cluster) = self.readers().filter(|cluster| self.is_faster_on(cluster, &judging) == Some(true)) else {
             let judged = move |records| hand_over(judge(compiled, &records)?);
             return Ok(Box::new(in_order(&self.engine.pool, self.parts(), judged)));
         };
-        let (judging, mut waves) = (Judging { compiled: compiled.clone(), staging: self.staging.clone() }, Vec::new());
+        let mut waves = Vec::new();
         for (WorkingFile { path, runs }, extra) in cluster.run(&judging, self.shares(cluster))? {
             extra.report_to(self.deliveries);
             let bytes = runs.last().map_or(0, |run| run.end);
@@ -56,6 +61,27 @@ impl<'a> Request<'a> {
             };
         Ok(Box::new(waves.into_iter().flat_map(read)))
     }
+
+    /// Times the first run of records, to see whether a cluster would be done with them all sooner than this machine.
+    /// The rows are the same either way. `None` if there is no run, or it has a fault, which the load itself will meet.
+    fn is_faster_on(&self, cluster: &Cluster, judging: &Judging) -> Option<bool> {
+        let (here, there) = (self.engine.resources.threads as f64, cluster.capacity().cores as f64);
+        if there <= here {
+            return Some(false);
+        }
+        let judge_first = || timed(|| in_turn(self.parts(), |records| judge(self.compiled, &records)).next()?.ok());
+        // The first time also pays for what is prepared only once.
+        let (rows, judged_in) = judge_first().and_then(|_| judge_first())?;
+        let (_, packed_in) = timed(|| judging.unpack(judging.pack(&rows).ok()?.into()).ok())?;
+        let carried_in = CARRYING * packed_in;
+        Some((judged_in + carried_in) / there + carried_in / here < judged_in / here)
+    }
+}
+
+/// What some work gives, and the seconds that it takes.
+fn timed<T>(work: impl FnOnce() -> Option<T>) -> Option<(T, f64)> {
+    let started = Instant::now();
+    work().map(|done| (done, started.elapsed().as_secs_f64()))
 }
 
 /// Judges records into a working file.
@@ -73,8 +99,8 @@ pub(crate) struct WorkingFile {
 }
 
 impl Judging {
-    fn pack(&self, records: RecordBatch) -> Result<Vec<u8>> {
-        let packed = wire::pack_rows(&judge(&self.compiled, &records)?)?;
+    fn pack(&self, judged: &RecordBatch) -> Result<Vec<u8>> {
+        let packed = wire::pack_rows(judged)?;
         let Some(key) = &self.compiled.judge.mask_key else { return Ok(packed) };
         key.seal(&packed).map(String::into_bytes).ok_or_else(|| Error::io("seal judged rows", "they are too long"))
     }
@@ -94,7 +120,7 @@ impl Job for Judging {
         let parts = Excerpt::open(excerpts, &self.compiled.wanted)?;
         let ((path, mut file), mut runs) = (self.staging.begin_file("arrows")?, Vec::new());
         let failed = || self.staging.store().failed::<std::io::Error>("write", &path);
-        for packed in in_turn(parts.clone(), |records| self.pack(records)) {
+        for packed in in_turn(parts.clone(), |records| self.pack(&judge(&self.compiled, &records)?)) {
             let start = file.size();
             file.write_all(&packed?).and_then(|()| file.flush()).map_err(failed())?;
             runs.push(start..file.size());

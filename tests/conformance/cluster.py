@@ -172,7 +172,22 @@ class Trial:
                 self.call(f"on-{name}", "verify", "--dry-run")
             # Both executors wrote the orders, and the driver wrote none.
             assert writers(stored(self.folder / "on-orders", 2)) == marks(*executors)
-            assert any(task["work"] == "Judging" for executor in executors for task in executor.tasks())
+
+    def a_hub_is_judged_where_that_is_faster(self) -> None:
+        """The rule is heavy, so it depends only on whether the executors have more cores than the driver."""
+        heavy = {"name": "code", "type": "character", "mask": "hash", "validate": "sha2(repeat(code, 2000), 256) > '1'"}
+        hub = {"id": "id", "sources": {"list": {}}, "no_rule": "create"}
+        model = {"entity": "heavy", "attributes": [{"name": "id", "type": "character"}, heavy], "hub": hub}
+        (self.folder / "heavy.json").write_text(json.dumps(model))
+        (self.folder / "heavy.csv").write_text("id,code\n" + "".join(f"{id},c{id}\n" for id in range(2000)))
+        load = ["load", "heavy.json", "heavy.csv", "--source", "list"]
+        self.call("local-heavy", *load)
+        with scheduler(self.binary) as cluster:
+            for cores, is_sent in [(1, False), (4 * (os.cpu_count() or 1), True)]:
+                executor = cluster.executor("--cores", str(cores), **self.environment)
+                self.call(f"heavy-{cores}", *load, "--master", cluster.address)
+                assert tables(self.folder / f"heavy-{cores}") == tables(self.folder / "local-heavy")
+                assert any(task["work"] == "Judging" for task in executor.tasks()) == is_sent
 
     def an_object_store_equals_a_local_lake(self) -> None:
         with seaweed(self.weed, self.folder / "server") as (port, client):
@@ -342,6 +357,7 @@ class Trial:
 
 CHECKS = [
     Trial.a_folder_equals_a_local_lake,
+    Trial.a_hub_is_judged_where_that_is_faster,
     Trial.an_object_store_equals_a_local_lake,
     Trial.keys_merges_and_outputs_are_shuffled,
     Trial.queries_equal_local_ones,
