@@ -34,6 +34,8 @@ pub(super) struct OwnRows {
     pub stored: Vec<DataFile>,
     /// The table with these records in it.
     pub parents: Vec<DataFile>,
+    /// How many of the records are taken to be accepted there.
+    pub drafted: u64,
     /// Whether this reading is only to find `parents`, so that no row is rejected for lack of them.
     pub is_draft: bool,
 }
@@ -60,9 +62,14 @@ impl Request<'_> {
         };
         let mut all = Written::default();
         for (number, records) in (1..).zip(&groups) {
-            let own = self.own_rows(*records, journal, &tables)?;
+            let mut own = self.own_rows(*records, journal, &tables)?;
             journal.recalls |= !own.recalled.is_empty();
-            let written = self.write(*records, &own, fillings)?;
+            let mut written = self.write(*records, &own, fillings)?;
+            // A row that the draft took for a parent may have failed after all, and then its children must too.
+            while written.tally.counts.rows.accepted < own.drafted {
+                own = self.among_parents(own, &written, journal, &tables)?;
+                written = self.unwatched().write(*records, &own, fillings)?;
+            }
             if number < groups.len() {
                 tables = self.with_rows(tables, journal, self.rows_of(&written)?)?;
             }
@@ -73,17 +80,28 @@ impl Request<'_> {
 
     /// What some records see, if they go into these tables.
     pub(super) fn own_rows(&self, records: Records<'_>, journal: &Journal, tables: &Tables) -> Result<OwnRows> {
-        let data = tables.id(Area::Data);
-        let stored = if self.mode == Fill::Replace { Vec::new() } else { tables.files(&data).to_vec() };
+        let stored =
+            if self.mode == Fill::Replace { Vec::new() } else { tables.files(&tables.id(Area::Data)).to_vec() };
         let own = OwnRows { recalled: self.recalled(records, journal, &stored)?, stored, ..OwnRows::default() };
         if !self.model.is_own_parent() {
             return Ok(own);
         }
         let (draft, unknown) = (OwnRows { is_draft: true, ..own }, Fillings::unknown(self.model, &self.compiled.table));
-        let unwatched = Request { on_records: Arc::new(drop), ..*self };
-        let rows = self.rows_of(&unwatched.write(records, &draft, &unknown)?)?;
-        let after = self.with_rows(tables.clone(), journal, self.without_orphans(&rows, &draft.stored)?)?;
-        Ok(OwnRows { parents: after.files(&data).to_vec(), is_draft: false, ..draft })
+        let written = self.unwatched().write(records, &draft, &unknown)?;
+        self.among_parents(draft, &written, journal, tables)
+    }
+
+    /// Makes the parents those that the tables would have with the `written` rows.
+    fn among_parents(&self, own: OwnRows, written: &Written, journal: &Journal, tables: &Tables) -> Result<OwnRows> {
+        let rows = self.without_orphans(&self.rows_of(written)?, &own.stored)?;
+        let drafted = rows.iter().map(|file| file.rows).sum();
+        let after = self.with_rows(tables.clone(), journal, rows)?;
+        Ok(OwnRows { parents: after.files(&after.id(Area::Data)).to_vec(), drafted, is_draft: false, ..own })
+    }
+
+    /// The same request, for a reading that shows no progress.
+    fn unwatched(&self) -> Self {
+        Self { on_records: Arc::new(drop), ..*self }
     }
 
     /// The rows and deletes that were written, imputed among themselves.

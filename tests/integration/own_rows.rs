@@ -107,3 +107,15 @@ fn an_absent_column_that_a_steward_gives_counts_with_what_is_derived_from_it() {
     project.json(0, &["quarantine", "resubmit", "t", "--all", "--set", "q=2", "--set", "price=4"]);
     assert_eq!(project.published("data/t", "price amount half"), ["40|80|20"]);
 }
+
+#[test]
+fn the_children_of_a_row_that_fails_or_is_deleted_late_are_orphans() {
+    let model = STAFF.replace("length: 3", "bi: {transform: \"10 DIV length(replace(boss_name, 'x'))\"}");
+    let project = Project::with(&[("t.yaml", &model)]);
+    assert_eq!(
+        project.send("1.csv", "id,name,boss\n1,x,\n2,a,1\n3,a,2\n4,a,3\n5,a,\n", &[]),
+        "3 quarantined, 2 inserted"
+    );
+    let counts = project.send("2.csv", "id,name,boss\n5,gone,\n6,a,5\n7,a,6\n", &["--delete-when", "name = 'gone'"]);
+    assert_eq!(counts, "2 quarantined, 1 deleted");
+}
