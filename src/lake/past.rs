@@ -12,6 +12,9 @@ const WAVE: u64 = 256;
 impl Lake {
     /// The files that an ended batch added and removed, and the models that it pushed.
     pub(crate) fn changes_of(&self, batch: &BatchRecord) -> Result<Changes> {
+        if let Some(changes) = self.rehearsed.get(&batch.ended_at) {
+            return Ok(Changes::clone(changes));
+        }
         let mut entries = log::read_all(self.store(), batch.ended_at..=batch.ended_at)?;
         Ok(entries.pop().map(|entry| entry.changes).unwrap_or_default())
     }

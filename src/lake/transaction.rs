@@ -4,6 +4,7 @@
 //! from, and is otherwise done again. That alone keeps the lake right. To waste no work, a batch also waits for the
 //! running ones that it would be in conflict with.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,8 @@ pub(crate) struct Lake {
     /// Whether the store has been found fit to write to.
     is_checked: bool,
     follower: Option<Arc<dyn Follower>>,
+    /// In a dry run, the changes of the log entries that it has made and not written, by their numbers.
+    pub(super) rehearsed: BTreeMap<u64, Arc<Changes>>,
 }
 
 /// Adds to each batch's changes whatever must be committed with them.
@@ -59,7 +62,8 @@ impl Ended {
 impl Lake {
     /// Reads the log. A lake that does not exist is empty, and nothing is created.
     pub(crate) fn open(store: Store) -> Result<Self> {
-        let mut lake = Self { snapshot: log::checkpoint(&store)?, store, is_checked: false, follower: None };
+        let snapshot = log::checkpoint(&store)?;
+        let mut lake = Self { snapshot, store, is_checked: false, follower: None, rehearsed: BTreeMap::new() };
         lake.refresh()?;
         Ok(lake)
     }
@@ -76,12 +80,7 @@ impl Lake {
 
     /// A copy for a dry run. Its batches do all their work and see each other's, in memory and a temporary folder.
     pub(crate) fn rehearsal(&self) -> Result<Self> {
-        Ok(Self {
-            store: self.store.rehearsal()?,
-            snapshot: self.snapshot.clone(),
-            is_checked: true,
-            follower: self.follower.clone(),
-        })
+        Ok(Self { store: self.store.rehearsal()?, is_checked: true, ..self.clone() })
     }
 
     /// The lake as it was just after a batch, for reading.
@@ -341,6 +340,7 @@ impl Lake {
     /// Tries to write the next entry. If another writer was quicker, catches up and returns `false`.
     fn append(&mut self, entry: Entry) -> Result<bool> {
         if self.store.is_rehearsal() {
+            self.rehearsed.insert(self.snapshot.version + 1, Arc::new(entry.changes.clone()));
             self.snapshot.apply(entry);
         } else if log::append(&self.store, self.snapshot.version + 1, &entry)? {
             self.snapshot.apply(entry);

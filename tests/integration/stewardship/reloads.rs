@@ -38,6 +38,8 @@ fn a_reload_repeats_the_decisions_on_records_that_have_not_changed() {
         let state = |columns| (project.published("data/t", columns), project.published("quarantine/t", "id n"));
         let before = state("id n note");
         assert_eq!(before.0, ["1|1|a", "2|2|B", "3|3|c"]);
+        let rehearsal = project.json(0, &["load", "t.yaml", "t.csv", "--reload", "--fill", fill, "--dry-run"]);
+        assert_eq!(rehearsal["batches"][2]["rows"]["inserted"], 2);
         assert_eq!((reload(&project, fill).len(), state("id n note")), (3, before));
 
         // The records move, one changes, and the model gains an attribute.
