@@ -23,6 +23,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -101,6 +102,9 @@ impl DropLosersEarly {
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             let column = projection.expr()[column].expr.downcast_ref::<Column>()?.index();
             return self.contest(projection.input(), column, places);
+        }
+        if let Some(repartition) = plan.downcast_ref::<RepartitionExec>() {
+            return self.contest(repartition.input(), column, places);
         }
         let window = plan.downcast_ref::<BoundedWindowAggExec>()?;
         let ([ranking], sort) = (window.window_expr(), window.input()) else { return None };

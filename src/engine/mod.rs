@@ -2,6 +2,7 @@
 
 mod contenders;
 mod produced;
+mod range_join;
 mod table;
 
 use std::sync::Arc;
@@ -118,7 +119,9 @@ impl Engine {
         let memory = self.working_memory() / self.resources.threads / 4;
         let builder = match store.cluster() {
             Some(cluster) => cluster.link.adapt(builder),
-            None => builder.with_physical_optimizer_rule(Arc::new(contenders::DropLosersEarly { memory })),
+            None => builder
+                .with_physical_optimizer_rule(Arc::new(contenders::DropLosersEarly { memory }))
+                .with_physical_optimizer_rule(Arc::new(range_join::SearchRanges)),
         };
         Ok(SessionContext::new_with_state(builder.build()))
     }

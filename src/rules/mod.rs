@@ -29,6 +29,7 @@ mod types;
 
 pub use error::{RowError, RuleError};
 pub use functions::function_reference;
+pub(crate) use functions::normalized;
 pub(crate) use java_regex::compile_regex;
 pub use java_regex::java_regex;
 pub use query::{check_syntax, describe_function, plan_query, rebuild_function, session, tables_read};

@@ -92,7 +92,7 @@ fn comparison(call: Call, compare: ArrowComparison, holds: fn(Ordering) -> bool)
 }
 
 /// Gives floating-point values one zero and one NaN, so that Arrow's total order is Spark's order.
-pub(super) fn normalized(values: &ArrayRef) -> ArrayRef {
+pub(crate) fn normalized(values: &ArrayRef) -> ArrayRef {
     if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
         Arc::new(doubles.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + 0.0 }))
     } else if let Some(floats) = values.as_primitive_opt::<Float32Type>() {

@@ -31,6 +31,7 @@ mod url;
 use std::fmt::Write;
 
 pub(super) use compare::comparable;
+pub(crate) use compare::normalized;
 pub(super) use map::cast_map;
 
 use super::RuleError;
