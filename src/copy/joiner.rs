@@ -14,8 +14,8 @@ use crate::error::Result;
 
 /// A hierarchy of few levels is always left to the source.
 const FEW_QUERIES: u32 = 16;
-/// About how long a source takes to list one pair.
-const PAIR_SECONDS: f64 = 1e-6;
+/// About how long it takes to list a link's pairs, for each row of its two tables.
+const SECONDS_A_ROW: f64 = 2e-7;
 
 pub(super) struct Joiner<'a> {
     plan: &'a Plan<'a>,
@@ -66,7 +66,7 @@ impl<'a> Joiner<'a> {
         if *queries == FEW_QUERIES {
             *rows = Some(source.estimate_rows(link.base)? + source.estimate_rows(link.referenced)?);
         }
-        if let Some(rows) = rows.filter(|rows| spent.as_secs_f64() >= *rows as f64 * PAIR_SECONDS) {
+        if let Some(rows) = rows.filter(|rows| spent.as_secs_f64() >= *rows as f64 * SECONDS_A_ROW) {
             // A link that is by no key may have far more pairs than rows.
             let pairs = source.pairs(link, direction, self.room.min(4 * rows))?;
             *way = pairs.map_or(Way::Queries, |mut pairs| {

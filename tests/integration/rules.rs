@@ -280,6 +280,7 @@ async fn queries_speak_the_dialect_of_rules() {
         "VALUES (1, 'a')",
         "EXPLAIN SELECT n + 1 FROM orders",
         "SELECT n, n FROM orders",
+        "SELECT status, max(n) AS n FROM orders GROUP BY status ORDER BY sum(n), n",
         "SELECT DISTINCT upper(status) FROM orders ORDER BY upper(status)",
     ] {
         assert!(query(&context, sql).await.expect(sql).num_rows() > 0, "{sql}");
@@ -343,7 +344,7 @@ fn the_first_rows_of_each_group_are_those_of_a_whole_ranking() {
     for ranking in [
         "row_number() OVER (PARTITION BY g ORDER BY n DESC, id)",
         "rank() OVER (PARTITION BY g, id % 2 ORDER BY n)",
-        "dense_rank() OVER (PARTITION BY g ORDER BY n DESC NULLS FIRST)",
+        "dense_rank() OVER (ORDER BY n DESC NULLS FIRST)",
         "dense_rank() OVER (PARTITION BY g ORDER BY s)",
     ] {
         for cut in ["= 1", "= 3", "< 5"] {
@@ -355,6 +356,36 @@ fn the_first_rows_of_each_group_are_those_of_a_whole_ranking() {
             let drops = |place| project.sql(&format!("EXPLAIN {}", query(place))).concat().contains("ContendersExec");
             assert_eq!(project.sql(&query("place")), project.sql(&query("abs(place)")), "{ranking} {cut}");
             assert!(cut != "= 1" || drops("place") && !drops("abs(place)"), "{ranking}");
+        }
+    }
+}
+
+#[test]
+fn a_join_between_two_bounds_finds_what_trying_every_pair_does() {
+    let project = with_a_lake();
+    let tables = "WITH v AS (SELECT id, nullif(hash(id) % 500, 7) * if(id % 2 = 0, 1D, -1D) AS x FROM range(9000)), \
+                  r AS (SELECT id, double(id * 20 - 300) AS low, nullif(id * 20 - 300 + hash(id) % 60, 40D) AS high FROM range(30))";
+    for join in [
+        "v JOIN r",
+        "r JOIN v",
+        "v LEFT JOIN r",
+        "r LEFT JOIN v",
+        "v FULL JOIN r",
+        "v LEFT JOIN (SELECT * FROM r WHERE low > 1e9) r",
+    ] {
+        for on in ["x BETWEEN low AND high", "low < x + 1 AND x + 1 < high AND v.id % 3 <> r.id % 3"] {
+            let query = |on: &str| {
+                format!("{tables} SELECT count(*), count(v.id), count(r.id), sum(v.id * r.id) FROM {join} ON {on}")
+            };
+            assert_eq!(
+                project.sql(&query(on)),
+                project.sql(&query(&format!("coalesce({on}, false)"))),
+                "{join} ON {on}"
+            );
+            assert!(
+                project.sql(&format!("EXPLAIN {}", query(on))).concat().contains("RangeJoinExec"),
+                "{join} ON {on}"
+            );
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use arrow::array::Array;
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::row::{Row, RowConverter, Rows, SortField};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::array::{choose, concat, element_type, gather, with_singleton};
 use super::compare::normalized;
@@ -14,9 +14,10 @@ use super::{Function, function};
 use crate::rules::batch::{Batch, Computed, Fault};
 use crate::rules::call::Call;
 use crate::rules::node::{Bound, Node};
+use crate::rules::types::TEXT;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("array_contains", "array, any", |call| with_value(call, Some(DataType::Boolean), overlap)),
+    function("array_contains", "array, any", contains),
     function("arrays_overlap", "array, array", |call| call.unify_all()?.returns(DataType::Boolean, overlap)),
     function("array_position", "array, any", |call| with_value(call, Some(DataType::Int64), position)),
     function("array_remove", "array, any", |call| with_value(call, None, |batch| sift(batch, false, false))),
@@ -74,6 +75,18 @@ fn with_value(call: Call, result: Option<DataType>, run: fn(&Batch) -> Computed)
     call.returns(result, run)
 }
 
+/// In a constant array, it is `IN`, which takes a set.
+fn contains(call: Call) -> Bound {
+    let list = call.arguments[0].value().and_then(|list| list.as_list_opt::<i32>()?.iter().next()?);
+    match list.filter(|list| !list.is_empty() && (list.data_type().is_integer() || *list.data_type() == TEXT)) {
+        Some(list) => {
+            let items = (0..list.len()).map(|at| Node::constant(list.slice(at, 1)));
+            call.apply("in", Vec::from_iter([call.argument(1)].into_iter().chain(items)))
+        }
+        None => with_value(call, Some(DataType::Boolean), overlap),
+    }
+}
+
 /// Whether two arrays share a value. If they do not, a null in either leaves it unknown.
 fn overlap(batch: &Batch) -> Computed {
     let (left, right) = (Keys::new(batch, 0)?, Keys::new(batch, 1)?);
@@ -93,9 +106,16 @@ fn overlap(batch: &Batch) -> Computed {
 
 fn position(batch: &Batch) -> Computed {
     let (array, value) = (Keys::new(batch, 0)?, Keys::new(batch, 1)?);
+    // One array for all rows, such as the keys of a constant map, is worth an index.
+    let index = || HashMap::from_iter(array.of(0).enumerate().rev().map(|(offset, at)| (array.key(at), offset)));
+    let index = (batch.arguments[0].len() == 1).then(index);
     batch.fill(|row| {
         let wanted = value.key(value.of(row).start);
-        Ok(array.of(row).position(|at| array.key(at) == wanted).map_or(0, |offset| offset as i64 + 1))
+        let offset = match &index {
+            Some(index) => index.get(&wanted).copied(),
+            None => array.of(row).position(|at| array.key(at) == wanted),
+        };
+        Ok(offset.map_or(0, |offset| offset as i64 + 1))
     })
 }
 

@@ -79,27 +79,32 @@ fn resolved(state: &SessionState, mut function: Function) -> Result<ast::Expr, R
     }
     function.name = ast::Ident::new(name).into();
     if let Some(WindowType::WindowSpec(window)) = &mut function.over {
-        restore_intervals(window);
+        restore_offsets(window);
     }
     adapted(&written, function)
 }
 
 /// DataFusion takes the bound of a frame only as the parser's own literal.
-pub(super) fn restore_intervals(window: &mut WindowSpec) {
+pub(super) fn restore_offsets(window: &mut WindowSpec) {
     let bounds =
         window.window_frame.iter_mut().flat_map(|frame| [Some(&mut frame.start_bound), frame.end_bound.as_mut()]);
     for bound in bounds.flatten() {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
-            && let Some(("interval literal", [value])) = syntax::as_call(offset)
-        {
-            **offset = ast::Expr::Interval(ast::Interval {
+        let (WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset))) = bound else {
+            continue;
+        };
+        **offset = match syntax::as_call(offset) {
+            Some(("interval literal", [value])) => ast::Expr::Interval(ast::Interval {
                 value: value.clone().into(),
                 leading_field: None,
                 leading_precision: None,
                 last_field: None,
                 fractional_seconds_precision: None,
-            });
-        }
+            }),
+            Some((syntax::NUMBER, [digits])) if let Some(digits) = syntax::as_text(digits) => {
+                ast::Expr::value(Value::Number(digits.into(), false))
+            }
+            _ => continue,
+        };
     }
 }
 

@@ -36,6 +36,8 @@ pub fn session(builder: SessionStateBuilder) -> SessionStateBuilder {
     options.catalog.information_schema = true;
     // Identifiers are given their declared spelling before planning.
     options.sql_parser.enable_ident_normalization = false;
+    // Spark takes the `LIMIT` of an ordered subquery from its first rows.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     options.sql_parser.default_null_ordering = "nulls_min".to_owned();
     let zone = options.execution.time_zone.as_deref().and_then(Zone::parse).unwrap_or_default();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(planner::CallPlanner { zone }));

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, Query, Select,
-    SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, Visit, VisitMut,
+    VisitorMut, visit_expressions,
 };
 
 use crate::rules::{RuleError, syntax};
@@ -130,6 +131,12 @@ pub(super) fn qualifier(table: &TableFactor) -> Option<&str> {
         TableFactor::Table { name, .. } => Some(&name.0.last()?.as_ident()?.value),
         _ => None,
     }
+}
+
+/// Whether any expression within a node passes a test.
+pub(super) fn has(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(node, |part| if test(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
 }
 
 /// Shows each expression that is in no subquery, after its parts.

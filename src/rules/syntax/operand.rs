@@ -1,5 +1,6 @@
 //! Operands: literals, names, prefix operators, function calls and their special forms.
 
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Value};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -63,6 +64,9 @@ fn primary(parser: &mut Parser) -> Parsed {
             parser.expect_token(&Token::RParen)?;
             Ok(if items.len() == 1 { typed_number(items.remove(0)) } else { call("struct", items) })
         }
+        Token::Mul if matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen) => {
+            Ok(Expr::Wildcard(AttachedToken::empty()))
+        }
         Token::Word(word) => after_word(parser, word),
         _ => parser.expected("an expression", token),
     }
@@ -74,7 +78,10 @@ fn after_word(parser: &mut Parser, word: Word) -> Parsed {
     match (if word.quote_style.is_none() { name.as_str() } else { "" }, next) {
         ("null", _) => Ok(Expr::value(Value::Null)),
         ("true" | "false", _) => Ok(Expr::value(Value::Boolean(name == "true"))),
-        ("not", _) => Ok(call("not", [parser.parse_subexpr(operator::NOT)?])),
+        ("not", _) => Ok(match parser.parse_subexpr(operator::NOT)? {
+            Expr::InSubquery { expr, subquery, negated } => Expr::InSubquery { expr, subquery, negated: !negated },
+            condition => call("not", [condition]),
+        }),
         ("case", _) => case(parser),
         ("interval", _) if let Some(interval) = interval(parser) => Ok(interval),
         ("date" | "time" | "timestamp" | "timestamp_ltz" | "timestamp_ntz", Token::SingleQuotedString(value)) => {

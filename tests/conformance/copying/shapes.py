@@ -176,7 +176,7 @@ def check_a_deep_chain(case: Case) -> None:
         ALTER TABLE node ADD FOREIGN KEY (parent) REFERENCES node;
         CREATE TABLE note (id int PRIMARY KEY REFERENCES node); INSERT INTO note SELECT id FROM node""")
     case.copy(source, "all", start("*"))
-    for place in [source, "all"]:
+    for place in [source.url, "all"]:
         step = start("node", "id = 1001") | {"fill": "replace"}
         case.copy(place, "out", step)
         same(case.parquet("out/node", "id"), list(range(1, 4000, 2)))

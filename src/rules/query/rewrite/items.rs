@@ -1,4 +1,4 @@
-//! A select list: items that read earlier ones, `record.*`, and generators.
+//! A select list: items that read earlier ones, `record.*`, `*` as an argument, and generators.
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
@@ -50,6 +50,40 @@ impl Rewriter<'_> {
                 Err(RuleError::new(format!("`{name}` must be a whole select item, or a `LATERAL VIEW`")))
             }
             None => Ok(()),
+        })
+    }
+
+    /// Spells out the `*` of `struct(*)` or `hash(*)`.
+    pub(super) fn star_arguments(&self, select: &mut Select) -> Rewritten {
+        let is_star = |argument: &Expr| matches!(argument, Expr::Wildcard(_));
+        let Select { projection, from, lateral_views, .. } = select;
+        tree::each_own(projection, |expression| {
+            let Some((name, given)) = syntax::as_call(expression).filter(|(_, given)| given.iter().any(is_star)) else {
+                return Ok(());
+            };
+            let mut all = Select {
+                from: from.clone(),
+                lateral_views: lateral_views.clone(),
+                ..tree::select(vec![tree::star()], [])
+            };
+            self.select(&mut all, &mut None)?;
+            let (columns, mut arguments) = (self.schema(tree::query(all))?.columns(), Vec::new());
+            for argument in given {
+                if !is_star(argument) {
+                    arguments.push(argument.clone());
+                    continue;
+                }
+                // Each field of a struct comes after its name.
+                let is_struct = name == "named_struct" && arguments.pop().is_some();
+                for column in &columns {
+                    let table = column.relation.as_ref().map(|table| tree::name(table.table()));
+                    let qualified = |table| Expr::CompoundIdentifier(vec![table, tree::name(&column.name)]);
+                    arguments.extend(is_struct.then(|| text(&column.name)));
+                    arguments.push(self.repeat(&table.map_or_else(|| tree::column(&column.name), qualified))?);
+                }
+            }
+            *expression = call(name, arguments);
+            Ok(())
         })
     }
 

@@ -6,6 +6,7 @@ mod generators;
 mod grouping;
 mod items;
 mod joins;
+mod order;
 mod sets;
 mod subqueries;
 mod tables;
@@ -74,7 +75,13 @@ impl VisitorMut for Rewriter<'_> {
 impl Rewriter<'_> {
     fn query(&self, query: &mut Query) -> Rewritten {
         match &mut *query.body {
-            SetExpr::Select(select) => self.select(select, &mut query.order_by)?,
+            SetExpr::Select(select) => match order::select_keys(select, &mut query.order_by) {
+                Some(shown) => {
+                    self.select(select, &mut None)?;
+                    **select = tree::select(vec![shown], [tree::derived(tree::query((**select).clone()), None)]);
+                }
+                None => self.select(select, &mut query.order_by)?,
+            },
             other => self.branch(other)?,
         }
         self.order_by_all(query)
@@ -83,10 +90,11 @@ impl Rewriter<'_> {
     fn select(&self, select: &mut Select, order: &mut Option<OrderBy>) -> Rewritten {
         for window in &mut select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = &mut window.1 {
-                aggregate::restore_intervals(window);
+                aggregate::restore_offsets(window);
             }
         }
-        sets::sort_as_a_whole(select, order);
+        order::sort_as_a_whole(select, order);
+        self.star_arguments(select)?;
         self.joins(select, order)?;
         self.lateral_views(select)?;
         self.items(select)?;

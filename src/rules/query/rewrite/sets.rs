@@ -1,25 +1,15 @@
-//! Set operations, and the order of a query's rows.
+//! Set operations.
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier,
-    WindowSpec, WindowType,
+    Expr, Function, SelectItem, SetExpr, SetOperator, SetQuantifier, WindowSpec, WindowType,
 };
 
 use super::{Rewriter, Rewritten};
 use crate::rules::query::tree;
-
-/// `SORT BY` and `CLUSTER BY` order each of Spark's partitions, and a result here is one.
-pub(super) fn sort_as_a_whole(select: &mut Select, order: &mut Option<OrderBy>) {
-    let ascending = |expr| OrderByExpr { expr, options: Default::default(), with_fill: None };
-    let keys: Vec<_> = select.sort_by.drain(..).chain(select.cluster_by.drain(..).map(ascending)).collect();
-    select.distribute_by.clear();
-    if order.is_none() && !keys.is_empty() {
-        *order = Some(OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None });
-    }
-}
+use crate::rules::syntax;
 
 impl Rewriter<'_> {
-    /// A side of a set operation.
+    /// A query's body, or a side of a set operation.
     pub(super) fn branch(&self, body: &mut SetExpr) -> Rewritten {
         stacker::maybe_grow(128 << 10, 2 << 20, || match body {
             SetExpr::Select(select) => self.select(select, &mut None),
@@ -29,6 +19,11 @@ impl Rewriter<'_> {
                 if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
                     *body = self.by_occurrence(*op, left, right)?;
                 }
+                Ok(())
+            }
+            SetExpr::Values(values) => {
+                let cells = values.rows.iter_mut().flat_map(|row| row.iter_mut());
+                cells.for_each(|cell| *cell = syntax::typed_number(std::mem::replace(cell, tree::null())));
                 Ok(())
             }
             _ => Ok(()),
@@ -59,16 +54,5 @@ impl Rewriter<'_> {
         Ok(SetExpr::Select(
             tree::select(columns().map(SelectItem::UnnamedExpr).collect(), [tree::derived(rows, None)]).into(),
         ))
-    }
-
-    pub(super) fn order_by_all(&self, query: &mut Query) -> Rewritten {
-        if let Some(OrderBy { kind, .. }) = &mut query.order_by
-            && let OrderByKind::All(options) = *kind
-        {
-            let positions = 1..=self.columns(tree::query_of((*query.body).clone()))?.len();
-            let key = |position| OrderByExpr { expr: tree::number(position), options, with_fill: None };
-            *kind = OrderByKind::Expressions(positions.map(key).collect());
-        }
-        Ok(())
     }
 }

@@ -1,10 +1,6 @@
 //! Subqueries in the places where DataFusion takes only an aggregate's one value.
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, Query, Select, SelectItem, SetExpr, Value, visit_expressions,
-};
+use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Query, Select, SelectItem, SetExpr};
 
 use super::{Rewriter, Rewritten};
 use crate::rules::query::tree;
@@ -45,18 +41,21 @@ impl Rewriter<'_> {
     }
 
     fn as_value(&self, expression: &mut Expr, is_selected: bool) -> Rewritten {
-        let negate = |negated: bool, value| if negated { call("not", [value]) } else { value };
         *expression = match expression {
-            Expr::Exists { subquery, negated } if is_selected => negate(*negated, self.has_more(0, subquery, None)?),
+            Expr::Exists { subquery, negated } if is_selected => {
+                let has_rows = self.has_more(0, subquery, None)?;
+                if *negated { call("not", [has_rows]) } else { has_rows }
+            }
+            // As in Spark, both `IN` and `NOT IN` are false where a null leaves them open.
             Expr::InSubquery { expr, subquery, negated } => {
-                let has = |condition| self.has_more(0, subquery, Some(condition));
-                let listed = || tree::column("listed");
-                let truth = |value| Expr::value(Value::Boolean(value));
-                let is_sought_null =
-                    call("and", [call("isnull", [self.repeat(&**expr)?]), self.has_more(0, subquery, None)?]);
-                let is_unknown = call("or", [is_sought_null, has(call("isnull", [listed()]))?]);
-                let is_found = has(call("=", [listed(), (**expr).clone()]))?;
-                negate(*negated, call("case", [is_found, truth(true), is_unknown, tree::null(), truth(false)]))
+                let (has, listed) = (|condition| self.has_more(0, subquery, condition), || tree::column("listed"));
+                let is_found = has(Some(call("=", [listed(), self.repeat(&**expr)?])))?;
+                if *negated {
+                    let is_sought_null = call("and", [call("isnull", [(**expr).clone()]), has(None)?]);
+                    call("not", [call("or", [is_found, is_sought_null, has(Some(call("isnull", [listed()])))?])])
+                } else {
+                    is_found
+                }
             }
             Expr::Subquery(subquery) if is_lookup(subquery) && self.schema((**subquery).clone()).is_err() => {
                 let value = Expr::Function(tree::function("max", [tree::column("listed")]));
@@ -101,8 +100,7 @@ impl Rewriter<'_> {
 fn is_lookup(query: &Query) -> bool {
     let SetExpr::Select(select) = &*query.body else { return false };
     let is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-    let aggregate = |part: &Expr| {
-        if matches!(part, Expr::Function(_)) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    visit_expressions(&select.projection, aggregate).is_continue() && !is_grouped && query.limit_clause.is_none()
+    !tree::has(&select.projection, |part| matches!(part, Expr::Function(_)))
+        && !is_grouped
+        && query.limit_clause.is_none()
 }

@@ -1,7 +1,7 @@
 //! What may stand for a table in Spark: `PIVOT`, `UNPIVOT`, `TABLESAMPLE`, `range` and generators.
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, ExprWithAlias, GroupByExpr, LimitClause, NullInclusion, PivotValueSource, Query, Select, SelectItem,
+    Expr, ExprWithAlias, GroupByExpr, LimitClause, NullInclusion, PivotValueSource, Query, Select, SelectItem, SetExpr,
     TableFactor, TableSample, TableSampleKind, TableSampleQuantity, TableSampleUnit,
 };
 
@@ -30,6 +30,14 @@ impl Rewriter<'_> {
             TableFactor::Unpivot { table: rows, value, name, columns, null_inclusion, alias } => {
                 let keeps_nulls = *null_inclusion == Some(NullInclusion::IncludeNulls);
                 *table = tree::derived(self.unpivot(rows, (&name.value, value), columns, keeps_nulls)?, alias.take());
+            }
+            TableFactor::Derived { subquery, alias, .. }
+                if let SetExpr::Values(values) = &*subquery.body
+                    && alias.as_ref().is_none_or(|alias| alias.columns.is_empty()) =>
+            {
+                let width = values.rows.first().map_or(0, |row| row.len());
+                let names = Vec::from_iter((1..=width).map(|at| format!("col{at}")));
+                *alias = tree::alias(alias.as_ref().map_or("values", |alias| &alias.name.value), &names);
             }
             TableFactor::Table { name, args: Some(arguments), alias, .. } => match name.to_string().to_lowercase() {
                 name if GENERATORS.contains(&&*name) => {
