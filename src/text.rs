@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, StringViewArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, UInt32Type};
+use arrow::datatypes::{DataType, FieldRef, UInt32Type};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use hashbrown::hash_table::{Entry, HashTable};
@@ -71,6 +71,7 @@ pub(crate) fn dictionary(column: &ArrayRef) -> Result<Text, ArrowError> {
 
 /// Each value of any column as JSON, and null for null.
 pub(crate) fn json(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
+    let column = &cast(column, &for_json(column.data_type()))?;
     let field = Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true));
     let options = arrow::json::writer::EncoderOptions::default().with_explicit_nulls(true);
     let mut encoder = arrow::json::writer::make_encoder(&field, column, &options)?;
@@ -85,6 +86,21 @@ pub(crate) fn json(column: &dyn Array) -> Result<StringViewArray, ArrowError> {
         }
     }
     Ok(texts.finish())
+}
+
+/// A type with the keys of its maps as text, which is all that JSON takes.
+pub(crate) fn for_json(kind: &DataType) -> DataType {
+    let retyped = |field: &FieldRef, kind| Arc::new(field.as_ref().clone().with_data_type(kind));
+    let within = |field: &FieldRef| retyped(field, for_json(field.data_type()));
+    match kind {
+        DataType::List(item) => DataType::List(within(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(within).collect()),
+        DataType::Map(entries, is_sorted) if let DataType::Struct(sides) = entries.data_type() => {
+            let sides = vec![retyped(&sides[0], DataType::Utf8), within(&sides[1])];
+            DataType::Map(retyped(entries, DataType::Struct(sides.into())), *is_sorted)
+        }
+        _ => kind.clone(),
+    }
 }
 
 /// Any column as one view for each row. A collection is written as JSON, which is how it is read.

@@ -1,11 +1,13 @@
 //! Rows as a table, CSV, JSON or Parquet, written as they come.
 
-use std::fs::File;
+use std::collections::HashSet;
+use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::ValueEnum;
@@ -14,7 +16,7 @@ use rayon::prelude::*;
 use super::arguments::Global;
 use super::terminal::{columns, counted, plain};
 use crate::lake::parquet::{ParquetWriter, WriterOptions};
-use crate::{Error, Problem, QueryResult, Result};
+use crate::{Error, Problem, QueryResult, Result, text};
 
 /// A table's columns are aligned over this many rows, and then start afresh.
 const PAGE_ROWS: usize = 5000;
@@ -56,10 +58,43 @@ pub(super) fn write(result: QueryResult<'_>, format: Format, output: Option<&Pat
 
     let name = output.map_or("the result".into(), |path| path.display().to_string());
     let failed = |error| Error::io(format!("write {name}"), error);
-    let mut sink: Box<dyn Write + Send> = match output {
-        Some(path) => Box::new(File::create(path).map_err(failed)?),
-        None => Box::new(io::stdout()),
+    let schema = if matches!(format, Format::Json | Format::Parquet) { with_distinct_names(&schema) } else { schema };
+    let rows = QueryResult { schema, batches: Box::new(batches) };
+    match output {
+        None => write_to(&mut io::stdout(), rows, format, &failed),
+        Some(pipe) if pipe.exists() && !pipe.is_file() => {
+            write_to(&mut File::create(pipe).map_err(failed)?, rows, format, &failed)
+        }
+        // An earlier file stays until the last row is written.
+        Some(path) => {
+            let path = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(failed)?;
+            let permissions = path.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let file = tempfile::Builder::new().permissions(permissions).tempfile_in(path.parent().unwrap_or(&path));
+            let mut file = file.map_err(failed)?;
+            let count = write_to(&mut file, rows, format, &failed)?;
+            file.persist(&path).map(|_| count).map_err(|error| failed(error.error))
+        }
+    }
+}
+
+/// A second `id` as `id_2`, since readers of JSON and Parquet find a column by its name.
+fn with_distinct_names(schema: &Schema) -> SchemaRef {
+    let (own, mut taken): (HashSet<_>, _) =
+        (schema.fields().iter().map(|field| field.name()).collect(), HashSet::new());
+    let distinct = |field: &FieldRef| {
+        let numbered = (2..).map(|number| format!("{}_{number}", field.name())).filter(|name| !own.contains(name));
+        let name = [field.name().clone()].into_iter().chain(numbered).find(|name| taken.insert(name.clone()));
+        field.as_ref().clone().with_name(name.unwrap_or_default())
     };
+    Schema::new(Vec::from_iter(schema.fields().iter().map(distinct))).into()
+}
+
+fn write_to(
+    sink: &mut (dyn Write + Send),
+    QueryResult { schema, mut batches }: QueryResult<'_>,
+    format: Format,
+    failed: &dyn Fn(io::Error) -> Error,
+) -> Result<u64> {
     if format == Format::Parquet {
         let mut writer = ParquetWriter::new(io::BufWriter::new(sink), schema, WriterOptions::default())?;
         batches.try_for_each(|batch| Result::<()>::Ok(writer.write(batch?.columns(), None)?))?;
@@ -95,7 +130,7 @@ impl Printer {
         }
         match self.format {
             Format::Csv => runs.into_par_iter().map(|(batch, is_first)| csv(batch, is_first)).collect(),
-            Format::Json => runs.into_par_iter().map(|(batch, is_first)| json(batch, is_first)).collect(),
+            Format::Json => runs.into_par_iter().map(|(batch, is_first)| json(&self.schema, batch, is_first)).collect(),
             Format::Table | Format::Parquet => runs.into_iter().map(|(batch, _)| self.add_to_page(batch)).collect(),
         }
     }
@@ -134,18 +169,24 @@ impl Printer {
 }
 
 /// The rows as part of one array, an object on each line.
-fn json(batch: &RecordBatch, is_first: bool) -> Result<Vec<u8>, ArrowError> {
+fn json(names: &Schema, batch: &RecordBatch, is_first: bool) -> Result<Vec<u8>, ArrowError> {
+    let named = |(field, column): (&FieldRef, &ArrayRef)| {
+        Ok((field.name().clone(), arrow::compute::cast(column, &text::for_json(column.data_type()))?))
+    };
+    let batch = &RecordBatch::try_from_iter(
+        names.fields().iter().zip(batch.columns()).map(named).collect::<Result<Vec<_>, ArrowError>>()?,
+    )?;
     let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
     let mut writer = builder.build::<_, arrow::json::writer::LineDelimited>(Vec::new());
     writer.write(batch)?;
     let lines = writer.into_inner();
-    let (mut text, mut start) = (Vec::with_capacity(lines.len() + batch.num_rows()), 0);
+    let (mut array, mut start) = (Vec::with_capacity(lines.len() + batch.num_rows()), 0);
     for end in memchr::memchr_iter(b'\n', &lines) {
-        text.extend(if is_first && start == 0 { b"[\n" } else { b",\n" });
-        text.extend(&lines[start..end]);
+        array.extend(if is_first && start == 0 { b"[\n" } else { b",\n" });
+        array.extend(&lines[start..end]);
         start = end + 1;
     }
-    Ok(text)
+    Ok(array)
 }
 
 fn formatters<'a>(batch: &'a RecordBatch, null: &'a str) -> Result<Vec<ArrayFormatter<'a>>, ArrowError> {

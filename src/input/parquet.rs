@@ -1,5 +1,6 @@
 //! Parquet files as deliveries. Columns keep their types; the judge decides whether they fit.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use parquet::basic::LogicalType;
 
 use super::delivery::{Records, Source};
 use super::wanted::Mapping;
-use super::{OPERATION, Wanted};
+use super::{OPERATION, Wanted, loosely};
 use crate::error::{Problem, Result};
 use crate::exact::cast_exactly;
 use crate::lake::{batch_rows, with_text_as_views};
@@ -83,8 +84,18 @@ impl Parquet {
             Column { name: field.name().clone(), root, path: Vec::new(), kind: field.data_type().clone(), is_uuid }
                 .spread(wanted, &mut columns);
         }
-        let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        let mapping = wanted.match_names(&names).map_err(|mismatch| source.refuse(mismatch.problem))?;
+        // A column wins over a struct's field that fits the same attribute.
+        let own: HashSet<_> =
+            columns.iter().filter(|column| column.path.is_empty()).map(|column| loosely(&column.name)).collect();
+        let names = |marks_rivals: bool| {
+            let is_rival =
+                |column: &Column| marks_rivals && !column.path.is_empty() && own.contains(&loosely(&column.name));
+            Vec::from_iter(
+                columns.iter().map(|column| column.name.clone() + if is_rival(column) { " (field)" } else { "" }),
+            )
+        };
+        let mapping = wanted.match_names(&names(false)).or_else(|_| wanted.match_names(&names(true)));
+        let mapping = mapping.map_err(|mismatch| source.refuse(mismatch.problem))?;
         let type_of = |(name, position): (&str, &Option<usize>)| {
             let Some(Column { kind, is_uuid, .. }) = position.map(|position| &columns[position]) else {
                 return Ok(if name == OPERATION { DataType::Utf8View } else { DataType::Null });

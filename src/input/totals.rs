@@ -10,14 +10,18 @@ const LABELS: &str = "total,totals,grand total,subtotal,sum,balance,closing bala
 /// Lines such as "Printed by ..." may follow the totals.
 const MOST_FOOTERS: usize = 5;
 
-/// Marks the last record, and any footers after it, as faulty if it has such a label, numbers, and nothing else, and
+/// Marks the last record, and any footers after it, as faulty if it has such a label, numbers after it, and no other word, and
 /// leaves blank a field that the record before it fills. A firm or a category that is called Total has its other fields.
 pub(super) fn set_aside(records: &mut Records) {
     let fields = |row: usize| -> Vec<&str> {
         let columns = records.columns.iter().filter_map(|column| column.as_string_view_opt());
         columns.map(|column| if column.is_valid(row) { column.value(row).trim() } else { "" }).collect()
     };
-    let is_footer = |row: &usize| fields(*row).iter().filter(|field| !field.is_empty()).count() < 2;
+    let filled = |row: usize| Vec::from_iter(fields(row).into_iter().filter(|field| !field.is_empty()));
+    let is_footer = |row: &usize| match filled(*row)[..] {
+        [only] => only.contains(' ') && only.contains(char::is_alphabetic),
+        ref others => others.is_empty(),
+    };
     let Some(row) = (1..records.len).rev().take(MOST_FOOTERS + 1).find(|row| !is_footer(row)) else { return };
     let is_label = |field: &str| LABELS.split(',').any(|label| label == field.trim_end_matches(':').to_lowercase());
     let is_figure = |field: &str| field.contains(|c: char| c.is_ascii_digit()) && !field.contains(char::is_alphabetic);
@@ -25,7 +29,7 @@ pub(super) fn set_aside(records: &mut Records) {
     let (figures, words): (Vec<&str>, Vec<&str>) =
         last.iter().filter(|field| !field.is_empty()).partition(|field| is_figure(field));
     let has_gap = earlier.iter().zip(&last).any(|(earlier, last)| !earlier.is_empty() && last.is_empty());
-    if matches!(words[..], [word] if is_label(word)) && !figures.is_empty() && has_gap {
+    if matches!(words[..], [word] if is_label(word)) && figures.last() == filled(row).last() && has_gap {
         let whole = (row..records.len).filter(|row| records.unsplit.iter().all(|unsplit| unsplit.row != *row));
         let set_aside = |row| Unsplit {
             row,

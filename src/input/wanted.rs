@@ -42,6 +42,11 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
+    /// Of two readings of a header, the one with the greater fit is right.
+    pub(super) fn fit(&self) -> (usize, usize) {
+        (self.positions.iter().flatten().count(), self.width)
+    }
+
     /// Whether the file has each of [`Wanted::columns`].
     pub(super) fn present(&self) -> Vec<bool> {
         self.positions.iter().map(Option::is_some).collect()

@@ -271,6 +271,13 @@ fn a_row_of_totals_is_quarantined_unless_it_is_wanted() {
         assert_eq!(project.published("data/t", "id amount"), ["Total|1.00", "b|2.50"]);
         assert_eq!(project.published("quarantine/t", "_row _cause"), ["3|PARSE_FAILURE"]);
     }
+    for sparse in ["1,2,2025-01-02\n2,Suma,\n", "a,2,2025-01-02\nBalance,1,\nFood,,\n"] {
+        let model = MODEL.replace("'decimal(10,2)'", "character");
+        assert_eq!(
+            project(&model, format!("id,amount,day\n{sparse}")).load(&["t.yaml", "in"])["rows"]["quarantined"],
+            0
+        );
+    }
     let footed = project(MODEL, format!("{text}Printed today,,\nPage 1\n"));
     footed.load(&["t.yaml", "in"]);
     assert_eq!(footed.published("quarantine/t", "_row"), ["3", "4", "5"]);

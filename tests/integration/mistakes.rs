@@ -179,5 +179,10 @@ fn the_name_of_an_output_gives_its_format() {
     std::fs::remove_file(project.path("lake/out/.keep")).unwrap();
     project.json(0, &["sql", "SELECT 1 AS n, array('x') AS list", "--output", "lake/out/r.parquet"]);
     assert_eq!(project.published("out", "n list"), ["1|[x]"]);
+    let failing = "SELECT 1 / (n - 99999) FROM (SELECT explode(sequence(1, 100000)) AS n)";
+    project.refused(1, &["sql", failing, "--output", "r.CSV"], &["zero"]);
+    assert!(text == std::fs::read_to_string(project.path("r.CSV")).unwrap());
+    let twice = "SELECT *, map(1, 2) AS m FROM (SELECT 1 AS n) a CROSS JOIN (SELECT 2 AS n) b";
+    assert_eq!(project.json(0, &["sql", twice]), serde_json::json!([{"n": 1, "n_2": 2, "m": {"1": 2}}]));
     project.refused(2, &["sql", query, "--output", "r.xlsx"], &["cannot be written as .xlsx"]);
 }

@@ -121,6 +121,7 @@ fn quotes_may_be_escaped_or_mean_nothing() {
     assert!(names == [r"a\\b"] && reasons[0].contains("input.quotes: backslash"), "{names:?} {reasons:?}");
     let more = format!("{escaped}3,\"c\\\", \\\\ \\d \"\"\"");
     assert_eq!(names_in("quotes: backslash", more).0, [r"a\\b", r#"c", \ \d ""#, r#"say "hi""#]);
+    assert_eq!(names_in("quotes: none", "item_id;name;\"size\n1;a;2\n2;b;3\"\n").0, ["a", "b"]);
     let bare = "item_id\tname\n1\t\"Weird Al\n2\tdisk 5\"\r\n3\t\"a\"";
     assert_eq!(names_in("quotes: none", bare).0, ["\"Weird Al", "\"a\"", "disk 5\""]);
 }
@@ -150,6 +151,17 @@ fn a_parquet_file_has_paths_lists_and_no_endless_dates() {
         ["Oslo|[1]|1970-01-01", "null|null|1970-01-02"]
     );
     assert!(project.published("quarantine/t", "_reason")[0].starts_with("until 'infinity' is not a date"));
+}
+
+#[test]
+fn a_parquet_column_wins_over_a_field_of_the_same_name() {
+    let (model, ids) =
+        ("{entity: t, attributes: [{name: user_id, type: numeric}]}", |id| Arc::new(Float64Array::from(vec![id])));
+    let user = arrow::array::StructArray::try_from(vec![("id", ids(1.0) as ArrayRef)]).unwrap();
+    let project = Project::with(&[("t.yaml", model)]);
+    project.write("in", parquet([("user", Arc::new(user)), ("userId", ids(2.0))]));
+    project.load(&["t.yaml", "in"]);
+    assert_eq!(project.published("data/t", "user_id"), ["2.0"]);
 }
 
 #[test]

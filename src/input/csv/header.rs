@@ -49,9 +49,8 @@ pub(super) fn find(text: &[u8], is_whole: bool, wanted: &Wanted) -> Result<Heade
     for start in starts {
         let mut best: Option<Header> = None;
         for (separator, (names, len)) in splits(start) {
-            let found = |mapping: &Mapping| (mapping.positions.iter().flatten().count(), mapping.width);
             match wanted.match_names(&names) {
-                Ok(mapping) if best.as_ref().is_some_and(|best| found(&best.mapping) >= found(&mapping)) => {}
+                Ok(mapping) if best.as_ref().is_some_and(|best| best.mapping.fit() >= mapping.fit()) => {}
                 Ok(mapping) => best = Some(Header { mapping, separator, end: start + len }),
                 Err(mismatch) if mismatch.is_final => return Err(NoHeader::Problem(mismatch.problem, start)),
                 Err(mismatch) => {

@@ -61,14 +61,27 @@ enum Flaw {
 
 impl Csv {
     pub(super) fn open(source: &Source, blob: &Blob, packing: Packing, wanted: &Wanted) -> Result<Self> {
+        let (quotes, separator) = (wanted.input.quotes.unwrap_or_default(), wanted.input.separator());
+        if quotes != Quotes::Doubled && separator.is_none() && wanted.input.header != Some(false) {
+            // Such text can be split only once its separator is known, so each is tried.
+            let under = |separator: &u8| {
+                let mut wanted = wanted.clone();
+                wanted.input.separator = Some(char::from(*separator).into());
+                Self::open(source, blob, packing, &wanted)
+            };
+            let fit = |csv: &Result<Self>| csv.as_ref().ok().map(|csv| csv.mapping.fit());
+            if let Some(best) = header::SEPARATORS.iter().rev().map(under).max_by_key(fit) {
+                return best;
+            }
+        }
         let stated = wanted.input.encoding().unwrap_or(UTF_8);
         let mut head = Vec::new();
         packing.unpack(blob).and_then(|bytes| bytes.take(3).read_to_end(&mut head)).map_err(source.unreadable())?;
         let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((stated, 0));
         let mut csv = Self {
             mapping: Mapping::default(),
-            separator: b',',
-            quotes: Quotes::Doubled,
+            separator: separator.unwrap_or(b','),
+            quotes,
             header: Vec::new(),
             packing,
             encoding,
@@ -99,7 +112,6 @@ impl Csv {
                 }
             }
         }
-        csv.quotes = wanted.input.quotes.unwrap_or_default();
         if packing == Packing::Plain && encoding == UTF_8 && csv.quotes == Quotes::Doubled {
             csv.start += mark as u64;
             csv.chunks = Some(Vec::new());
@@ -169,12 +181,11 @@ impl Csv {
     }
 
     fn text(&self, blob: &Blob) -> std::io::Result<super::decode::Stream> {
-        let (mut text, mut top) = (decode(self.packing.unpack(blob)?, self.encoding), Vec::new());
-        if self.quotes == Quotes::Doubled {
-            return Ok(text);
-        }
-        text.by_ref().take(self.start).read_to_end(&mut top)?;
-        Ok(Box::new(std::io::Cursor::new(top).chain(quotes::Requoted::new(text, self.quotes, self.separator))))
+        let text = decode(self.packing.unpack(blob)?, self.encoding);
+        Ok(match self.quotes {
+            Quotes::Doubled => text,
+            quotes => Box::new(quotes::Requoted::new(text, quotes, self.separator)),
+        })
     }
 
     fn refuse_at(&self, source: &Source, blob: &Blob, flaw: Flaw, offset: u64) -> Error {

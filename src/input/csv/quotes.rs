@@ -42,7 +42,7 @@ impl Read for Requoted {
                 let ends_field = [self.separator, b'\n', b'\r'].contains(&byte);
                 let (written, state): (&[u8], _) = match (self.state, byte) {
                     (State::Escaped, b'"') => (b"\"\"", State::Quoted),
-                    (State::Escaped, b'\\') => (b"\\", State::Quoted),
+                    (State::Escaped, b'\\' | b'\n' | b'\r') => (&[byte], State::Quoted),
                     (State::Escaped, _) => (&[b'\\', byte], State::Quoted),
                     (State::Quoted, b'\\') if has_quoting => (b"", State::Escaped),
                     (State::Quoted, b'"') if has_quoting => (b"\"", State::Closed),
