@@ -18,6 +18,7 @@ use crate::exec::sealed::{SEALED, is_source_column};
 use crate::fill::columns;
 use crate::hub::Ruling;
 use crate::lake::{Area, BatchKind, BatchRecord, Lake, Resolution};
+use crate::model::Model;
 use crate::quarantine::{self, CAUSE, Ids, Open, QUARANTINE_ID, RESOLUTION, RESOLVED_BATCH_ID, text_at};
 
 /// By entry: the places of some of its columns, and their new text.
@@ -61,11 +62,13 @@ pub(super) struct Decided {
 }
 
 impl Decided {
-    pub(super) fn of(lake: &Lake, entity: &str, deliveries: &[u64]) -> Result<Self> {
-        let table = lake.snapshot().table(&Area::Resolved.table(entity)).filter(|_| !deliveries.is_empty());
+    pub(super) fn of(lake: &Lake, model: &Model, deliveries: &[u64]) -> Result<Self> {
+        let table = lake.snapshot().table(&Area::Resolved.table(&model.entity)).filter(|_| !deliveries.is_empty());
         let Some(table) = table else { return Ok(Self::default()) };
         let resolved = Open::in_files(lake.store(), &table.schema, table.files.to_vec());
-        let closings = Closings::of(&resolved, &deliveries.iter().copied().collect())?;
+        let mut closings = Closings::of(&resolved, &deliveries.iter().copied().collect())?;
+        // A hub's reload takes nothing out, so its links keep what was corrected.
+        closings.last_decision.retain(|_, (_, resolution)| model.hub.is_none() || *resolution == Resolution::Rejected);
         let ids = Arc::new(Ids::from_iter(closings.last_decision.keys().copied()));
         let compared = columns_read(lake, &resolved, &quarantine::deliveries_of(&ids))?;
         let mut decided = Self { compared, decisions: HashMap::default(), count: ids.len() };
@@ -230,7 +233,7 @@ impl StepRun<'_> {
             Ok(Some(()))
         })?;
         reload.notes.extend((lost > 0).then(|| {
-            format!("{lost} of the stewards' decisions on earlier entries found no such entry now, and went with the earlier rows")
+            format!("{lost} of the stewards' decisions on earlier entries found no such entry now, and have lapsed")
         }));
         Ok(reports)
     }

@@ -69,8 +69,7 @@ impl StepRun<'_> {
             let files: Vec<_> = pending.by_ref().take(if per_file { 1 } else { usize::MAX }).collect();
             let to_archive: Vec<_> = files.iter().filter_map(Pending::to_archive).collect();
             let still_clear = crate::profile::still_clear(&load.model, lake.snapshot())?;
-            let read_again = if load.model.hub.is_some() { Vec::new() } else { read_again(&files, &last_set, reload) };
-            let decided = Decided::of(lake, &load.model.entity, &read_again)?;
+            let decided = Decided::of(lake, &load.model, &read_again(&files, &last_set, reload))?;
             let Some(mut report) = self.load_batch(lake, load, files)? else { return Ok(None) };
             report.notes.append(&mut notes);
             let has_failed = report.status == Status::Failed;

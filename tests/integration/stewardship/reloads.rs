@@ -86,3 +86,15 @@ fn after_a_vacuum_only_rejections_can_be_repeated() {
     assert!(reload(&project, "merge")[0]["notes"].to_string().contains("2 of the stewards' decisions"));
     assert_eq!(project.published("quarantine/t", "id"), ["2", "3", "5"]);
 }
+
+#[test]
+fn what_a_steward_kept_out_of_a_hub_stays_out() {
+    let mut hub = crate::hub::Hub::with_approval("{create: true}");
+    hub.send("billing", "id,name,email\nb1,Cy,cy@x\nb2,Di,di@x\nb3,Ed,ed@x\n");
+    hub.does("quarantine reject 20000000001", &[]);
+    hub.does("quarantine approve 20000000002", &[]);
+    for _ in 0..2 {
+        hub.project.json(0, &["load", "person.yaml", "2.csv", "--source", "billing", "--reload"]);
+        assert_eq!((hub.open("id"), hub.golden("name").len()), (vec!["b3".to_owned()], 3));
+    }
+}
