@@ -6,8 +6,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::ValueEnum;
@@ -194,21 +194,71 @@ fn formatters<'a>(batch: &'a RecordBatch, null: &'a str) -> Result<Vec<ArrayForm
     batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).collect()
 }
 
-/// Arrow's own CSV writer refuses lists, such as `_candidates`.
+/// Each cell is written once, in its place. Arrow's own writer copies it thrice, and refuses lists such as `_candidates`.
 fn csv(batch: &RecordBatch, with_header: bool) -> Result<Vec<u8>, ArrowError> {
-    let failed = |error: csv::Error| ArrowError::CsvError(error.to_string());
-    let (mut writer, mut cell) = (csv::Writer::from_writer(Vec::new()), String::new());
+    let mut out = String::with_capacity(batch.num_rows() * batch.num_columns() * 8);
     if with_header {
-        writer.write_record(batch.schema_ref().fields().iter().map(|field| field.name())).map_err(failed)?;
-    }
-    let formatters = formatters(batch, "")?;
-    for row in 0..batch.num_rows() {
-        for cells in &formatters {
-            cell.clear();
-            cells.value(row).write(&mut cell)?;
-            writer.write_field(&cell).map_err(failed)?;
+        for field in batch.schema_ref().fields() {
+            push_quoted(field.name(), &mut out);
+            out.push(',');
         }
-        writer.write_record(None::<&[u8]>).map_err(failed)?;
+        end_line(0, &mut out);
     }
-    writer.into_inner().map_err(|error| ArrowError::CsvError(error.to_string()))
+    let cells = batch.columns().iter().zip(formatters(batch, "")?).map(|(column, other)| Cells::of(column, other));
+    let (cells, mut digits, mut text) = (Vec::from_iter(cells), itoa::Buffer::new(), String::new());
+    for row in 0..batch.num_rows() {
+        let start = out.len();
+        for cells in &cells {
+            match cells {
+                Cells::Texts(texts) if texts.is_valid(row) => push_quoted(texts.value(row), &mut out),
+                Cells::Integers(integers) if integers.is_valid(row) => out.push_str(digits.format(integers.value(row))),
+                Cells::Texts(_) | Cells::Integers(_) => {}
+                Cells::Plain(values) => values.value(row).write(&mut out)?,
+                Cells::Other(values) => {
+                    text.clear();
+                    values.value(row).write(&mut text)?;
+                    push_quoted(&text, &mut out);
+                }
+            }
+            out.push(',');
+        }
+        end_line(start, &mut out);
+    }
+    Ok(out.into())
+}
+
+/// A column, by the quickest way to write its values.
+enum Cells<'a> {
+    Texts(&'a StringViewArray),
+    Integers(&'a Int64Array),
+    /// Those that never need quotes.
+    Plain(ArrayFormatter<'a>),
+    Other(ArrayFormatter<'a>),
+}
+
+impl<'a> Cells<'a> {
+    fn of(column: &'a ArrayRef, formatter: ArrayFormatter<'a>) -> Self {
+        match column.data_type() {
+            DataType::Utf8View => Self::Texts(column.as_string_view()),
+            DataType::Int64 => Self::Integers(column.as_primitive()),
+            kind if kind.is_numeric() || matches!(kind, DataType::Date32 | DataType::Timestamp(..)) => {
+                Self::Plain(formatter)
+            }
+            _ => Self::Other(formatter),
+        }
+    }
+}
+
+fn push_quoted(text: &str, out: &mut String) {
+    if text.bytes().fold(false, |needs, byte| needs | matches!(byte, b',' | b'"' | b'\n' | b'\r')) {
+        out.extend(["\"", &text.replace('"', "\"\""), "\""]);
+    } else {
+        out.push_str(text);
+    }
+}
+
+/// Ends the line that began at `start`, in place of its last comma. An empty line would be no row to a reader.
+fn end_line(start: usize, out: &mut String) {
+    out.truncate(out.len().saturating_sub(1).max(start));
+    out.push_str(if out.len() == start { "\"\"\n" } else { "\n" });
 }

@@ -389,3 +389,13 @@ fn a_join_between_two_bounds_finds_what_trying_every_pair_does() {
         }
     }
 }
+
+#[test]
+fn a_result_as_csv_quotes_what_needs_it() {
+    let project = with_a_lake();
+    let csv = |query| project.call(&["sql", "--format", "csv", query]).stdout;
+    let query =
+        r#"SELECT 'a"b' AS `x,y`, 'c\nd' AS t, 'é' AS u, -7L AS n, bigint(NULL) AS z, 1.50 AS d, array(1, 2) AS l"#;
+    assert_eq!(csv(query), "\"x,y\",t,u,n,z,d,l\n\"a\"\"b\",\"c\nd\",é,-7,,1.50,\"[1, 2]\"\n");
+    assert_eq!(csv("SELECT string(NULL) AS only"), "only\n\"\"\n");
+}
