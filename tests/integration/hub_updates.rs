@@ -42,6 +42,16 @@ fn rules_read_what_the_link_holds_for_an_omitted_field() {
 }
 
 #[test]
+fn a_transformed_value_must_be_sent_again_when_what_it_was_made_from_changes() {
+    let mut hub = Hub::of(PERSON);
+    hub.send("crm", "id,name,alias,country,phone\nc1,Ann,Nan,GB,1\n");
+    assert_eq!(hub.send("crm", "id,country\nc1,GB\n")["unchanged"], 1);
+    hub.refuses("crm", "id,country\nc1,FR\n", "RULE_ERROR", &["phone is omitted", "send it again"]);
+    hub.is_cured_by("crm", "id,country,phone\nc1,FR,1\n");
+    assert_eq!(hub.golden("phone"), ["1"]);
+}
+
+#[test]
 fn a_source_that_never_sends_an_input_derives_nothing() {
     let mut hub = Hub::of(PERSON);
     hub.send("crm", "id,name,alias,nick\nc1,Ann,Nan,A\n");

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, interleave};
 
 use super::Hearing;
@@ -61,6 +62,28 @@ impl<'a> Hearing<'a> {
             columns.to_mut()[held.attribute] = interleave(&[&sent, &cast(&held.values, sent.data_type())?], &picks)?;
         }
         Ok(rule.evaluate(&columns, self.rows))
+    }
+
+    /// Rejects the rows that omit a transformed value and change what else its transform reads. The link has only the
+    /// result, so it cannot be transformed again.
+    pub(super) fn check_transform_stands(&mut self, index: usize, rule: &Rule) -> Result<()> {
+        let (attribute, omitted) = (&self.judge.attributes[index], &self.holders(index) & &!&self.present[index]);
+        let inputs = rule.columns().iter().map(|column| column % self.spoiled.len());
+        let mut changed = BooleanBuffer::new_unset(self.rows);
+        for (input, held) in inputs.filter_map(|input| Some((input, self.held(input)?))) {
+            let sent = text::at_rest(&self.columns[input])?;
+            let is_comparable = held.is_legible && !sent.data_type().is_nested();
+            let differs = is_comparable.then(|| distinct(&sent, &held.values)).transpose()?;
+            let sent = &self.present[input];
+            changed = &changed | &differs.map_or_else(|| sent.clone(), |differs| differs.values() & sent);
+        }
+        for row in (&omitted & &changed).set_indices() {
+            self.reject(row, Some(attribute), Verdict::RuleError, |_| {
+                let (name, sql) = (&attribute.name, rule.sql().trim());
+                format!("{name} is omitted, and what its transform `{sql}` reads has changed: send it again")
+            });
+        }
+        Ok(())
     }
 
     /// What a rule read in one of its columns, as a reason shows it.

@@ -203,6 +203,10 @@ impl<'a> Hearing<'a> {
         }
         self.recall(|_| true)?;
         amendments.iter().try_for_each(|amendment| self.amend(amendment))?;
+        let has_links = !self.held.is_empty();
+        for (index, attribute) in self.attributes().filter(|(_, own)| has_links && own.source.is_some()) {
+            attribute.expression.iter().try_for_each(|rule| self.check_transform_stands(index, rule))?;
+        }
         self.report_items(&[Verdict::Unparsed, Verdict::Oversized, Verdict::Unconverted, Verdict::RuleError]);
         for (index, attribute) in derived {
             let Some(rule) = &attribute.expression else { continue };
