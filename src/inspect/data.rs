@@ -12,7 +12,7 @@ use crate::error::{Result, nearest};
 use crate::exec::Cause;
 use crate::fill::columns;
 use crate::input::{Delivery, Found};
-use crate::lake::{Area, DELIVERY_ID, Lake, ROW, Staging, places};
+use crate::lake::{Area, DELIVERY_ID, Journal, Lake, ROW, Staging, places};
 use crate::load::{Request, check_compatible, in_order};
 use crate::mask::KEY_VARIABLE;
 use crate::model::{Fill, Model, Orphans};
@@ -20,6 +20,16 @@ use crate::profile::check_key;
 use crate::quarantine::{CAUSE, Open, REASON};
 
 const EXAMPLES: usize = 3;
+/// Those of an entity that is no hub.
+const CAUSES: [Cause; 7] = [
+    Cause::ParseFailure,
+    Cause::FieldFormatError,
+    Cause::RuleError,
+    Cause::RequiredField,
+    Cause::ValidationRule,
+    Cause::ReferenceUnknown,
+    Cause::DuplicateKey,
+];
 
 /// How a file would fare under a model.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -136,32 +146,37 @@ impl Trial<'_> {
         let request =
             Request { deliveries: &[delivery], ..Request::new(model, &compiled, mode, (lake, engine, &staging)) };
         let wanted = columns(&compiled.quarantine, [CAUSE, REASON, DELIVERY_ID, ROW])?;
-        for entries in Open::in_files(staging.store(), &wanted, request.would_quarantine()?).read(&wanted) {
+        let Journal { entries, recalls, .. } = request.rehearse()?;
+        if recalls {
+            // The rules have read stored values, so what they made of the records alone does not hold.
+            check.failures.clear();
+        }
+        for entries in Open::in_files(staging.store(), &wanted, entries).read(&wanted) {
             let entries = entries?;
             let ([causes, reasons], place) =
                 ([CAUSE, REASON].map(|name| entries[name].as_string_view()), places(&entries));
             for row in 0..entries.num_rows() {
-                if let Some((attribute, cause)) = self.blamed(causes.value(row), reasons.value(row)) {
-                    check.add((Some(attribute), cause, place(row).1, reasons.value(row).into()));
+                let Some(cause) = CAUSES.into_iter().find(|own| own.name() == causes.value(row)) else { continue };
+                let (reason, late) = (reasons.value(row), self.blamed_late(cause, reasons.value(row)));
+                if late.is_some() || recalls {
+                    let first_word = reason.split(' ').next().filter(|name| model.attribute(name).is_some());
+                    check.add((late.or(first_word.map(String::from)), cause, place(row).1, reason.into()));
                 }
             }
         }
         Ok(())
     }
 
-    /// The columns that an entry is about and its cause, if a stage after the judge opened it.
-    fn blamed(&self, cause: &str, reason: &str) -> Option<(String, Cause)> {
+    /// The columns that an entry is about, if a stage after the judge opened it.
+    fn blamed_late(&self, cause: Cause, reason: &str) -> Option<String> {
         let Compiled { nestings, late_bi, .. } = self.compiled;
-        let later = [Cause::DuplicateKey, Cause::ReferenceUnknown, Cause::RuleError];
-        let cause = later.into_iter().find(|own| own.name() == cause)?;
-        let columns = match cause {
-            Cause::DuplicateKey => self.model.key.join(", "),
+        match cause {
+            Cause::DuplicateKey => Some(self.model.key.join(", ")),
             Cause::ReferenceUnknown => {
                 let named = nestings.iter().filter(|nesting| reason.starts_with(&nesting.child_keys[0]));
-                named.max_by_key(|nesting| nesting.child_keys[0].len())?.child_keys.join(", ")
+                Some(named.max_by_key(|nesting| nesting.child_keys[0].len())?.child_keys.join(", "))
             }
-            _ => late_bi.iter().find(|column| column.has_given(reason))?.name.clone(),
-        };
-        Some((columns, cause))
+            _ => Some(late_bi.iter().find(|column| column.has_given(reason))?.name.clone()),
+        }
     }
 }

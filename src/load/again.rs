@@ -59,8 +59,10 @@ impl Request<'_> {
     /// The entries that would now leave quarantine. Only an entity that is its own parent writes anything to tell.
     pub(crate) fn passing(&self, again: &Again) -> Result<Ids> {
         let (tables, mut ids) = (Tables::of(self.snapshot(), &self.model.entity), Ids::default());
-        let own = self.own_rows(Records::Entries(&again.entries, &tables), &self.journal_of(again), &tables)?;
-        for plan in self.plans_of_entries(&again.entries, &own, &Fillings::unknown(self.model, &self.compiled.table))? {
+        let fillings = Fillings::unknown(self.model, &self.compiled.table);
+        let own =
+            self.own_rows(Records::Entries(&again.entries, &tables), &self.journal_of(again), &tables, &fillings)?;
+        for plan in self.plans_of_entries(&again.entries, &own, &fillings)? {
             let before_writing = plan?.children()[0].clone();
             for batch in self.engine.run(then(before_writing, Arc::new(Passing)))? {
                 ids.extend(quarantine::ids_of(&batch));

@@ -47,7 +47,7 @@ use crate::exec::{OnRecords, Tally, Written};
 use crate::fill::{as_deletes, holds_deletes};
 use crate::impute::Fillings;
 use crate::input::Delivery;
-use crate::lake::{Area, Changes, DataFile, Journal, Lake, Snapshot, Staging};
+use crate::lake::{Area, Changes, Journal, Lake, Snapshot, Staging};
 use crate::model::{Fill, Model};
 use crate::profile::{Audit, partitioned};
 use crate::timeline::{self, target_of};
@@ -110,9 +110,9 @@ impl<'a> Request<'a> {
         self.lake.snapshot()
     }
 
-    /// The entries that the deliveries would open. They go into no table.
-    pub(crate) fn would_quarantine(&self) -> Result<Vec<DataFile>> {
-        Ok(self.judge(Records::Deliveries(self.deliveries), self.journal())?.journal.entries)
+    /// The journal that the deliveries would have. It goes into no table.
+    pub(crate) fn rehearse(&self) -> Result<Journal> {
+        Ok(self.judge(Records::Deliveries(self.deliveries), self.journal())?.journal)
     }
 
     /// Takes records through every row stage, and adds the files that come of them to a journal.
@@ -135,8 +135,11 @@ impl<'a> Request<'a> {
             let Written { mut accepted, pending, deletes, quarantined, entry_keys, tally } = written;
             sample.extend_from_slice(&accepted);
             let filled = fillings.impute(engine, staging, &pending, &sample)?;
-            // An entry needs its record as it arrived, so they are all judged again, with the statistics known.
-            if std::mem::take(&mut is_first_try) && bi::fails_in(compiled, staging.store(), &filled)? {
+            // Where a later stage reads the statistics, the records are judged again, now that those are known.
+            if std::mem::take(&mut is_first_try)
+                && !filled.is_empty()
+                && (self.nests_own_statistic() || bi::fails_in(compiled, staging.store(), &filled)?)
+            {
                 continue;
             }
             accepted.extend(filled);

@@ -62,16 +62,16 @@ impl Request<'_> {
         };
         let mut all = Written::default();
         for (number, records) in (1..).zip(&groups) {
-            let mut own = self.own_rows(*records, journal, &tables)?;
+            let mut own = self.own_rows(*records, journal, &tables, fillings)?;
             journal.recalls |= !own.recalled.is_empty();
             let mut written = self.write(*records, &own, fillings)?;
             // A row that the draft took for a parent may have failed after all, and then its children must too.
             while written.tally.counts.rows.accepted < own.drafted {
-                own = self.among_parents(own, &written, journal, &tables)?;
+                own = self.among_parents(own, &written, journal, &tables, fillings)?;
                 written = self.unwatched().write(*records, &own, fillings)?;
             }
             if number < groups.len() {
-                tables = self.with_rows(tables, journal, self.rows_of(&written)?)?;
+                tables = self.with_rows(tables, journal, self.rows_of(&written, fillings)?)?;
             }
             all.absorb(written);
         }
@@ -79,21 +79,34 @@ impl Request<'_> {
     }
 
     /// What some records see, if they go into these tables.
-    pub(super) fn own_rows(&self, records: Records<'_>, journal: &Journal, tables: &Tables) -> Result<OwnRows> {
+    pub(super) fn own_rows(
+        &self,
+        records: Records<'_>,
+        journal: &Journal,
+        tables: &Tables,
+        fillings: &Fillings,
+    ) -> Result<OwnRows> {
         let stored =
             if self.mode == Fill::Replace { Vec::new() } else { tables.files(&tables.id(Area::Data)).to_vec() };
         let own = OwnRows { recalled: self.recalled(records, journal, &stored)?, stored, ..OwnRows::default() };
         if !self.model.is_own_parent() {
             return Ok(own);
         }
-        let (draft, unknown) = (OwnRows { is_draft: true, ..own }, Fillings::unknown(self.model, &self.compiled.table));
-        let written = self.unwatched().write(records, &draft, &unknown)?;
-        self.among_parents(draft, &written, journal, tables)
+        let draft = OwnRows { is_draft: true, ..own };
+        let written = self.unwatched().write(records, &draft, fillings)?;
+        self.among_parents(draft, &written, journal, tables, fillings)
     }
 
     /// Makes the parents those that the tables would have with the `written` rows.
-    fn among_parents(&self, own: OwnRows, written: &Written, journal: &Journal, tables: &Tables) -> Result<OwnRows> {
-        let rows = self.without_orphans(&self.rows_of(written)?, &own.stored)?;
+    fn among_parents(
+        &self,
+        own: OwnRows,
+        written: &Written,
+        journal: &Journal,
+        tables: &Tables,
+        fillings: &Fillings,
+    ) -> Result<OwnRows> {
+        let rows = self.without_orphans(&self.rows_of(written, fillings)?, &own.stored)?;
         let drafted = rows.iter().map(|file| file.rows).sum();
         let after = self.with_rows(tables.clone(), journal, rows)?;
         Ok(OwnRows { parents: after.files(&after.id(Area::Data)).to_vec(), drafted, is_draft: false, ..own })
@@ -104,10 +117,16 @@ impl Request<'_> {
         Self { on_records: Arc::new(drop), ..*self }
     }
 
-    /// The rows and deletes that were written, imputed among themselves.
-    fn rows_of(&self, written: &Written) -> Result<Vec<DataFile>> {
-        let mut fillings = Fillings::unknown(self.model, &self.compiled.table);
-        let filled = fillings.impute(self.engine, self.staging, &written.pending, &written.accepted)?;
+    /// Whether its rows nest from one another a column that a statistic fills.
+    pub(super) fn nests_own_statistic(&self) -> bool {
+        let own = self.compiled.nestings.iter().filter(|nesting| nesting.entity == self.model.entity);
+        let mut nested = own.flat_map(|nesting| nesting.parent_columns.fields());
+        nested.any(|field| self.model.attribute(field.name()).is_some_and(|own| own.statistic().is_some()))
+    }
+
+    /// The rows and deletes that were written. A statistic that is not known yet is taken over them alone.
+    fn rows_of(&self, written: &Written, fillings: &Fillings) -> Result<Vec<DataFile>> {
+        let filled = fillings.clone().impute(self.engine, self.staging, &written.pending, &written.accepted)?;
         let deletes = written.deletes.iter().cloned().map(as_deletes);
         Ok(written.accepted.iter().cloned().chain(filled).chain(deletes).collect())
     }

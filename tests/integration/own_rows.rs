@@ -119,3 +119,23 @@ fn the_children_of_a_row_that_fails_or_is_deleted_late_are_orphans() {
     let counts = project.send("2.csv", "id,name,boss\n5,gone,\n6,a,5\n7,a,6\n", &["--delete-when", "name = 'gone'"]);
     assert_eq!(counts, "2 quarantined, 1 deleted");
 }
+
+#[test]
+fn a_child_nests_the_statistic_that_its_parent_is_given() {
+    let model = STAFF.replace("[name]", "[pay]") + "  - {name: pay, type: integer, impute: mean}";
+    let project = Project::with(&[("t.yaml", &model)]);
+    project.send("1.csv", "id,name,boss,pay\n1,a,,900\n1,a,,10\n2,a,1,\n3,a,2,30\n4,a,9,500\n", &[]);
+    assert_eq!(project.published("data/t", "id pay boss_pay"), ["1|10|null", "2|20|10", "3|30|20"]);
+}
+
+#[test]
+fn a_check_reads_stored_values_as_the_load_will() {
+    let project = Project::with(&[("t.yaml", PRICED), ("2.csv", "id,q\na,5\nb,50\n")]);
+    project.send("1.csv", "id,q,price\na,1,2\nb,1,3\n", &[]);
+    let failures = project.json(1, &["model", "check", "t.yaml", "2.csv"])["files"][0]["failures"].take();
+    let (group, count) = (&failures[0], failures.as_array().unwrap().len());
+    assert_eq!(
+        format!("{count} {} {} {}", group["attribute"], group["cause"], group["count"]),
+        r#"1 "amount" "VALIDATION_RULE" 1"#
+    );
+}
