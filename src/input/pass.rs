@@ -59,7 +59,7 @@ pub(super) struct Pass {
 }
 
 enum State {
-    Records(Csv, csv::Indexer),
+    Records(Box<Csv>, csv::Indexer),
     Lines(Box<Keyed>, lines::Indexer),
     /// There is nothing to look for.
     Known(Result<Format>),
@@ -76,7 +76,7 @@ impl Pass {
             Ok(match Content::of(&source, blob, wanted) {
                 Ok(Content::Delimited(packing)) => match Csv::open(&source, blob, packing, wanted) {
                     Ok(csv) => match csv.indexer() {
-                        Some(indexer) => State::Records(csv, indexer),
+                        Some(indexer) => State::Records(csv.into(), indexer),
                         None => State::Known(Ok(Format::Csv(csv.into()))),
                     },
                     Err(error) => State::Known(Err(error)),
