@@ -20,10 +20,11 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?:^|[^0-9]){date}(?:[^0-9a-f]|$)")).expect("the pattern is valid")
 });
 
-/// Such as 31012026 or 01-31-2026.
+/// Such as 31012026, 1_31_2026 or 31-01-26.
 static YEAR_LAST: LazyLock<Regex> = LazyLock::new(|| {
-    let date = "([0-3][0-9])[-_.]?([0-3][0-9])[-_.]?((?:19|20)[0-9]{2})";
-    Regex::new(&format!("(?:^|[^0-9]){date}(?:[^0-9a-f]|$)")).expect("the pattern is valid")
+    let (two, short, year) = ("([0-3][0-9])", "([0-3]?[0-9])[-_.]", "((?:19|20)[0-9]{2})");
+    let date = format!("{two}{two}{year}|{short}{short}{year}|{two}[-_.]{two}[-_.]([0-9]{{2}})");
+    Regex::new(&format!("(?:^|[^0-9])(?:{date})(?:[^0-9a-f]|$)")).expect("the pattern is valid")
 });
 
 /// A step's `order_by`, ready for use.
@@ -156,7 +157,7 @@ fn unsortable_dates(name: &str) -> [Option<NaiveDate>; 2] {
         return [None; 2];
     }
     if let Some(found) = YEAR_LAST.captures(name) {
-        let [first, second, year] = [1, 2, 3].map(|group| found[group].parse().unwrap_or_default());
+        let [first, second, year] = found.extract().1.map(|digits| digits.parse().unwrap_or_default());
         return [(second, first), (first, second)].map(|(month, day)| NaiveDate::from_ymd_opt(year as i32, month, day));
     }
     let number = |digits: RangeInclusive<usize>| {

@@ -311,6 +311,8 @@ fn names_whose_dates_do_not_sort_need_an_order() {
     for (older, newer, is_clear) in [
         ("31012026", "01022026", false),
         ("Jan", "Feb", false),
+        ("31-01-26", "01-02-26", false),
+        ("12_1_2025", "1_31_2026", false),
         ("30-01-2026", "31-01-2026", true),
         ("Apr", "May", true),
     ] {

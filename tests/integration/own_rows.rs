@@ -139,3 +139,12 @@ fn a_check_reads_stored_values_as_the_load_will() {
         r#"1 "amount" "VALIDATION_RULE" 1"#
     );
 }
+
+#[test]
+fn a_bi_column_that_fails_on_a_stored_value_quarantines_its_row_alone() {
+    let model = "{entity: t, key: id, attributes: [{name: id, type: integer}, {name: x, type: integer, optional: true},
+                  {name: v, type: integer, bi: {transform: 10 DIV (v - x)}}]}";
+    let project = Project::with(&[("t.yaml", model)]);
+    project.send("1.csv", "id,x,v\n1,1,2\n", &[]);
+    assert_eq!(project.send("2.csv", "id,v\n1,1\n7,1\n", &[]), "1 quarantined, 1 inserted");
+}

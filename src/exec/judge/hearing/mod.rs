@@ -359,7 +359,9 @@ impl<'a> Hearing<'a> {
                     self.columns[at].is_null(row) && self.judge.is_hub || self.spoiled[at].binary_search(&row).is_ok()
                 };
                 if !inputs().any(is_unknown) && !self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
-                    let attribute = inputs().next().map(|at| &self.judge.attributes[at]);
+                    // It is held against an input that the record brought, if there is one.
+                    let attribute =
+                        inputs().map(|at| &self.judge.attributes[at]).min_by_key(|own| self.is_stored(row, own));
                     let reason = column.reason(error, self.judge.hides_values);
                     self.reject(row, attribute, Verdict::RuleError, |_| reason);
                 }
