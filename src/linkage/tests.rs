@@ -241,3 +241,24 @@ fn a_census_lets_two_records_be_weighed_without_the_rest() {
     assert_eq!(among_all.fields[3].1, "empty");
     assert_eq!((among_all.fields, among_all.odds), (alone.fields, alone.odds));
 }
+
+#[test]
+fn things_of_one_family_or_fleet_stay_apart_where_there_are_no_duplicates() {
+    type Member = fn(&mut StdRng, &[String], u32) -> Vec<String>;
+    let sibling: Member = |random, home, _| {
+        let name = format!("{} {}", word(random), home[1]);
+        vec![name, format!("{} {}", home[0], home[1]), home[2].clone(), home[4].clone()]
+    };
+    let vehicle: Member = |random, owner, number| {
+        let plate = random.random_range(1_000_000..9_999_999).to_string();
+        vec![owner[0].clone(), owner[1].clone(), owner[3].clone(), format!("{}{number}", owner[4]), plate]
+    };
+    for member in [sibling, vehicle] {
+        let (mut random, mut rows) = (StdRng::seed_from_u64(11), Vec::new());
+        for size in (0..300).map(|family| 1 + family % 3) {
+            let shared = person(&mut random);
+            rows.extend((0..size).map(|number| member(&mut random, &shared, number)));
+        }
+        assert_eq!(clusters(&rows), Vec::from_iter(0..rows.len() as u32), "{:?}", rows[0]);
+    }
+}
