@@ -13,6 +13,8 @@ from .things import (
     branch,
     citation,
     company,
+    employee,
+    flat,
     patient,
     person,
     product,
@@ -110,6 +112,11 @@ RECIPES = {
     "distinct-vehicles": Recipe(vehicle, 3000, 0, related=0.5),
     "distinct-pupils": Recipe(pupil, 3000, 0, related=0.5, gaps=0.2),
     "distinct-books": Recipe(book, 500, 0, related=0.6, gaps=0.2),
+    "employees": Recipe(employee, 4000, 0.25, related=0.7, gaps=0.15),
+    "employees-few": Recipe(employee, 150, 0.25, related=0.7, gaps=0.15),
+    "flats": Recipe(flat, 3000, 0.3, related=0.6, gaps=0.15),
+    "distinct-employees": Recipe(employee, 3000, 0, related=0.7, gaps=0.15),
+    "distinct-flats": Recipe(flat, 2000, 0, related=0.6, gaps=0.15),
 }
 
 

@@ -197,3 +197,24 @@ def book(world: World, relative: Record | None) -> Record:
     title = album(world, relative and relative | {"artist": ""})["title"]
     year = str(world.random.randint(1960, 2020))
     return author | {"title": title, "year": year, "isbn": "978" + world.digits(10), "pages": world.digits(3)}
+
+
+def employee(world: World, relative: Record | None) -> Record:
+    """A relative is a colleague."""
+    firm = relative or world.address() | {"employer": f"{world.last()} {world.word()} Limited"}
+    first, last = world.first(), world.last()
+    email = f"{first[0]}{last}@{firm['employer'].split()[0]}.example".lower()
+    return firm | {"name": f"{first} {last}", "email": email, "role": f"{world.brand()} manager"}
+
+
+def flat(world: World, relative: Record | None) -> Record:
+    """A relative is the next flat of the building."""
+    place = world.address()
+    building = relative or {"town": place["city"], "postcode": place["postcode"], "agent": f"{world.brand()} Homes"}
+    number, _, street = relative["address"].removeprefix("Flat ").partition(", ") if relative else ("0", "", "")
+    return building | {
+        "address": f"Flat {int(number) + 1}, {street or place['street']}",
+        "rooms": str(world.random.randint(1, 5)),
+        "price": f"{world.random.randint(500, 3000)}.50",
+        "meter": world.digits(11),
+    }

@@ -74,6 +74,12 @@ impl<'a> Character<'a> {
         self.profiles.iter().zip(&self.firmness).any(|(profile, firmness)| *firmness > AGREES && is_address(profile))
     }
 
+    /// Whether they are never at one place. An address comes with other fields, and not everything moves.
+    pub(super) fn is_elsewhere(&self) -> bool {
+        let has_address = self.weak().any(|field| is_address(&self.profiles[field]));
+        has_address && self.weak().count() > 1 && !self.shares_an_address()
+    }
+
     /// Whether they agree on an address, and on no date or near-unique text, such as an email address.
     pub(super) fn shares_only_an_address(&self) -> bool {
         let vouches = |profile: &Profile| is_date(profile) || is_unique_text(profile) && !is_name(profile);
@@ -95,9 +101,7 @@ impl<'a> Character<'a> {
             let profile = &self.profiles[field];
             if self.firmness[field] > AGREES_WELL { profile.bits / profile.holders.log2() } else { 0.0 }
         };
-        // No address belongs to the record, and not everything moves.
-        let has_moved = self.weak().any(|field| is_address(&self.profiles[field]));
-        sum_of_facts(&self.facts, identity) > PLAIN_IDENTITIES && self.agrees_on(vouches) && !has_moved
+        sum_of_facts(&self.facts, identity) > PLAIN_IDENTITIES && self.agrees_on(vouches) && !self.is_elsewhere()
     }
 
     /// Whether several fields with digits are always nearly the same and never quite, as serial numbers are.
@@ -131,7 +135,7 @@ pub(super) fn is_telling(profile: &Profile) -> bool {
     profile.bits > 4.0 && profile.filled > 0.3
 }
 
-fn is_words(profile: &Profile) -> bool {
+pub(super) fn is_words(profile: &Profile) -> bool {
     matches!(profile.shape, Shape::Name | Shape::Text) && profile.length < 40.0
 }
 
@@ -157,7 +161,15 @@ fn is_unique_text(profile: &Profile) -> bool {
     profile.shape == Shape::Text && profile.is_nearly_unique() && !is_address(profile)
 }
 
+/// Two or three words that nearly every record has its own of.
+pub(super) fn is_full_name(profile: &Profile) -> bool {
+    is_name(profile) && is_unique_text(profile) && profile.length < 24.0
+}
+
 /// Words with a number: the kind of value that one thing has several of over time.
 pub(super) fn is_address(profile: &Profile) -> bool {
-    is_words(profile) && profile.numbered > 0.6 && profile.bits > SINGLES_OUT * profile.holders.log2()
+    is_words(profile)
+        && profile.digits < 0.35
+        && profile.numbered > 0.6
+        && profile.bits > SINGLES_OUT * profile.holders.log2()
 }

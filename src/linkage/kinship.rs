@@ -149,9 +149,8 @@ pub(super) fn mistaken_for_duplicates(learner: &Learner) -> Option<Vec<usize>> {
     let says = |field: usize| kin.profiles[field].says();
     let weak_share = kin.weak().map(says).sum::<f64>() / (0..kin.profiles.len()).map(says).sum::<f64>();
     let names_differ = kin.weak().any(|field| is_name(&kin.profiles[field])) && weak_share > 0.12;
-    let places_differ = kin.weak().any(|field| is_address(&kin.profiles[field])) && weak_share > 0.12;
     let differ_too_much =
-        (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || places_differ) && !kin.is_vouched_for();
+        (kin.overall_firmness() < LEAST_FIRMNESS || names_differ || kin.is_elsewhere()) && !kin.is_vouched_for();
     let is_mistaken =
         kin.across_sources < ACROSS_SOURCES && (differ_too_much || kin.lacks_identity() || kin.is_serial());
     is_mistaken.then(|| (0..kin.profiles.len()).filter(|field| kin.equal[*field] < 0.4).collect())

@@ -2,7 +2,9 @@
 //!
 //! The others change, as an address does, or are *stamps*, which belong to the record: when it was entered, or by whom.
 
-use super::character::{Character, NEVER_EQUAL, is_address, is_date, is_identifier, is_name, vouches};
+use super::character::{
+    Character, NEVER_EQUAL, is_address, is_date, is_full_name, is_identifier, is_name, is_words, vouches,
+};
 use super::column::Profile;
 use super::kinship;
 use super::learn::{Bound, Learner};
@@ -72,14 +74,15 @@ impl Seen<'_> {
         pairs.iter().sum::<f64>() > least_pairs && shares(pairs)[EQUAL] < chance + STAMPED
     }
 
-    /// Whether it is a name or a number that is mostly alike, and never equal.
+    /// Whether it is a short text or a number that is mostly alike, and never equal.
     fn is_only_alike(&self, field: usize) -> bool {
         let pairs = |holds: fn(Level) -> bool| -> f64 {
             let pairs = self.same.iter().filter(|(pair, _)| holds(self.learner.sample.levels(*pair)[field]));
             pairs.map(|(_, belief)| belief).sum()
         };
         let is_alike = |level: Level| level.grade().is_some();
-        (is_name(&self.profiles[field]) || is_identifier(&self.profiles[field]))
+        let profile = &self.profiles[field];
+        (is_words(profile) && profile.digits < 0.25 || is_identifier(profile))
             && self.is_equal_by_chance(field, self.pairs(field), STAMPED_PAIRS)
             && pairs(is_alike) / (pairs(|level| level != Level::MISSING) + 1.0)
                 > ALIKE + self.learner.by_chance[field].of(is_alike)
@@ -88,9 +91,10 @@ impl Seen<'_> {
     fn is_stamp(&self, field: usize) -> bool {
         let (profile, pairs) = (&self.profiles[field], self.pairs(field));
         if !is_name(profile) && self.title != Some(field) {
-            let may_be = profile.years < STAMPED_YEARS && !is_address(profile);
-            return may_be && self.is_equal_by_chance(field, pairs, STAMPED_PAIRS);
+            return profile.years < STAMPED_YEARS && self.is_equal_by_chance(field, pairs, STAMPED_PAIRS);
         }
+        // Full names that differ are those of colleagues, unless a date says otherwise.
+        let vouches = if is_full_name(profile) { is_date } else { vouches };
         let vouches = |other: usize| vouches(&self.profiles[other]) && self.duplicates.firmness[other] > VOUCHES;
         self.is_equal_by_chance(field, pairs, STAMPED_NAMES)
             && self.is_equal_by_chance(field, tally(self.related, field, |_| true), 0.0)

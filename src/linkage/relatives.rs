@@ -20,6 +20,8 @@ const ROUNDS: usize = 40;
 const ASSUMED_DUPLICATES: Outcomes = [9.0, 3.0, 0.5];
 /// The most that a field of two duplicates is believed to conflict.
 const MOST_CONFLICTS: f64 = 0.25;
+/// And the least that it must be seen to agree.
+const LEAST_AGREEMENT: f64 = 0.3;
 /// What is assumed of relatives counts for this many pairs.
 const ASSUMED_RELATIVES: f64 = 4.0;
 /// How often they are assumed to share a value, and the most that they are believed to share a date.
@@ -27,6 +29,9 @@ const ASSUMED_SHARED: f64 = 0.5;
 const SHARED_DATE: f64 = 0.25;
 /// They have values of their own in this many lasting fields on average, or in half if that is fewer.
 const LEAST_OWN: f64 = 2.0;
+/// Where this many relatives are known for each pair of duplicates, they show it themselves, and about one will do.
+const KNOWN: f64 = 0.2;
+const ONE_FIELD: f64 = 0.95;
 /// Values of their own are close this much more often than those of strangers.
 const CLOSE_BY_KINSHIP: f64 = 0.03;
 /// The odds of duplicates against relatives, in bits.
@@ -100,6 +105,8 @@ struct Mixture {
     fields: Vec<Lasting>,
     /// Whether the duplicates are nearly all across sources.
     is_overlap: bool,
+    /// In how many fields relatives have values of their own, at least.
+    least_own: f64,
 }
 
 impl Mixture {
@@ -112,7 +119,13 @@ impl Mixture {
             Lasting { field, duplicates: shares(ASSUMED_DUPLICATES), own, shared: ASSUMED_SHARED, is_date, is_series }
         };
         let (priors, is_overlap) = (vec![2.0; learner.population.groups.len()], kinship::is_overlap(learner));
-        Self { priors, fields: fields.into_iter().map(lasting).collect(), is_overlap }
+        let pairs = |is_same: bool| -> f64 {
+            let kinships = learner.kin.iter().zip(&learner.weights.kinships).filter(|own| own.1.is_same == is_same);
+            kinships.flat_map(|(kin, _)| &kin.pairs).sum()
+        };
+        let own = if pairs(false) > KNOWN * pairs(true) { 0.0 } else { LEAST_OWN.min(fields.len() as f64 / 2.0) };
+        let least_own = if fields.is_empty() { 0.0 } else { own.max(ONE_FIELD) };
+        Self { priors, fields: fields.into_iter().map(lasting).collect(), is_overlap, least_own }
     }
 
     /// One round of expectation and maximisation.
@@ -131,6 +144,13 @@ impl Mixture {
                 }
             }
         }
+        // Where a lasting field hardly ever agrees there are hardly any duplicates, however well the rest do.
+        let borne_out = |(lasting, [duplicates, _]): (&Lasting, &[Outcomes; 2])| {
+            let agreeing = duplicates[EQUAL] + if lasting.is_series { 0.0 } else { duplicates[CLOSE] };
+            (agreeing + 1.0) / (LEAST_AGREEMENT * duplicates.iter().sum::<f64>() + 1.0)
+        };
+        let share = self.fields.iter().zip(&fields).map(borne_out).fold(1.0, f64::min);
+        groups.iter_mut().for_each(|pairs| *pairs = [share * pairs[0], pairs[1] + (1.0 - share) * pairs[0]]);
         self.fields.iter_mut().zip(fields).for_each(|(own, [duplicates, relatives])| own.update(duplicates, relatives));
         self.keep_relatives_distinct();
         if self.is_overlap {
@@ -149,8 +169,7 @@ impl Mixture {
 
     /// Left free, relatives would take the duplicates that happen to conflict in one field, or all of them.
     fn keep_relatives_distinct(&mut self) {
-        let least = LEAST_OWN.min(self.fields.len() as f64 / 2.0).max(self.fields.len().min(1) as f64 * 0.95);
-        while self.fields.iter().map(|lasting| 1.0 - lasting.shared).sum::<f64>() < least {
+        while self.fields.iter().map(|lasting| 1.0 - lasting.shared).sum::<f64>() < self.least_own {
             // Lowers the odds of sharing each by a tenth.
             self.fields.iter_mut().for_each(|own| own.shared = 0.9 * own.shared / (1.0 - 0.1 * own.shared));
         }

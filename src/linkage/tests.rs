@@ -243,7 +243,7 @@ fn a_census_lets_two_records_be_weighed_without_the_rest() {
 }
 
 #[test]
-fn things_of_one_family_or_fleet_stay_apart_where_there_are_no_duplicates() {
+fn things_of_one_family_fleet_or_firm_stay_apart_where_there_are_no_duplicates() {
     type Member = fn(&mut StdRng, &[String], u32) -> Vec<String>;
     let sibling: Member = |random, home, _| {
         let name = format!("{} {}", word(random), home[1]);
@@ -253,12 +253,42 @@ fn things_of_one_family_or_fleet_stay_apart_where_there_are_no_duplicates() {
         let plate = random.random_range(1_000_000..9_999_999).to_string();
         vec![owner[0].clone(), owner[1].clone(), owner[3].clone(), format!("{}{number}", owner[4]), plate]
     };
-    for member in [sibling, vehicle] {
+    let colleague: Member = |random, firm, _| {
+        let name = format!("{} {}", word(random), word(random));
+        vec![name, format!("{} {}", firm[0], firm[1]), firm[2].clone(), firm[4].clone()]
+    };
+    for member in [sibling, vehicle, colleague] {
         let (mut random, mut rows) = (StdRng::seed_from_u64(11), Vec::new());
         for size in (0..300).map(|family| 1 + family % 3) {
             let shared = person(&mut random);
             rows.extend((0..size).map(|number| member(&mut random, &shared, number)));
         }
         assert_eq!(clusters(&rows), Vec::from_iter(0..rows.len() as u32), "{:?}", rows[0]);
+    }
+}
+
+#[test]
+fn stamps_of_any_shape_do_not_hide_the_duplicates() {
+    let stamps: [fn(&mut StdRng) -> String; 5] = [
+        |random| {
+            let [day, hour, minute] = [10..29, 10..24, 10..60].map(|range| random.random_range(range));
+            format!("2024-03-{day}T{hour}:{minute}:{}Z", random.random_range(10..60))
+        },
+        |random| {
+            format!("{:08x}-{:04x}-{:012x}", random.random::<u32>(), random.random::<u16>(), random.random::<u32>())
+        },
+        |random| format!("Order {}", random.random_range(10_000..99_999)),
+        |random| format!("https://shop.example/item/{}", random.random_range(10_000..99_999)),
+        |random| Vec::from_iter((0..5).map(|_| word(random))).join(" "),
+    ];
+    for (stamp, has_date) in stamps.into_iter().flat_map(|stamp| [(stamp, true), (stamp, false)]) {
+        let mut random = StdRng::seed_from_u64(12);
+        let mut rows: Vec<Vec<String>> = (0..300).map(|_| person(&mut random)).collect();
+        for row in rows.iter_mut().filter(|_| !has_date) {
+            row[3] = format!("{}@{}.example.org", row[0], row[1]);
+        }
+        rows.extend_from_within(..60);
+        rows.iter_mut().for_each(|row| row.push(stamp(&mut random)));
+        assert_eq!(clusters(&rows), Vec::from_iter((0..300).chain(0..60)), "{:?}", rows[0]);
     }
 }
