@@ -21,7 +21,9 @@ import polars as pl
 from generate.labelled import RECIPES, labelled
 
 DATA = Path(os.environ.get("SLUICEBOX_SHARED", "../shared")).resolve() / "data"
-LEAST_F1 = {"historical-figures": 0.93, "fake-1000": 0.96, "people": 0.98, "products": 0.98, "citations": 0.98}
+LEAST_F1 = {"historical-figures": 0.95, "fake-1000": 0.97, "people": 0.98, "products": 0.98, "citations": 0.98}
+# A false merge costs more than a missed one, most of all among relatives.
+LEAST_PRECISION = {"senzing": 0.8, "patients": 0.99, "pupils": 0.98, "employees": 0.98, "albums": 0.95}
 # Where there are no duplicates, the share of the records that may be merged all the same.
 MOST_MERGED = 0.0002
 
@@ -103,7 +105,8 @@ def main() -> None:
         cells = [name, *counts, *shares, f"{batch['resolve']['review']:,}", f"{batch['seconds']:.2f}"]
         print("|", " | ".join(cells), "|", flush=True)
         merges_too_many = not result["true_pairs"] and batch["resolve"]["merged"] > MOST_MERGED * result["records"]
-        if merges_too_many or result["f1"] < LEAST_F1.get(name, 0):
+        is_imprecise = name in LEAST_PRECISION and result["precision"] < LEAST_PRECISION[name]
+        if merges_too_many or is_imprecise or result["f1"] < LEAST_F1.get(name, 0):
             missed.append(name)
     if missed:
         sys.exit(f"below the floor: {', '.join(missed)}")

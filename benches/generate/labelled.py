@@ -136,10 +136,10 @@ def labelled(recipe: Recipe, seed: int) -> pl.DataFrame:
         for source in several if recipe.sources > 1 else [0] * copies:
             typed = entered(world, thing, recipe.noise)
             record = {field: typed[field] or None for field in recipe.fields or typed}
-            for field in record:
+            for field, value in record.items():
                 if recipe.gaps and not field.endswith("name"):
                     gap = gaps.setdefault(field, recipe.gaps * world.random.uniform(0.4, 1.6))
-                    record[field] = None if world.chance(gap) else record[field]
+                    record[field] = None if world.chance(gap) else value
                 if is_thin and field not in recipe.thin:
                     record[field] = None
             if recipe.stamped:

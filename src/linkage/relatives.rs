@@ -18,6 +18,8 @@ use super::weights::ratio;
 const ROUNDS: usize = 40;
 /// What is assumed of duplicates, as so many pairs with each outcome.
 const ASSUMED_DUPLICATES: Outcomes = [9.0, 3.0, 0.5];
+/// A date has no nickname and does not change, so it is seldom quite another.
+const ASSUMED_DATES: Outcomes = [45.0, 15.0, 0.25];
 /// The most that a field of two duplicates is believed to conflict.
 const MOST_CONFLICTS: f64 = 0.25;
 /// And the least that it must be seen to agree.
@@ -94,7 +96,8 @@ impl Lasting {
         if self.is_series {
             return;
         }
-        let [equal, close, conflict] = std::array::from_fn(|outcome| duplicates[outcome] + ASSUMED_DUPLICATES[outcome]);
+        let assumed = if self.is_date { ASSUMED_DATES } else { ASSUMED_DUPLICATES };
+        let [equal, close, conflict] = std::array::from_fn(|outcome| duplicates[outcome] + assumed[outcome]);
         self.duplicates =
             shares([equal, close, conflict.min((equal + close) * MOST_CONFLICTS / (1.0 - MOST_CONFLICTS))]);
     }
