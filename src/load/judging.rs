@@ -24,6 +24,8 @@ use crate::task::{Cluster, Job, wire};
 const AHEAD: usize = 4;
 /// Carrying rows through a working file takes each side about this many times as long as packing them in memory.
 const CARRYING: f64 = 3.0;
+/// How many records are timed to see where they are judged sooner.
+const TRIED: usize = 512;
 
 pub(super) fn judge(compiled: &Compiled, records: &RecordBatch) -> Result<RecordBatch> {
     compiled.judge.judge(records, &compiled.judge.output_schema(records.schema_ref()))
@@ -62,16 +64,20 @@ impl<'a> Request<'a> {
         Ok(Box::new(waves.into_iter().flat_map(read)))
     }
 
-    /// Times the first run of records, to see whether a cluster would be done with them all sooner than this machine.
-    /// The rows are the same either way. `None` if there is no run, or it has a fault, which the load itself will meet.
+    /// Times the first records, to see whether a cluster would be done with them all sooner than this machine.
+    /// The rows are the same either way. `None` if there are none, or they have a fault, which the load itself will meet.
     fn is_faster_on(&self, cluster: &Cluster, judging: &Judging) -> Option<bool> {
-        let (here, there) = (self.engine.resources.threads as f64, cluster.capacity().cores as f64);
+        let (here, there) = (self.engine.resources.threads, cluster.capacity().cores);
+        let (here, there) = (here as f64, there.min(self.shares(cluster).len()) as f64);
         if there <= here {
             return Some(false);
         }
-        let judge_first = || timed(|| in_turn(self.parts(), |records| judge(self.compiled, &records)).next()?.ok());
-        // The first time also pays for what is prepared only once.
-        let (rows, judged_in) = judge_first().and_then(|_| judge_first())?;
+        let (run, read_in) = timed(|| in_turn(self.parts(), Ok).next()?.ok())?;
+        let tried = run.slice(0, run.num_rows().min(TRIED));
+        // The first record also pays for what is prepared only once.
+        judge(self.compiled, &run.slice(0, run.num_rows().min(1))).ok()?;
+        let (rows, judged_in) = timed(|| judge(self.compiled, &tried).ok())?;
+        let judged_in = judged_in + read_in * tried.num_rows() as f64 / run.num_rows() as f64;
         let (_, packed_in) = timed(|| judging.unpack(judging.pack(&rows).ok()?.into()).ok())?;
         let carried_in = CARRYING * packed_in;
         Some((judged_in + carried_in) / there + carried_in / here < judged_in / here)

@@ -174,20 +174,25 @@ class Trial:
             assert writers(stored(self.folder / "on-orders", 2)) == marks(*executors)
 
     def a_hub_is_judged_where_that_is_faster(self) -> None:
-        """The rule is heavy, so it depends only on whether the executors have more cores than the driver."""
-        heavy = {"name": "code", "type": "character", "mask": "hash", "validate": "sha2(repeat(code, 2000), 256) > '1'"}
+        """The rule is heavy, so it depends only on whether the executors have more cores than the driver's one."""
+        heavy = {"name": "code", "type": "character", "mask": "hash", "validate": "sha2(repeat(code, 3000), 512) > '1'"}
         hub = {"id": "id", "sources": {"list": {}}, "no_rule": "create"}
         model = {"entity": "heavy", "attributes": [{"name": "id", "type": "character"}, heavy], "hub": hub}
         (self.folder / "heavy.json").write_text(json.dumps(model))
-        (self.folder / "heavy.csv").write_text("id,code\n" + "".join(f"{id},c{id}\n" for id in range(2000)))
+        rows = (f"{id},c{id},{'x' * 5000}\n" for id in range(1000))
+        (self.folder / "heavy.csv").write_text("id,code,unread\n" + "".join(rows))
         load = ["load", "heavy.json", "heavy.csv", "--source", "list"]
         self.call("local-heavy", *load)
-        with scheduler(self.binary) as cluster:
-            for cores, is_sent in [(1, False), (4 * (os.cpu_count() or 1), True)]:
+        for cores, is_sent in [(1, False), (4, True)]:
+            with scheduler(self.binary) as cluster:
                 executor = cluster.executor("--cores", str(cores), **self.environment)
-                self.call(f"heavy-{cores}", *load, "--master", cluster.address)
+                all_cores = os.sched_getaffinity(0)
+                os.sched_setaffinity(0, [min(all_cores)])
+                driver = self.start(f"heavy-{cores}", *load, "--master", cluster.address)
+                os.sched_setaffinity(0, all_cores)
+                self.finish(driver)
                 assert tables(self.folder / f"heavy-{cores}") == tables(self.folder / "local-heavy")
-                assert any(task["work"] == "Judging" for task in executor.tasks()) == is_sent
+                assert any(task["work"] == "Judging" for task in executor.tasks()) == is_sent, cores
 
     def an_object_store_equals_a_local_lake(self) -> None:
         with seaweed(self.weed, self.folder / "server") as (port, client):
