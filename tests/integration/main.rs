@@ -34,6 +34,7 @@ mod rules;
 mod rules_examples;
 mod rules_random;
 mod rules_spark;
+mod served;
 mod stages;
 mod steps;
 mod stewardship;
