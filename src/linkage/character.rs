@@ -74,10 +74,10 @@ impl<'a> Character<'a> {
         self.profiles.iter().zip(&self.firmness).any(|(profile, firmness)| *firmness > AGREES && is_address(profile))
     }
 
-    /// Whether they are never at one place. An address comes with other fields, and not everything moves.
+    /// Whether they differ in both an address and a date, as two branches do and one thing that has moved does not.
     pub(super) fn is_elsewhere(&self) -> bool {
-        let has_address = self.weak().any(|field| is_address(&self.profiles[field]));
-        has_address && self.weak().count() > 1 && !self.shares_an_address()
+        let differ_in = |holds: fn(&Profile) -> bool| self.weak().any(|field| holds(&self.profiles[field]));
+        differ_in(is_address) && differ_in(is_date) && !self.shares_an_address() && !self.agrees_on(is_date)
     }
 
     /// Whether they agree on an address, and on no date or near-unique text, such as an email address.

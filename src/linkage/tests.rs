@@ -292,3 +292,16 @@ fn stamps_of_any_shape_do_not_hide_the_duplicates() {
         assert_eq!(clusters(&rows), Vec::from_iter((0..300).chain(0..60)), "{:?}", rows[0]);
     }
 }
+
+#[test]
+fn people_who_have_all_moved_are_still_duplicates() {
+    let mut random = StdRng::seed_from_u64(13);
+    let mut rows: Vec<Vec<String>> = (0..400).map(|_| person(&mut random)).collect();
+    rows.iter_mut().for_each(|row| row.push(format!("{}@{}.example.org", word(&mut random), word(&mut random))));
+    for number in 0..150 {
+        let (mut moved, elsewhere) = (rows[number].clone(), person(&mut random));
+        [2, 4].into_iter().for_each(|field| moved[field].clone_from(&elsewhere[field]));
+        rows.push(moved);
+    }
+    assert_eq!(clusters(&rows), Vec::from_iter((0..400).chain(0..150)));
+}
