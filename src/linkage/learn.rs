@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::character::{Character, is_name};
 use super::column::Profile;
 use super::coupling::{Dependence, facts, sum_of_facts};
 use super::kinship::{self, Hidden};
@@ -290,8 +291,17 @@ impl<'a> Learner<'a> {
             kin.bounds.fill(Bound::Free);
             kinship.is_same = false;
         }
+        // Households may outnumber the duplicates, but must leave them those whose names agree.
+        let (demoted, profiles) = (self.kin.len() - 1, self.population.profiles);
+        let is_household = Character::of(&self.kin[0], self).shares_only_an_address();
+        for field in weak.iter().filter(|field| is_household && is_name(&profiles[**field])) {
+            self.kin[demoted].bounds[*field] = Bound::Differs;
+        }
         self.weights.kinships[0].priors.iter_mut().for_each(|prior| *prior -= 5.0);
         let duplicates = &mut self.kin[0];
+        for field in (0..profiles.len()).filter(|field| is_household && !weak.contains(field)) {
+            duplicates.assumed[field].clone_from(&duplicates.shares[field]);
+        }
         for field in weak {
             duplicates.assumed[field] = duplicates.assumed[field].bounded(Level::is_firm, 0.97, 1.0);
         }

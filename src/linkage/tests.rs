@@ -305,3 +305,14 @@ fn people_who_have_all_moved_are_still_duplicates() {
     }
     assert_eq!(clusters(&rows), Vec::from_iter((0..400).chain(0..150)));
 }
+
+#[test]
+fn duplicates_are_found_in_a_list_that_is_mostly_households() {
+    let (mut random, mut rows) = (StdRng::seed_from_u64(14), Vec::new());
+    for _ in 0..200 {
+        let home = person(&mut random);
+        rows.extend((0..4).map(|_| vec![word(&mut random), home[1].clone(), home[2].clone(), home[4].clone()]));
+    }
+    rows.extend_from_within(..100);
+    assert_eq!(clusters(&rows), Vec::from_iter((0..800).chain(0..100)));
+}
