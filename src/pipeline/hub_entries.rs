@@ -12,6 +12,7 @@ use super::prepare::Prepared;
 use super::resubmit::{Resubmission, readable};
 use crate::compile::Compiled;
 use crate::error::{Problem, Result};
+use crate::exec::judge::Judge;
 use crate::exec::{Judged, Layout, Stage, Tally};
 use crate::hub;
 use crate::input::RECORD;
@@ -39,6 +40,11 @@ impl EntryJudge {
         }
         let compiled = prepared.compile(snapshot)?;
         Ok(Self { records: record_schema(&compiled), compiled })
+    }
+
+    /// For judging what it has judged again, with the values that a hub holds.
+    pub(crate) fn stages(&self) -> &Judge {
+        &self.compiled.judge
     }
 
     /// Judges one entity that has these texts, by attribute, and omits every other.

@@ -59,9 +59,10 @@ impl Action {
         values: &[(String, String)],
     ) -> Result<GoldenReport> {
         let choose = |hub: &Reader| {
-            let values = hub.desk().settings(&hub.judge_edit(values)?, &|entity, id| hub.resolve(entity, id))?;
-            let ids = hub.choose_live(choice)?;
-            Ok(((!ids.is_empty()).then_some((ids, values)), Vec::new()))
+            let ((judge, sent), ids) = (hub.judge_edit(values)?, hub.choose_live(choice)?);
+            let (settings, notes) =
+                hub.desk().settings((judge.stages(), &sent), &ids, &|entity, id| hub.resolve(entity, id))?;
+            Ok(((!ids.is_empty()).then_some((ids, settings)), notes))
         };
         self.on_records(lake, engine, "edit", choose, |store, (ids, settings)| {
             let note = |(field, records): (String, usize)| {
@@ -261,8 +262,9 @@ impl Reader<'_> {
         })
     }
 
-    /// Takes an edit's values through the row stages, as one entity that omits every other attribute.
-    fn judge_edit(&self, values: &[(String, String)]) -> Result<Judged> {
+    /// Takes an edit's values through the row stages, as one entity that omits every other attribute. A rule's verdict
+    /// waits until it can read the record.
+    fn judge_edit(&self, values: &[(String, String)]) -> Result<(EntryJudge, Judged)> {
         let editable = self.model.attributes_in_use().filter(|a| a.derive.is_none() && a.name != self.hub.id);
         let editable: Vec<_> = editable.map(|attribute| attribute.name.as_str()).collect();
         let mut columns = BTreeMap::new();
@@ -276,11 +278,14 @@ impl Reader<'_> {
             return Err(Problem::new("the edit sets nothing").hint("give `--set NAME=VALUE`").invalid());
         }
         crate::profile::check_key(&self.model, self.lake.snapshot())?;
-        let judged = EntryJudge::new(&self.model, None, self.lake.snapshot())?.judge_texts(columns)?;
+        let judge = EntryJudge::new(&self.model, None, self.lake.snapshot())?;
+        let judged = judge.judge_texts(columns)?;
         match judged.verdict(0) {
-            Verdict::Accepted => Ok(judged),
             Verdict::Filtered => Err(Problem::new("a `filter` of the model drops these values").refused()),
-            _ => Err(Problem::new(judged.reason(0)).refused()),
+            Verdict::Unparsed | Verdict::Oversized | Verdict::Unconverted => {
+                Err(Problem::new(judged.reason(0)).refused())
+            }
+            _ => Ok((judge, judged)),
         }
     }
 }

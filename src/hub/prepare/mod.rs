@@ -35,7 +35,7 @@ use crate::model::Attribute;
 use crate::text;
 pub(super) use own::Need;
 use own::OwnIds;
-use recall::Recall;
+pub(super) use recall::Recall;
 pub(super) use turns::{Turn, Turns};
 
 /// Something that may keep an entity out, and that the row stages could not know.

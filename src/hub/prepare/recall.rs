@@ -13,7 +13,7 @@ use crate::rules::Rule;
 
 /// The rules of the row stages that an entity may give only a part of their inputs.
 #[derive(Default)]
-pub(super) struct Recall {
+pub(in crate::hub) struct Recall {
     /// For each such rule, the attributes that it reads.
     inputs: Vec<Vec<usize>>,
     /// The fields that they read or derive.
@@ -21,7 +21,7 @@ pub(super) struct Recall {
 }
 
 impl Recall {
-    pub(super) fn new(plan: &Plan, judge: &Judge) -> Self {
+    pub(in crate::hub) fn new(plan: &Plan, judge: &Judge) -> Self {
         let (mut recall, mut needed) = (Self::default(), Vec::new());
         let is_keyed = |at: &usize| plan.fields.iter().any(|f| f.position == *at && !f.attribute.key.is_empty());
         for (own, attribute) in judge.attributes.iter().enumerate() {
@@ -61,7 +61,7 @@ impl Preparer<'_> {
 
     fn held(&self, number: usize, run: &Judged, context: Context) -> Result<Option<Held>> {
         let field = &self.plan.fields[number];
-        let (is_legible, mut values) = (self.is_legible(field), context.held.get(number).cloned().flatten());
+        let (is_legible, mut values) = (self.plan.is_legible(field), context.held.get(number).cloned().flatten());
         if let Some(edits) = run.edits(field.name()).filter(|edits| is_legible && edits.null_count() < edits.len()) {
             let merged = self.stored(number, run, context, &mut Vec::new())?;
             let picks: Vec<_> = (0..run.len()).map(|row| (usize::from(edits.is_valid(row)), row)).collect();
@@ -70,9 +70,11 @@ impl Preparer<'_> {
         }
         Ok(values.map(|values| Held { attribute: field.position, values, is_legible }))
     }
+}
 
+impl Plan<'_> {
     /// Whether a rule can make of a stored value what it made of the one that was sent.
-    fn is_legible(&self, field: &Field) -> bool {
-        field.attribute.masking().is_none() && field.attribute.entity.is_none() && !self.plan.has_own_references(field)
+    pub(in crate::hub) fn is_legible(&self, field: &Field) -> bool {
+        field.attribute.masking().is_none() && field.attribute.entity.is_none() && !self.has_own_references(field)
     }
 }

@@ -2,52 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray, new_null_array};
+use arrow::array::{Array, ArrayRef, StringViewArray, new_null_array};
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 
 use super::decisions::int64;
-use super::segment::{Details, Links, integers};
+use super::segment::{Details, Links, Segment, integers};
 use super::{HubStore, combined};
 use crate::error::{Problem, Result};
-use crate::exec::Judged;
 use crate::hub::column::Column;
-use crate::hub::incoming::sent_values;
-use crate::hub::plan::{Field, STEWARD, steward_key};
+use crate::hub::plan::{STEWARD, steward_key};
 use crate::hub::records::Counters;
-use crate::hub::{Desk, items};
-use crate::text;
 
-/// A field's new value, in an array of one row. Null withdraws the stewards' value.
-type Setting = (usize, ArrayRef);
-
-impl Desk<'_> {
-    /// The values that the one row of `run` does not omit, as they are stored. `resolve` gives the golden id that some
-    /// text means in a hub.
-    pub(crate) fn settings(&self, run: &Judged, resolve: &dyn Fn(&str, &str) -> Result<i64>) -> Result<Vec<Setting>> {
-        let resolved = |field: &Field, texts: ArrayRef| -> Result<ArrayRef> {
-            let Some(entity) = &field.attribute.entity else { return Ok(texts) };
-            let texts = text::views(&texts)?;
-            let ids = texts.iter().map(|text| text.map(|text| resolve(entity, text)).transpose());
-            Ok(Arc::new(ids.collect::<Result<Int64Array>>()?))
-        };
-        let stored = |field: &Field| {
-            let values = sent_values(field, run)?;
-            let Some(lists) = values.as_list_opt() else { return resolved(field, values) };
-            if run.edits(field.name()).is_some_and(|edits| edits.is_valid(0)) {
-                let problem =
-                    Problem::new(format!("an edit gives `{}` all its items, so they have no `_op`", field.name()));
-                return Err(problem.refused());
-            }
-            let columns = field.items.iter().map(|item| resolved(item, items::columns(lists)[item.position].clone()));
-            items::with_columns(lists, columns.collect::<Result<_>>()?)
-        };
-        self.read(|store| {
-            let given = store.plan.fields.iter().enumerate().filter(|(_, field)| run.present(field.position).value(0));
-            given.map(|(number, field)| Ok((number, stored(field)?))).collect()
-        })
-    }
-}
+/// A field, and its new value in each edited record. Null withdraws the stewards' value.
+pub(super) type Setting = (usize, ArrayRef);
 
 impl HubStore<'_> {
     /// Gives live records, which are in order of id, some values. Returns the fields
@@ -56,13 +24,13 @@ impl HubStore<'_> {
         self.check_live(ids, true)?;
         let counters = Counters { clock: self.counters().clock + 1, ..self.counters() };
 
-        let edited = self.in_lanes(self.by_segment(ids), 2 * self.largest_segment(), |(files, ids)| {
+        let edited = self.in_lanes(self.by_segment(ids), 2 * self.largest_segment(), |(files, own)| {
+            let first = ids.partition_point(|id| *id < own[0]);
+            let settings = settings.iter().map(|(field, values)| (*field, values.slice(first, own.len())));
+            let (ids, settings) = (own, Vec::from_iter(settings));
             let mut segment = self.read_segment(files, |source| source == steward_key())?;
             let before = segment.golden(self.plan)?;
-            let position = segment.sources.iter().position(|links| links.source == steward_key());
-            let none = || self.read_links(steward_key(), &Default::default(), true);
-            let old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
-            let links = self.edited(&old, ids, settings, counters.clock)?;
+            let links = self.edited(&mut segment, ids, &settings)?;
             let written = self.write_links(files, &links)?;
             segment.sources.push(links);
             let touched: Vec<bool> = segment.ids.iter().map(|id| ids.binary_search(id).is_ok()).collect();
@@ -89,11 +57,19 @@ impl HubStore<'_> {
             let message = format!("`{}` is required, and no source gives golden record {id} a value", attribute.name);
             return Err(Problem::new(message).refused());
         }
-        Ok(ids.iter().filter(|id| of(**id) != value.bytes(0)).count())
+        let is_outranked = |(row, id): &(usize, &i64)| {
+            of(**id) != value.bytes(*row) && (value.has(*row) || attribute.derive.is_none())
+        };
+        Ok(ids.iter().enumerate().filter(is_outranked).count())
     }
 
-    /// A segment's edits with one row for each record, in place of the several that a merge may have left it.
-    fn edited(&self, old: &Links, ids: &[i64], settings: &[Setting], clock: i64) -> Result<Links> {
+    /// Takes the edits out of a segment. Returns them with the settings made, and with one row for each record in place
+    /// of the several that a merge may have left it.
+    pub(super) fn edited(&self, segment: &mut Segment, ids: &[i64], settings: &[Setting]) -> Result<Links> {
+        let position = segment.sources.iter().position(|links| links.source == steward_key());
+        let none = || self.read_links(steward_key(), &Default::default(), true);
+        let old = position.map_or_else(none, |position| Ok(segment.sources.swap_remove(position)))?;
+        let clock = self.counters().clock + 1;
         let old_ids = integers(&old.golden_ids);
         let mut golden_ids = [old_ids, ids].concat();
         golden_ids.sort_unstable();
@@ -107,8 +83,8 @@ impl HubStore<'_> {
             let new = settings.iter().find(|(own, _)| *own == field).map(|(_, value)| value);
             let pick = |id: &i64| {
                 let latest = || old_rows(*id).filter(|row| held.is_valid(*row)).max_by_key(|row| dates[*row]);
-                match new.filter(|_| is_edited(*id)) {
-                    Some(_) => ((2, 0), clock),
+                match new.and(ids.binary_search(id).ok()) {
+                    Some(row) => ((2, row), clock),
                     None => latest().map_or(((1, 0), 0), |row| ((0, row), dates[row])),
                 }
             };

@@ -26,6 +26,7 @@ mod required;
 mod rewrite;
 mod segment;
 mod select;
+mod settings;
 mod show;
 mod unresolved;
 

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod collections;
+mod edits;
 mod entries;
 mod golden;
 mod reloads;
