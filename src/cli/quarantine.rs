@@ -330,6 +330,8 @@ pub(super) fn tell(
             plain(&report.counts.examples[cause])
         ));
     }
+    let overtaken = "overtaken by a later load, whose values stay";
+    lines.extend((report.overtaken > 0).then(|| format!("  {} {overtaken}", count(report.overtaken))));
     lines.extend((report.left_alone > 0).then(|| format!("  {} {why_left}", count(report.left_alone))));
     print(&(lines.join("\n") + "\n"))?;
     Ok(Ending::Done)

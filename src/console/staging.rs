@@ -63,7 +63,10 @@ pub(super) fn close(sluicebox: &mut Sluicebox, request: &Request) -> Result<Repl
     };
     Ok(match done {
         Ok((verb, report)) => {
-            let text = format!("{verb} {}.", counted(report.entries, "entity", "entities"));
+            let mut text = format!("{verb} {}.", counted(report.entries, "entity", "entities"));
+            if report.overtaken > 0 {
+                text += &format!(" A later load had overtaken {} of them, and its values stay.", report.overtaken);
+            }
             Reply::Onward(Address::of(["staging"]), Notice::taken(text, &report))
         }
         Err(error) => Reply::Onward(Address::of(["staging", &summary.entity, area]), error.into()),

@@ -1,8 +1,9 @@
 //! A hub's quarantine: opening entries for refused entities, and closing those that later entities supersede.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::Int64Type;
 use hashbrown::{HashMap, HashSet};
@@ -37,13 +38,18 @@ pub(super) fn update(
         hot_key.iter().for_each(|key| *tally.counts.hot_keys.entry(key.clone()).or_default() += 1);
         tally.count_quarantined(*cause, incoming.lineage(*entity), reason);
     }
-    let stored = StoredEntries::find(store, incoming)?;
+    let stored = StoredEntries::find(store, &store.tables.entry_ids, incoming)?;
+    let staged = StoredEntries::find(store, &store.tables.staged_ids, incoming)?.identities;
     let refused = refusals.iter().map(|refusal| incoming.identities.of_entity[refusal.entity as usize]);
     let mut update = Update {
         plan,
         store,
         incoming,
-        successors: successors(incoming, woken, refused.chain(stored.identities.values().copied())),
+        successors: successors(
+            incoming,
+            woken,
+            refused.chain(stored.identities.values().chain(staged.values()).copied()),
+        ),
         woken: woken.iter().map(|entry| (entry.id, !is_own(entry))).collect(),
         resolved: store.staging.writer(store.tables.resolved.schema.clone()),
         changes: Changes::default(),
@@ -52,12 +58,30 @@ pub(super) fn update(
     update.open(refusals)?;
     let staying = stored.identities.iter().filter(|(entry, _)| !closed.contains(*entry));
     update.note_overtaken(staying.map(|(entry, identity)| (*entry, *identity)), refusals)?;
+    update.note_overtaken_staged(&staged, refusals)?;
     let Update { resolved, mut changes, .. } = update;
     changes.extend(store.tables.resolved.change(&[], resolved.finish()?, &[]));
     Ok(changes)
 }
 
-/// The open entries whose ids are in the sub-batch.
+/// Keeps the ids of a sub-batch that is being staged.
+pub(super) fn note_staged(store: &HubStore, incoming: &Incoming) -> Result<Changes> {
+    let (table, ids) = (&store.tables.staged_ids, &incoming.identities.ids);
+    let mut writer = store.staging.writer(table.schema.clone());
+    for (number, run) in incoming.runs.iter().enumerate() {
+        let (start, rows) = (ids.numbering.start(number), 0..run.len() as u32);
+        let entries = Int64Array::from_iter_values(rows.clone().map(|row| incoming.entry_id(start + row)));
+        let is_staged = |row: &u32| {
+            let entity = (start + row) as usize;
+            entity >= incoming.dormant.len() && incoming.operations[entity] != Operation::Filtered && ids.has(entity)
+        };
+        let rows = Vec::from_iter(rows.filter(is_staged));
+        writer.write(&[Arc::new(entries), ids.parts[number].array.clone()], Some(&rows))?;
+    }
+    Ok(table.change(&[], writer.finish()?, &[(SOURCE_NOTE, store.source)]))
+}
+
+/// The open entries, or the staged entities, whose ids are in the sub-batch.
 struct StoredEntries<'a> {
     /// By quarantine id.
     identities: HashMap<i64, u32>,
@@ -66,8 +90,7 @@ struct StoredEntries<'a> {
 }
 
 impl<'a> StoredEntries<'a> {
-    fn find(store: &'a HubStore, incoming: &Incoming) -> Result<Self> {
-        let table = &store.tables.entry_ids;
+    fn find(store: &'a HubStore, table: &Table, incoming: &Incoming) -> Result<Self> {
         let mut found = Self { identities: HashMap::new(), id_files: Vec::new() };
         for file in own_files(store, store.snapshot.files(&table.id)) {
             let batch = table.read(&store.staging, std::slice::from_ref(file))?;
@@ -153,6 +176,26 @@ impl Update<'_> {
             overtaken.extend(fields.map(|field| (entry, self.plan.fields[field].name())));
         }
         overtaken.sort_unstable();
+        self.changes.extend(Overtaken::add(&self.store.staging, &self.plan.model.entity, &overtaken)?);
+        Ok(())
+    }
+
+    /// Notes what accepted entities have sent since some others were `staged`, each with its identity.
+    fn note_overtaken_staged(&mut self, staged: &HashMap<i64, u32>, refusals: &[Refusal]) -> Result<()> {
+        let (incoming, mut overtaken) = (self.incoming, Vec::new());
+        let is_accepted = |entity: &&u32| refusals.binary_search_by_key(*entity, |refusal| refusal.entity).is_err();
+        for (entry, identity) in staged {
+            for entity in self.later(*identity, *entry).iter().filter(is_accepted).map(|entity| *entity as usize) {
+                if incoming.operations[entity] == Operation::Delete {
+                    overtaken.push((*entry, Overtaken::DELETED));
+                    continue;
+                }
+                let sent = self.plan.fields.iter().zip(&incoming.present).filter(|(_, sent)| sent.value(entity));
+                overtaken.extend(sent.map(|(field, _)| field.name()).chain([Overtaken::SENT]).map(|own| (*entry, own)));
+            }
+        }
+        overtaken.sort_unstable();
+        overtaken.dedup();
         self.changes.extend(Overtaken::add(&self.store.staging, &self.plan.model.entity, &overtaken)?);
         Ok(())
     }

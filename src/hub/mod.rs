@@ -171,7 +171,9 @@ fn take_sub_batch(
 
     if plan.ruling.rehearsal.is_some() {
         previews.extend(preview::previews(&incoming, &records, oversight.accepted, &applied.refusals));
-        if !plan.is_frozen() {
+        if plan.is_frozen() {
+            store.advance(entries::note_staged(store, &incoming)?)?;
+        } else {
             store.advance(store.rewrite(&incoming, &records, segments)?)?;
         }
     } else {

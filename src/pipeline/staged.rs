@@ -24,7 +24,7 @@ use crate::load::{Pending, Request};
 use crate::mask::MaskKey;
 use crate::model::{Approval, List, Model, NoRule, Step};
 use crate::quarantine::staged::{self, AREA, DUPLICATE_OF, GOLDEN_ID, RESULT, RULE, StagingArea};
-use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, REASON, Rejection};
+use crate::quarantine::{self, CANDIDATES, CATEGORY, CAUSE, Ids, Open, Overtaken, REASON, Rejection};
 
 /// The causes that stop an entity before it is matched with anything.
 const BEFORE_MATCHING: [Cause; 5] = [
@@ -74,17 +74,26 @@ pub(super) fn leave_out_repeats(
     Ok(pending.extract_if(.., is_staged).map(note).collect())
 }
 
-/// Takes staged entities into the hub as it is now, in the order of their staging, on top of `changes`.
+/// Takes staged entities into the hub as it is now, in the order of their staging, on top of `changes`. They go without
+/// what later ones have `overtaken`, and the record's details count those that lost anything.
 pub(crate) fn commit_staged(
     (lake, engine, staging): (&Lake, &Engine, &Staging),
     model: &Model,
-    rows: &Open,
+    (rows, overtaken): (&Open, &Overtaken),
     changes: Changes,
     record: &mut BatchRecord,
 ) -> Result<Changes> {
     add_ancestors(model, lake.snapshot(), &mut record.models)?;
+    let (id, mut count) = (model.hub.as_ref().map_or("", |hub| hub.id.as_str()), 0);
+    let current = rows.read(&rows.schema).map(|rows| {
+        let (rows, lost) = overtaken.still_current(readable(rows?)?, id)?;
+        count += lost;
+        Ok(rows)
+    });
     let all = Resubmission { engine, model, ids: Ids::default(), edit: Arc::new(Ok), ruling: Ruling::none() };
-    all.incorporate(lake, staging, rows.read(&rows.schema).map(|rows| readable(rows?)), changes, record)
+    let changes = all.incorporate(lake, staging, current, changes, record)?;
+    record.details.insert(staged::OVERTAKEN.into(), count.into());
+    Ok(changes)
 }
 
 /// One batch for one area.

@@ -1,17 +1,19 @@
 //! The fields of a hub's open entries that a later entity of their source has sent again, and that the hub has taken.
 //!
 //! Such an entry stays open for the sake of its other fields, and keeps its text. When it is resubmitted it omits
-//! these, so that no retry brings back a stale value.
+//! these, so that no retry brings back a stale value. Staged entities are overtaken in the same way.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray};
-use arrow::compute::nullif;
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::{Ids, Open, QUARANTINE_ID, ids_of};
+use super::{Ids, Open, QUARANTINE_ID, ids_of, text_at};
 use crate::error::Result;
+use crate::exec::sealed::is_source_column;
 use crate::fill::keep_rows;
+use crate::input::{OPERATION, RECORD};
 use crate::lake::{Area, Changes, Lake, Snapshot, Staging, TableId};
 use crate::storage::Store;
 
@@ -24,6 +26,10 @@ fn table(entity: &str) -> (TableId, SchemaRef) {
 }
 
 impl Overtaken {
+    /// In place of a field of a staged entity: its source has since deleted it, or has sent it at all.
+    pub(crate) const DELETED: &'static str = "(deleted)";
+    pub(crate) const SENT: &'static str = "(sent)";
+
     /// Notes some more, each as an entry and a field.
     pub(crate) fn add(staging: &Staging, entity: &str, fields: &[(i64, &str)]) -> Result<Changes> {
         let ((id, schema), mut changes) = (table(entity), Changes::default());
@@ -69,6 +75,27 @@ impl Overtaken {
         };
         let columns = entries.schema_ref().fields().iter().zip(entries.columns()).map(omit);
         Ok(RecordBatch::try_new(entries.schema(), columns.collect::<Result<_, _>>()?)?)
+    }
+
+    /// What is left to commit of some unsealed staged entities, whose id is in the column `id`, and how many of them
+    /// have lost anything. One goes altogether if it has no field left, or if it or the later one is a delete.
+    pub(crate) fn still_current(&self, staged: RecordBatch, id: &str) -> Result<(RecordBatch, u64)> {
+        if self.0.is_empty() {
+            return Ok((staged, 0));
+        }
+        let names = staged.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(staged.columns());
+        let is_field = |name: &str| is_source_column(name) && ![id, OPERATION, RECORD].contains(&name);
+        let (fields, mut overtaken) = (Vec::from_iter(names.filter(|(name, _)| is_field(name))), 0);
+        let is_kept = |(row, entry): (usize, &i64)| {
+            let is_delete = text_at(&staged[OPERATION], row).is_some_and(|op| op.trim().eq_ignore_ascii_case("delete"));
+            let is_void = self.has(*entry, Self::DELETED) || is_delete && self.has(*entry, Self::SENT);
+            let sent = || fields.iter().filter(|(_, column)| column.is_valid(row));
+            let lost = sent().filter(|(name, _)| self.has(*entry, name)).count();
+            overtaken += u64::from(is_void || lost > 0);
+            Some(!is_void && (lost == 0 || lost < sent().count()))
+        };
+        let kept = BooleanArray::from_iter(ids_of(&staged).iter().enumerate().map(is_kept));
+        Ok((self.omit(filter_record_batch(&staged, &kept)?)?, overtaken))
     }
 
     /// The change that forgets these, once their entries are closed.

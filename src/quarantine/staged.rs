@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::Open;
-use crate::lake::{Area, DataFile, Lake, TableId};
+use super::{Ids, Open, QUARANTINE_ID};
+use crate::error::Result;
+use crate::fill::keep_rows;
+use crate::lake::{Area, Changes, DataFile, Lake, Staging, TableId};
 
 /// The part of the private table's name that follows its entity's, and its schema in `sql`.
 pub(crate) const STAGED: &str = "staged";
@@ -15,6 +17,8 @@ pub(crate) const GOLDEN_ID: &str = "_golden_id";
 pub(crate) const RULE: &str = "_rule";
 /// The id of the earlier staged entity that it matches.
 pub(crate) const DUPLICATE_OF: &str = "_duplicate_of";
+/// Among the details of a commit: how many of its entities a later load had overtaken.
+pub(crate) const OVERTAKEN: &str = "overtaken";
 
 /// One staging area of one hub.
 #[derive(Clone, Copy)]
@@ -26,6 +30,21 @@ pub(crate) struct StagingArea<'a> {
 /// All the areas of a hub share one table.
 pub(crate) fn table(entity: &str) -> TableId {
     Area::Private.table(format!("{entity}/{STAGED}"))
+}
+
+/// The ids of a hub's staged entities, in their type, so that a load can tell which of them it overtakes.
+pub(crate) fn id_table(entity: &str) -> TableId {
+    Area::Private.table(format!("{entity}/staged_ids"))
+}
+
+/// The change that takes some entities out of that table.
+pub(crate) fn forget_ids(lake: &Lake, staging: &Staging, entity: &str, ids: &Ids) -> Result<Changes> {
+    let (id, mut changes) = (id_table(entity), Changes::default());
+    if let Some(table) = lake.snapshot().table(&id) {
+        let kept = keep_rows(staging, &table.schema, &table.files, QUARANTINE_ID, |own| !ids.contains(&own))?;
+        changes.table(id, &table.schema).add(kept.added).remove(&kept.removed);
+    }
+    Ok(changes)
 }
 
 /// The columns of staged entities, given those of entries.

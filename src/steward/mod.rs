@@ -68,6 +68,9 @@ pub struct ActionReport {
     /// How many it left alone: a sheet's unchanged rows, repeated keys that were not named, or entries that the
     /// decision does not fit.
     pub left_alone: u64,
+    /// For a commit, how many staged entities gave way, wholly or in part, to what their source has sent since.
+    #[serde(skip_serializing_if = "crate::model::is_default")]
+    pub overtaken: u64,
     /// What became of the rows that it loaded.
     #[serde(flatten)]
     pub counts: Counts,

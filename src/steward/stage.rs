@@ -9,10 +9,10 @@ use super::{Action, ActionReport};
 use crate::engine::Engine;
 use crate::error::{Problem, Result};
 use crate::fill::columns;
-use crate::lake::{Area, Changes, Lake};
+use crate::lake::{Area, Lake};
 use crate::pipeline::commit_staged;
 use crate::quarantine::staged::{self, AREA, RESULT, StagingArea};
-use crate::quarantine::{CAUSE, Open};
+use crate::quarantine::{CAUSE, Open, Overtaken, read_ids};
 
 /// One staging area that holds entities.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -78,15 +78,23 @@ impl Action {
             record.details = [("area".into(), name.into()), ("entries".into(), entries.into())].into();
             record.inputs = if commit { model.entities_read().cloned().collect() } else { Default::default() };
             let ended = lake.transact(record, |lake, record, staging| {
-                let mut changes = Changes::default();
+                let ids = read_ids(lake.store(), &files)?;
+                let overtaken = Overtaken::of(lake, &self.entity, &ids)?;
+                let mut changes = staged::forget_ids(lake, staging, &self.entity, &ids)?;
+                changes.extend(overtaken.forget(lake, staging, &self.entity)?);
                 changes.table(staged::table(&self.entity), &rows.schema).remove(&files);
-                if commit { commit_staged((lake, engine, staging), model, &rows, changes, record) } else { Ok(changes) }
+                if commit {
+                    commit_staged((lake, engine, staging), model, (&rows, &overtaken), changes, record)
+                } else {
+                    Ok(changes)
+                }
             })?;
             Ok(ended.committed()?.map(|batch| ActionReport {
                 batch_id: (!self.dry_run).then_some(batch.id),
                 entity: self.entity.clone(),
                 entries,
                 left_alone: 0,
+                overtaken: batch.details.get(staged::OVERTAKEN).and_then(|count| count.as_u64()).unwrap_or(0),
                 counts: batch.counts,
             }))
         })

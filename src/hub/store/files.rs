@@ -61,6 +61,8 @@ pub(crate) struct Tables {
     pub resolved: Table,
     /// The id of each open entry's entity, in its type. The entry itself has only the source's text.
     pub entry_ids: Table,
+    /// Likewise for staged entities.
+    pub staged_ids: Table,
 }
 
 /// The files of one segment. A table's part is one file unless it is very large.
@@ -107,6 +109,10 @@ impl Tables {
             resolved: public(Area::Resolved, quarantine::resolved_schema(&open)),
             quarantine: public(Area::Quarantine, open),
             entry_ids: private("entry_ids", schema([integer(QUARANTINE_ID), typed(&plan.id)])),
+            staged_ids: Table {
+                id: quarantine::staged::id_table(&model.entity),
+                schema: schema([integer(QUARANTINE_ID), typed(&plan.id)]),
+            },
         }
     }
 

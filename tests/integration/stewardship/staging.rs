@@ -176,3 +176,27 @@ fn random_entities_are_previewed_as_if_alone_and_committed_as_if_loaded() {
     }
     assert!(outcomes.len() >= 8, "{outcomes:?}");
 }
+
+#[test]
+fn a_commit_does_not_undo_a_later_load() {
+    let mut hub = Hub::with_two_people();
+    hub.send("crm", "id,name,email\nc3,Cy,cy@x\nc4,Di,di@x\n");
+    let staged = "id,name,phone,_op\nc1,Old,1,\nc2,,,DELETE\nc3,Old,3,\nc4,Dinah,4,\n";
+    hub.stage("trial", "crm", staged);
+    hub.stage("trial", "crm", "id,name,email\nc5,Old,ed@x\nc6,Old,flo@x\n");
+    // Sending a value that the link has already is newer word too. What is refused, or is another source's, is not.
+    hub.send("crm", "id,name\nc1,Ada King\nc2,Robert\n");
+    hub.send("crm", "id,name,email\nc5,Ed,ed@x\nc6,Flo,flo@x\n");
+    hub.send("crm", "id,name,born,_op\nc6,,,DELETE\nc4,Diana,never,\n");
+    hub.send("billing", "id,name,email\nc4,Gus,gus@x\n");
+    let last = hub.project.load(&["person.yaml", "2.csv", "--source", "crm", "--reload"]);
+    hub.project.json(0, &["batch", "rollback", &last["batch_id"].to_string()]);
+    hub.stage("newer", "crm", "id,phone\nc3,33\n");
+    hub.does("stage commit newer", &[]);
+
+    hub.says("stage commit trial --dry-run", &["5 overtaken by a later load"]);
+    let report = hub.does("stage commit trial", &[]);
+    assert_eq!([&report["entries"], &report["overtaken"], &report["rows"]["accepted"]], [6, 5, 3]);
+    let expected = ["Ada King|1", "Dinah|4", "Ed|null", "Gus|null", "Old|33", "Robert|null"];
+    assert_eq!(hub.project.sql("SELECT name, phone FROM golden.person ORDER BY name"), expected);
+}
