@@ -2,6 +2,8 @@
 //!
 //! A reload takes a delivery's rows and entries out, and with them whatever stewards did about those entries. So their
 //! decisions are read first. Each record that comes back to quarantine with the same text then gets the same one.
+//!
+//! A hub's reload takes nothing out, so a link keeps what a steward let in, and its new entry only has to be closed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,14 +12,15 @@ use arrow::array::{Array, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::Int64Type;
 use foldhash::HashMap;
 
+use super::resubmit::close;
 use super::run::StepRun;
-use super::{BatchReport, Edit, Resubmission, reject};
+use super::{BatchReport, Edit, Resubmission};
 use crate::error::Result;
 use crate::exec::Cause;
 use crate::exec::sealed::{SEALED, is_source_column};
 use crate::fill::columns;
-use crate::hub::Ruling;
-use crate::lake::{Area, BatchKind, BatchRecord, Lake, Resolution};
+use crate::hub::{Desk, Ruling};
+use crate::lake::{Area, BatchKind, BatchRecord, Lake, Resolution, Staging};
 use crate::model::Model;
 use crate::quarantine::{self, CAUSE, Ids, Open, QUARANTINE_ID, RESOLUTION, RESOLVED_BATCH_ID, text_at};
 
@@ -39,6 +42,10 @@ pub(crate) fn correcting(corrections: Corrections) -> Edit {
     })
 }
 
+/// The ways in which stewards close entries. The last three are for hubs.
+const DECISIONS: [Resolution; 5] =
+    [Resolution::Rejected, Resolution::Resubmitted, Resolution::Approved, Resolution::Matched, Resolution::Created];
+
 /// What an entry had in some source columns.
 type Texts = Vec<Option<Box<str>>>;
 
@@ -57,7 +64,7 @@ pub(super) struct Decided {
     /// The source columns that all those deliveries were read with.
     compared: Vec<String>,
     decisions: HashMap<Arrived, Vec<Decision>>,
-    /// With those that cannot be made again.
+    /// With those that cannot be made again, but for what a hub has taken: that stays, whatever the reload finds.
     count: usize,
 }
 
@@ -67,11 +74,17 @@ impl Decided {
         let Some(table) = table else { return Ok(Self::default()) };
         let resolved = Open::in_files(lake.store(), &table.schema, table.files.to_vec());
         let mut closings = Closings::of(&resolved, &deliveries.iter().copied().collect())?;
-        // A hub's reload takes nothing out, so its links keep what was corrected.
-        closings.last_decision.retain(|_, (_, resolution)| model.hub.is_none() || *resolution == Resolution::Rejected);
+        let is_hub = model.hub.is_some();
+        if is_hub {
+            let open =
+                quarantine::read_ids(lake.store(), lake.snapshot().files(&Area::Quarantine.table(&model.entity)))?;
+            closings.keep_settled(&open);
+        }
+        let can_lapse = |(_, resolution): &&(i64, Resolution)| !is_hub || *resolution == Resolution::Rejected;
+        let count = closings.last_decision.values().filter(can_lapse).count();
         let ids = Arc::new(Ids::from_iter(closings.last_decision.keys().copied()));
         let compared = columns_read(lake, &resolved, &quarantine::deliveries_of(&ids))?;
-        let mut decided = Self { compared, decisions: HashMap::default(), count: ids.len() };
+        let mut decided = Self { compared, decisions: HashMap::default(), count };
         if ids.is_empty() {
             return Ok(decided);
         }
@@ -86,6 +99,7 @@ impl Decided {
                 let is_changed = |(name, text): &(String, String)| text_at(&entries[name], row) != Some(text);
                 let decision = match closings.last_decision[id] {
                     (_, Resolution::Rejected) => Some(Decision::Reject),
+                    _ if is_hub => Some(Decision::Resubmit(Vec::new())),
                     _ => {
                         corrected.remove(id).map(|all| Decision::Resubmit(all.into_iter().filter(is_changed).collect()))
                     }
@@ -132,8 +146,9 @@ impl Decided {
 #[derive(Default)]
 struct Closings {
     first_batch: HashMap<i64, i64>,
-    /// For each that was rejected or resubmitted: the last batch to do either, and which it did.
+    /// For each that a steward decided on: the last batch to do so, and what it did.
     last_decision: HashMap<i64, (i64, Resolution)>,
+    superseded: Ids,
 }
 
 impl Closings {
@@ -146,7 +161,8 @@ impl Closings {
                 let batch = entries[RESOLVED_BATCH_ID].as_primitive::<Int64Type>().value(row);
                 closings.first_batch.entry(*id).and_modify(|first| *first = batch.min(*first)).or_insert(batch);
                 let is_own = |resolution: &Resolution| text_at(&entries[RESOLUTION], row) == Some(resolution.name());
-                if let Some(resolution) = [Resolution::Rejected, Resolution::Resubmitted].into_iter().find(is_own)
+                closings.superseded.extend(is_own(&Resolution::Superseded).then_some(*id));
+                if let Some(resolution) = DECISIONS.into_iter().find(is_own)
                     && closings.last_decision.get(id).is_none_or(|(last, _)| *last < batch)
                 {
                     closings.last_decision.insert(*id, (batch, resolution));
@@ -154,6 +170,11 @@ impl Closings {
             }
         }
         Ok(closings)
+    }
+
+    /// Forgets the decisions on entries that failed again, and are still `open` or have been superseded.
+    fn keep_settled(&mut self, open: &Ids) {
+        self.last_decision.retain(|id, _| !open.contains(id) && !self.superseded.contains(id));
     }
 
     /// By entry, each source column that had text when it was last resubmitted. A vacuum removes those.
@@ -196,6 +217,16 @@ fn columns_read(lake: &Lake, entries: &Open, deliveries: &[u64]) -> Result<Vec<S
     Ok(names)
 }
 
+/// Those of a hub's entries whose links keep what a steward let in. A reload that changed one may have undone that.
+fn still_corrected(lake: &Lake, desk: Desk, entries: &Ids) -> Result<Ids> {
+    let mut kept = Ids::default();
+    for (entry, changed_by) in desk.read(|store| store.linked_entries(entries))? {
+        let is_reload = |batch: &BatchRecord| batch.deliveries.iter().any(|delivery| !delivery.replaces.is_empty());
+        kept.extend((!lake.ledger().batch(changed_by)?.is_some_and(is_reload)).then_some(entry));
+    }
+    Ok(kept)
+}
+
 impl StepRun<'_> {
     /// Makes decisions again for the entries that the batch `reload` opened, and says in its report how many are lost.
     pub(super) fn decide_again(
@@ -204,31 +235,47 @@ impl StepRun<'_> {
         decided: &Decided,
         reload: &mut BatchReport,
     ) -> Result<Vec<BatchReport>> {
-        let batch =
-            reload.batch_id.filter(|_| decided.count > 0).map(|id| lake.ledger().batch(id)).transpose()?.flatten();
+        let batch = reload
+            .batch_id
+            .filter(|_| decided.count > 0 || !decided.decisions.is_empty())
+            .map(|id| lake.ledger().batch(id))
+            .transpose()?
+            .flatten();
         let Some(batch) = batch else { return Ok(Vec::new()) };
         let (entity, deliveries) = (&self.planned.entity, batch.deliveries.iter().map(|own| own.id).collect());
+        let source = batch.source.clone();
         let (mut reports, mut lost) = (Vec::new(), decided.count);
         // One look serves both batches, unless another writer overtakes one of them.
         lake.retrying(|lake| {
             let (rejected, corrections) = decided.recurring(&Open::of(lake, entity)?, &deliveries)?;
-            let corrected = Ids::from_iter(corrections.keys().copied());
+            let mut corrected = Ids::from_iter(corrections.keys().copied());
             let (model, edit) = (&lake.snapshot().model(entity)?.unwrap_or_default(), correcting(corrections));
+            if model.hub.is_some() && !corrected.is_empty() {
+                let (staging, memory) = (&Staging::new(lake.store().clone(), 0), self.engine.resources.memory);
+                let desk = Desk { model, source: source.as_deref(), snapshot: lake.snapshot(), staging, memory };
+                corrected = still_corrected(lake, desk, &corrected)?;
+            }
             for (ids, resolution) in [(rejected, Resolution::Rejected), (corrected, Resolution::Resubmitted)] {
                 let count = ids.len();
                 let record =
                     BatchRecord { details: [("entries".into(), count.into())].into(), ..self.record(BatchKind::Retry) };
+                let is_in_links = model.hub.is_some() && resolution != Resolution::Rejected;
                 let ended = match resolution {
                     _ if count == 0 => continue,
-                    Resolution::Rejected => reject(lake, self.engine, record, &ids)?,
+                    _ if is_in_links || resolution == Resolution::Rejected => {
+                        close(lake, self.engine, record, &ids, resolution)?
+                    }
                     _ => Resubmission { engine: self.engine, model, ids, edit: edit.clone(), ruling: Ruling::none() }
                         .run(lake, record, resolution)?,
                 };
                 let Some(mut report) = self.report(ended) else { return Ok(None) };
                 let verb = resolution.name().to_lowercase();
-                report.notes.push(format!("{verb} {count} of the new entries, as a steward had before the reload"));
+                report.notes.push(match is_in_links {
+                    true => format!("closed {count} of the new entries, whose links keep what a steward let in"),
+                    false => format!("{verb} {count} of the new entries, as a steward had before the reload"),
+                });
                 reports.push(report);
-                lost = lost.saturating_sub(count);
+                lost = lost.saturating_sub(if is_in_links { 0 } else { count });
             }
             Ok(Some(()))
         })?;

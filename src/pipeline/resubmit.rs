@@ -136,11 +136,22 @@ impl Resubmission<'_> {
 
 /// Runs the batch that `record` describes, which closes some entries as `REJECTED`.
 pub(crate) fn reject(lake: &mut Lake, engine: &Engine, record: BatchRecord, ids: &Ids) -> Result<Ended> {
+    close(lake, engine, record, ids, Resolution::Rejected)
+}
+
+/// Runs the batch that `record` describes, which closes some entries and loads none of them.
+pub(super) fn close(
+    lake: &mut Lake,
+    engine: &Engine,
+    record: BatchRecord,
+    ids: &Ids,
+    resolution: Resolution,
+) -> Result<Ended> {
     lake.transact(record, |lake, record, staging| {
         let mut tables = Tables::of(lake.snapshot(), &record.entity);
         let Some(table) = tables.schema(&tables.id(Area::Data)).cloned() else {
             // A hub's batches have no journals.
-            tables.close_entries(staging, |id| ids.contains(&id), (Resolution::Rejected, record.id))?;
+            tables.close_entries(staging, |id| ids.contains(&id), (resolution, record.id))?;
             let mut changes = tables.take_changes();
             changes.extend(Overtaken::of(lake, &record.entity, ids)?.forget(lake, staging, &record.entity)?);
             return Ok(changes);
@@ -149,7 +160,7 @@ pub(crate) fn reject(lake: &mut Lake, engine: &Engine, record: BatchRecord, ids:
             table,
             quarantine: Open::of(lake, &record.entity)?.schema,
             deliveries: quarantine::deliveries_of(ids),
-            closing: Some(quarantine::closing(staging, ids, Resolution::Rejected)?),
+            closing: Some(quarantine::closing(staging, ids, resolution)?),
             ..Journal::empty()
         };
         tables.take(engine, staging, journal, &mut record.counts.rows)?;

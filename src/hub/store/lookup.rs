@@ -13,8 +13,10 @@ use super::files::{GOLDEN_ID, SegmentFiles, link_column, record_column};
 use super::segment::{Details, Links, Segment, integers};
 use super::{HubStore, Table};
 use crate::error::{Error, Problem, Result};
+use crate::hub::column::Column;
 use crate::hub::plan::source_key;
 use crate::lake::{DataFile, FileReader, Staging};
+use crate::quarantine::Ids;
 use crate::text;
 
 /// Where a link is stored. It holds until the hub next changes.
@@ -140,6 +142,31 @@ impl HubStore<'_> {
         let hits = self.segments.par_iter().map(search).collect::<Result<Vec<Vec<_>>>>()?;
         found.extend(hits.into_iter().flatten());
         Ok(ids.iter().map(|id| found[id]).collect())
+    }
+
+    /// Those of some open entries of the source whose entities have links, each with the batch that last changed its link.
+    pub(crate) fn linked_entries(&self, entries: &Ids) -> Result<Vec<(i64, u64)>> {
+        let links = self.tables.links.project(&[link_column::ID, link_column::FIRST_FIELD + self.plan.fields.len()])?;
+        let mut wanted = HashMap::<Vec<u8>, Vec<i64>>::new();
+        for file in self.snapshot.files(&self.tables.entry_ids.id) {
+            let rows = self.tables.entry_ids.read(&self.staging, std::slice::from_ref(file))?;
+            let ids = Column::from(rows.column(1).clone());
+            for (entry, id) in integers(rows.column(0)).iter().zip(ids.all_bytes()) {
+                if let Some(id) = id.filter(|_| entries.contains(entry)) {
+                    wanted.entry(id.to_vec()).or_default().push(*entry);
+                }
+            }
+        }
+        let search = |files: &SegmentFiles| {
+            let Some(own) = files.sources.get(&self.source) else { return Ok(Vec::new()) };
+            let rows = links.read(&self.staging, &own.links)?;
+            let ids = Column::from(rows.column(0).clone());
+            let linked = ids.all_bytes().zip(integers(rows.column(1))).flat_map(|(id, batch)| {
+                id.and_then(|id| wanted.get(id)).into_iter().flatten().map(move |entry| (*entry, *batch as u64))
+            });
+            Ok(Vec::from_iter(linked))
+        };
+        Ok(self.segments.par_iter().map(search).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Some ascending records of one segment with all their links, each as a segment of its own.

@@ -98,3 +98,28 @@ fn what_a_steward_kept_out_of_a_hub_stays_out() {
         assert_eq!((hub.open("id"), hub.golden("name").len()), (vec!["b3".to_owned()], 3));
     }
 }
+
+#[test]
+fn what_a_steward_corrected_in_a_hub_stays_closed() {
+    let mut hub = crate::hub::Hub::with_two_people();
+    let csv = "id,name,born,email\nc3,Cy,soon,cy@x\nc4,Di,late,di@x\nc5,Ed,1990-01-01,ed@x\nc5,Ed,never,ed@x\n";
+    hub.send("crm", csv);
+    hub.does("quarantine resubmit --set born=1980-03-04 --where", &["id <> 'c4'"]);
+    hub.does("quarantine resubmit --set born=later --where", &["id = 'c4'"]);
+    for _ in 0..2 {
+        let run = hub.project.json(0, &["load", "person.yaml", "2.csv", "--source", "crm", "--reload"]).to_string();
+        assert!(run.contains("closed 1 of the new entries") && !run.contains("lapsed"), "{run}");
+        // Di's correction failed, and Ed's earlier record has undone his.
+        assert_eq!(hub.open("id born"), ["c4|late", "c5|never"]);
+        assert_eq!(hub.project.sql("SELECT born FROM golden.person WHERE name = 'Cy'"), ["1980-03-04"]);
+    }
+}
+
+#[test]
+fn an_entry_reopens_if_the_reload_of_an_earlier_file_undid_its_correction() {
+    let mut hub = crate::hub::Hub::with_two_people();
+    hub.send("crm", "id,born\nc1,soon\nc2,soon\n");
+    hub.does("quarantine resubmit --all --set born=1970-01-02", &[]);
+    hub.project.json(0, &["load", "person.yaml", "1.csv", "2.csv", "--source", "crm", "--reload"]);
+    assert_eq!(hub.open("id"), ["c1"]);
+}
