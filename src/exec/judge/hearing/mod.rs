@@ -1,27 +1,22 @@
 //! One run of records going through the stages.
 
+mod checks;
 mod conclusion;
 mod held;
 mod hub;
 mod recalled;
-
-use std::sync::Arc;
+mod values;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{BiTrial, Check, Condition, Conversion, Deletion, Judge, JudgedAttribute};
-use crate::convert::{Spellings, Unreadable};
+use super::{Condition, Deletion, Judge, JudgedAttribute};
 use crate::error::Result;
 use crate::exec::Verdict;
 use crate::exec::judged::WARNING_SEPARATOR;
 use crate::exec::tally::Findings;
-use crate::input::{DATE_CELLS, FAULT, OPERATION};
-use crate::lake::ROW;
-use crate::model::Type;
 use crate::rules::{Evaluated, RowError, Rule};
-use crate::text::{self, Text};
 pub(crate) use held::Held;
 pub(crate) use hub::Amendment;
 
@@ -116,141 +111,6 @@ impl<'a> Hearing<'a> {
         self.judge.attributes.iter().enumerate()
     }
 
-    fn read(&mut self) {
-        let faults: &Text = self.records[FAULT].as_dictionary();
-        if faults.null_count() < self.rows {
-            for (row, fault) in (0..self.rows).filter_map(|row| Some((row, text::get(faults, row)?))) {
-                // A parser quotes what it met, but a count of fields is safe.
-                let is_safe = !self.judge.hides_values || fault.starts_with("the record has ");
-                let fault = if is_safe { fault } else { "the record cannot be split into fields" };
-                self.reject(row, None, Verdict::Unparsed, |_| fault.into());
-            }
-        }
-        if self.judge.is_hub {
-            let present = |attribute: &JudgedAttribute| match attribute.source.map(|source| self.records.column(source))
-            {
-                Some(column) if *column.data_type() == DataType::Null => BooleanBuffer::new_unset(self.rows),
-                Some(column) if *column.data_type() == DataType::Utf8View => valid(column),
-                _ => BooleanBuffer::new_set(self.rows),
-            };
-            self.present = self.judge.attributes.iter().map(present).collect();
-        }
-    }
-
-    fn convert(&mut self) -> Result<()> {
-        for (index, attribute) in self.attributes() {
-            let Some(column) = attribute.source.map(|source| self.records.column(source)) else { continue };
-            if attribute.needs_raw {
-                self.columns[self.spoiled.len() + index] = attribute.converter.trimmed(column)?;
-            }
-            if let Some(collection) = &attribute.collection {
-                self.convert_items(index, collection, column)?;
-                continue;
-            }
-            if attribute.conversion == Conversion::Skip {
-                continue;
-            }
-            let has_cells = |source| self.records.schema_ref().field(source).metadata().contains_key(DATE_CELLS);
-            let for_cells = attribute.source.is_some_and(has_cells).then(|| attribute.converter.for_date_cells());
-            let converted = for_cells.as_ref().unwrap_or(&attribute.converter).convert(column)?;
-            self.columns[index] = converted.values;
-            if attribute.conversion == Conversion::Ignore {
-                continue;
-            }
-            self.note_spellings(attribute, converted.spellings, &converted.faults);
-            let rows = converted.faults.iter().map(|fault| fault.row);
-            if attribute.conversion == Conversion::Warn {
-                self.warn(rows, &format!("{} is unreadable", attribute.name));
-                continue;
-            }
-            self.spoiled[index].extend(rows);
-            for fault in converted.faults {
-                self.reject(fault.row, Some(attribute), Verdict::Unconverted, |_| {
-                    format!("{} {}", attribute.name, fault.message)
-                });
-            }
-        }
-        // A delete names its entity and no more, so no later stage has anything to say about it.
-        let operations = self.records.column_by_name(OPERATION).and_then(|column| column.as_string_view_opt());
-        self.deletes = operations.filter(|operations| operations.null_count() < self.rows).map(|operations| {
-            BooleanBuffer::collect_bool(self.rows, |row| operations.value(row).trim().eq_ignore_ascii_case("delete"))
-        });
-        Ok(())
-    }
-
-    fn note_spellings(&mut self, attribute: &JudgedAttribute, spellings: Spellings, faults: &[Unreadable]) {
-        let first_ambiguous = faults.iter().find(|fault| fault.is_ambiguous);
-        let example = first_ambiguous.map(|fault| (self.lineage(ROW, fault.row), fault.message.clone()));
-        if spellings.values > 0 {
-            self.findings.spellings.push((attribute.name.clone(), Spellings { example, ..spellings }));
-        }
-    }
-
-    /// Transforms all see the values as read. Derivations then see the transformed and earlier derived ones.
-    fn compute(&mut self, amendments: &[Amendment]) -> Result<()> {
-        let computed =
-            |is_derived| self.attributes().filter(move |(_, attribute)| attribute.source.is_none() == is_derived);
-        let (transformed, derived) = (computed(false), computed(true));
-        let mut results = Vec::new();
-        for (index, attribute) in transformed {
-            if let Some(rule) = &attribute.expression {
-                results.push((index, self.evaluate(index, rule, "transformed")?));
-            }
-        }
-        for (index, (values, spoiled)) in results {
-            self.columns[index] = values;
-            self.spoiled[index] = spoiled;
-        }
-        self.recall(|_| true)?;
-        amendments.iter().try_for_each(|amendment| self.amend(amendment))?;
-        let has_links = !self.held.is_empty();
-        for (index, attribute) in self.attributes().filter(|(_, own)| has_links && own.source.is_some()) {
-            attribute.expression.iter().try_for_each(|rule| self.check_transform_stands(index, rule))?;
-        }
-        self.report_items(&[Verdict::Unparsed, Verdict::Oversized, Verdict::Unconverted, Verdict::RuleError]);
-        for (index, attribute) in derived {
-            let Some(rule) = &attribute.expression else { continue };
-            if self.judge.is_hub {
-                self.present[index] = self.derived_rows(index, rule);
-            }
-            (self.columns[index], self.spoiled[index]) = self.evaluate(index, rule, "derived")?;
-            self.recall(|own| own == index)?;
-        }
-        Ok(())
-    }
-
-    /// An attribute's new values, and the rows where they are spoiled.
-    fn evaluate(&mut self, index: usize, rule: &Rule, verb: &str) -> Result<(ArrayRef, Vec<usize>)> {
-        let (attribute, evaluated) = (&self.judge.attributes[index], self.evaluate_with_held(rule)?);
-        let (mut values, mut errors) = (evaluated.values, Vec::new());
-        errors.extend(evaluated.errors.into_iter().map(|error| (error.row, told(error, self.judge.hides_values))));
-        if attribute.kind.is_text() {
-            let texts = text::dictionary(&values)?;
-            values = Arc::new(if self.judge.is_hub { empty_as_null(&texts) } else { texts });
-        } else if *rule.data_type() == DataType::Utf8View {
-            let converted = attribute.converter.convert(&values)?;
-            self.note_spellings(attribute, converted.spellings, &converted.faults);
-            errors.extend(converted.faults.into_iter().map(|fault| (fault.row, fault.message)));
-            values = converted.values;
-        }
-        if self.judge.id.is_some() {
-            let due = self.legible_rows(attribute, rule, self.present[index].clone());
-            errors.retain(|(row, _)| due.value(*row));
-            if attribute.source.is_none() {
-                self.present[index] = due;
-            }
-        }
-        let inherited = rule.columns().iter().filter_map(|column| self.spoiled.get(*column)).flatten().copied();
-        let mut spoiled: Vec<usize> = inherited.chain(errors.iter().map(|(row, _)| *row)).collect();
-        spoiled.sort_unstable();
-        for (row, error) in errors {
-            self.fail_rule(row, attribute, rule, Verdict::RuleError, |inputs| {
-                format!("{} cannot be {verb} by `{}`{inputs}: {error}", attribute.name, rule.sql().trim())
-            });
-        }
-        Ok((values, spoiled))
-    }
-
     /// Notes a change feed's deletes, and forgives them what was wrong with attributes that are not checked.
     fn find_deletes(&mut self, Deletion { rule, .. }: &Deletion) {
         let evaluated = rule.evaluate(&self.columns, self.rows);
@@ -283,101 +143,6 @@ impl<'a> Hearing<'a> {
         let is_checked = |deletion: &Deletion| attribute.is_none_or(|name| deletion.checked.iter().any(|c| c == name));
         self.deletes.as_ref().is_some_and(|deletes| deletes.value(row))
             && !self.judge.deletion.as_ref().is_some_and(is_checked)
-    }
-
-    fn filter(&mut self, drops: bool) {
-        for (_, attribute) in self.attributes() {
-            for filter in &attribute.filters {
-                let truth = self.test(attribute, filter, filter.rule.evaluate(&self.columns, self.rows));
-                if !drops {
-                    continue;
-                }
-                let mut dropped = 0;
-                for row in (!&(truth.values() & &valid(&truth))).set_indices() {
-                    let unknown =
-                        truth.is_null(row) && self.inputs_present(&filter.rule).iter().any(|input| !input.value(row));
-                    if self.verdicts[row] == Verdict::Accepted as u8 && !unknown && !self.is_exempt(row, &filter.rule) {
-                        self.verdicts[row] = Verdict::Filtered as u8;
-                        dropped += 1;
-                    }
-                }
-                self.findings.filters.push((filter.label.clone(), dropped));
-            }
-        }
-    }
-
-    fn validate(&mut self) -> Result<()> {
-        for (index, attribute) in self.attributes().filter(|(_, attribute)| attribute.required) {
-            for row in (!&valid(&self.columns[index])).set_indices() {
-                if self.spoiled[index].binary_search(&row).is_err() {
-                    self.reject(row, Some(attribute), Verdict::Missing, |_| {
-                        format!("{} is required, and is empty", attribute.name)
-                    });
-                }
-            }
-        }
-        for (index, attribute) in self.attributes() {
-            let raw = attribute.needs_raw.then(|| self.columns[self.spoiled.len() + index].clone());
-            let values = self.columns[index].clone();
-            for check in &attribute.checks {
-                let judged =
-                    raw.as_ref().filter(|_| check.reads_text() && !attribute.kind.is_text()).unwrap_or(&values);
-                for row in check.failing(judged)?.into_iter().filter(|row| values.is_valid(*row)) {
-                    let is_long =
-                        self.judge.is_hub && attribute.kind == Type::LongText && matches!(check, Check::MaxLength(_));
-                    let verdict = if is_long { Verdict::Oversized } else { Verdict::Malformed };
-                    self.reject(row, Some(attribute), verdict, |hearing| {
-                        let value =
-                            if hearing.judge.hides_values { text::HIDDEN.into() } else { text::shown(judged, row) };
-                        format!("{} {value} {check}", attribute.name)
-                    });
-                }
-            }
-        }
-        self.report_items(&[Verdict::Malformed, Verdict::Missing, Verdict::Invalid]);
-        for (_, attribute) in self.attributes() {
-            for validation in &attribute.validations {
-                self.legible_rows(attribute, &validation.rule, BooleanBuffer::new_set(self.rows));
-                let evaluated = self.evaluate_with_held(&validation.rule)?;
-                for row in false_rows(&self.test(attribute, validation, evaluated)).set_indices() {
-                    self.fail_rule(row, attribute, &validation.rule, Verdict::Invalid, |inputs| {
-                        format!("{} breaks the rule {}{inputs}", attribute.name, cited(validation))
-                    });
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn try_bi(&mut self) {
-        for BiTrial { column, attributes } in &self.judge.bi {
-            let table: Vec<_> = attributes.iter().map(|at| self.columns[*at].clone()).collect();
-            let inputs = || column.value.columns().iter().map(|input| attributes[*input]);
-            for error in column.evaluate(&table, self.rows).errors {
-                let row = error.row;
-                let is_unknown = |at: usize| {
-                    self.columns[at].is_null(row) && self.judge.is_hub || self.spoiled[at].binary_search(&row).is_ok()
-                };
-                if !inputs().any(is_unknown) && !self.deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
-                    // It is held against an input that the record brought, if there is one.
-                    let attribute =
-                        inputs().map(|at| &self.judge.attributes[at]).min_by_key(|own| self.is_stored(row, own));
-                    let reason = column.reason(error, self.judge.hides_values);
-                    self.reject(row, attribute, Verdict::RuleError, |_| reason);
-                }
-            }
-        }
-    }
-
-    /// Quality never rejects, so a rule that cannot be evaluated is a warning too.
-    fn grade_quality(&mut self) {
-        for quality in self.attributes().flat_map(|(_, attribute)| &attribute.qualities) {
-            let evaluated = quality.rule.evaluate(&self.columns, self.rows);
-            let broken = false_rows(evaluated.values.as_boolean());
-            let rows = broken.set_indices().chain(evaluated.errors.iter().map(|error| error.row));
-            let rows: Vec<usize> = rows.filter(|row| !self.is_exempt(*row, &quality.rule)).collect();
-            self.warn(rows.into_iter(), &quality.label);
-        }
     }
 
     pub(super) fn into_heard(mut self) -> Heard<'a> {
@@ -500,18 +265,7 @@ pub(crate) fn valid(column: &dyn Array) -> BooleanBuffer {
     column.nulls().map_or_else(|| BooleanBuffer::new_set(column.len()), |nulls| nulls.inner().clone())
 }
 
-fn false_rows(truth: &BooleanArray) -> BooleanBuffer {
-    &!truth.values() & &valid(truth)
-}
-
 fn cited(condition: &Condition) -> String {
     let sql = condition.rule.sql().trim();
     if condition.label == sql { format!("`{sql}`") } else { format!("{} (`{sql}`)", condition.label) }
-}
-
-fn empty_as_null(texts: &Text) -> Text {
-    text::with_values(
-        texts.keys(),
-        text::values(texts).iter().map(|value| value.filter(|value| !value.is_empty())).collect(),
-    )
 }
