@@ -19,8 +19,8 @@
 //! let report = sluicebox.run(&Pipeline::read("pipelines/retail.yaml", &[])?, &RunOptions::default())?;
 //! assert_eq!(report.status, Status::Succeeded);
 //!
-//! let causes = sluicebox.query("SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1")?;
-//! print_batches(&causes.batches.collect::<Result<Vec<_>, _>>()?)?;
+//! let causes = sluicebox.query("SELECT _cause, count(*) FROM quarantine.orders GROUP BY 1")?.batches;
+//! print_batches(&causes.collect::<Result<Vec<_>, _>>()?)?;
 //!
 //! let action = Action { entity: "orders".into(), reason: Some("test orders".into()), ..Action::default() };
 //! let choice = Choice { condition: Some("_cause = 'VALIDATION_RULE'".into()), ..Choice::default() };

@@ -106,7 +106,7 @@ impl Action {
             }
             Self::Restore(ids) => store.restore(ids).unwrap(),
             Self::Edit { ids, field, value } => {
-                let text = StringViewArray::from_iter([value.as_deref()]);
+                let text = StringViewArray::from_iter(ids.iter().map(|_| value.as_deref()));
                 store.edit(ids, &[(*field, cast(&text, &store.plan().fields[*field].data_type()).unwrap())]).unwrap();
             }
             Self::SendAll(_) => drop(store.send_changes(0).unwrap()),
