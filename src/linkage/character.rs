@@ -8,6 +8,8 @@ use super::level::Level;
 /// The firmness from which pairs are said to agree on a field, and to agree well.
 pub(super) const AGREES: f64 = 0.3;
 const AGREES_WELL: f64 = 0.45;
+/// Firmnesses this close are as good as the same.
+const AS_WELL: f64 = 0.1;
 /// A field that is equal in less than this share of the pairs is as good as never equal.
 pub(super) const NEVER_EQUAL: f64 = 0.15;
 /// A field nearly singles a record out if it says this share of the bits that would.
@@ -61,6 +63,11 @@ impl<'a> Character<'a> {
         let firmness = self.firmness.iter().zip(&others.firmness);
         let differing = firmness.map(|(ours, theirs)| *ours < AGREES && *theirs > AGREES);
         self.profiles.iter().zip(differing).filter(|(own, differs)| *differs && own.bits > 4.0).map(|(own, _)| own)
+    }
+
+    /// Whether they agree about as firmly as `others` in every field, even one that says as little as a size.
+    pub(super) fn agrees_as_well_as(&self, others: &Self) -> bool {
+        self.firmness.iter().zip(&others.firmness).all(|(ours, theirs)| *ours > theirs - AS_WELL)
     }
 
     fn agrees_on(&self, holds: fn(&Profile) -> bool) -> bool {
@@ -157,7 +164,7 @@ pub(super) fn is_date(profile: &Profile) -> bool {
     profile.shape == Shape::Date
 }
 
-fn is_unique_text(profile: &Profile) -> bool {
+pub(super) fn is_unique_text(profile: &Profile) -> bool {
     profile.shape == Shape::Text && profile.is_nearly_unique() && !is_address(profile)
 }
 

@@ -7,8 +7,10 @@ use rapidfuzz::distance::osa;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::character::{is_identifier, vouches};
 use super::column::{Column, EMPTY, Profile, Shape, Value};
 use super::level::{Level, Likeness};
+use super::vocabulary::Vocabulary;
 use crate::model::Method;
 use crate::similarity::{Threshold, score};
 
@@ -30,6 +32,9 @@ pub(super) struct Field {
     pub shape: Shape,
     /// The columns that hold many of the same values, and so may be swapped with it.
     pub swaps: Vec<usize>,
+    /// Whether no other column could tell a thing from its variants, so that every word counts.
+    #[serde(default)]
+    pub is_title: bool,
 }
 
 /// The columns that tell records apart at all, and their profiles.
@@ -45,6 +50,7 @@ pub(super) fn choose_fields(columns: &[Column]) -> (Vec<Field>, Vec<Profile>) {
         columns[*column].spread(20_000).map(|number| columns[*column].values[number as usize].hash).collect()
     };
     let hashes: Vec<_> = useful.par_iter().map(hashes).collect();
+    let tells_apart = |profile: &Profile| vouches(profile) || is_identifier(profile);
     let field = |field: usize| {
         let shared = |other: usize| (hashes[field].intersection(&hashes[other]).count(), other);
         let is_varied = |field: usize| profiles[field].bits > 2.5;
@@ -52,7 +58,8 @@ pub(super) fn choose_fields(columns: &[Column]) -> (Vec<Field>, Vec<Profile>) {
         let mut others: Vec<_> = others.map(shared).filter(|(shared, _)| 200 * shared > hashes[field].len()).collect();
         others.sort_unstable_by(|a, b| b.cmp(a));
         let swaps = others.iter().take(2).map(|(_, other)| useful[*other]).collect();
-        Field { column: useful[field], shape: profiles[field].shape, swaps }
+        let is_title = (0..useful.len()).all(|other| other == field || !tells_apart(&profiles[other]));
+        Field { column: useful[field], shape: profiles[field].shape, swaps, is_title }
     };
     ((0..useful.len()).into_par_iter().map(field).collect(), profiles)
 }
@@ -86,7 +93,8 @@ impl Field {
         }
         let conflicts = || {
             likeness < Likeness::Lowest && numbers_conflict(texts())
-                || (Likeness::Highest..=Likeness::High).contains(&likeness) && words_conflict(texts())
+                || (Likeness::Highest..=Likeness::High).contains(&likeness)
+                    && (words_conflict(texts()) || self.is_title && is_word_exchanged(texts(), column.vocabulary()))
         };
         Level::new(likeness, self.shape == Shape::Text && conflicts(), count)
     }
@@ -233,8 +241,19 @@ fn numbers_conflict(texts: [&str; 2]) -> bool {
 
 /// Whether each of two short texts has a word like none of the other's, as the full names of two siblings do.
 fn words_conflict([a, b]: [&str; 2]) -> bool {
-    let are_alike = |a: &str, b: &str| a.contains(b) || b.contains(a) || score(Method::JaroWinkler, a, b) > 0.75;
     let has_own =
         |ours: &str, theirs: &str| ours.split(' ').any(|word| !theirs.split(' ').any(|other| are_alike(word, other)));
     [a, b].iter().all(|text| text.split(' ').count() <= FEW_WORDS) && has_own(a, b) && has_own(b, a)
+}
+
+/// Whether two texts are the same but for one common word in place of another, as a product's titles in two colours are.
+fn is_word_exchanged([a, b]: [&str; 2], vocabulary: &Vocabulary) -> bool {
+    let mut differing = a.split(' ').zip(b.split(' ')).filter(|(a, b)| a != b);
+    let are_two = |(a, b)| vocabulary.is_common(a) && vocabulary.is_common(b) && !are_alike(a, b);
+    differing.next().is_some_and(are_two) && differing.next().is_none() && a.split(' ').count() == b.split(' ').count()
+}
+
+/// Whether one word may be another, shortened or misspelt.
+fn are_alike(a: &str, b: &str) -> bool {
+    a.contains(b) || b.contains(a) || score(Method::JaroWinkler, a, b) > 0.75
 }

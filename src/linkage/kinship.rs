@@ -128,7 +128,9 @@ pub(super) fn judge(learner: &mut Learner) {
         let differing = kin.differing_from(&duplicates);
         let has = |holds: fn(&Profile) -> bool| differing.clone().any(holds);
         let Allowance { pairs, firmness } = if has(is_address) { FOR_A_MOVE } else { FOR_OTHER_CHANGES };
-        let is_common = kin.pairs > pairs * duplicates.pairs;
+        // Pairs that agree wherever the duplicates do, and on much, are more duplicates however many they are.
+        let is_plain = kin.agrees_as_well_as(&duplicates) && kin.is_vouched_for();
+        let is_common = kin.pairs > pairs * duplicates.pairs && !is_plain;
         let is_another = kin.overall_firmness() < firmness * duplicates.overall_firmness()
             || has(is_date) && (has(is_name) || has(is_identifier) || kin.shares_an_address())
             || has(is_name) && (kin.shares_only_an_address() || has(is_identifier) && kin.shares_an_address())

@@ -449,3 +449,24 @@ impl<'a> Learner<'a> {
         self.weights.couplings = dependence.couplings(&self.all, &self.by_chance);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::compare::choose_fields;
+    use super::super::tests::{people_and_copies, records};
+    use super::*;
+
+    #[test]
+    fn a_kinship_just_like_the_duplicates_is_one_thing_however_common() {
+        let records = records(&people_and_copies(18, |_, _, _| ()));
+        let (fields, profiles) = choose_fields(&records.columns);
+        let sample = Sample::draw(&records, &fields, &profiles);
+        let (groups, sources) = (records.group_sizes(), records.source_sizes());
+        let population = Population { profiles: &profiles, records: records.len(), groups, sources };
+        let mut learner = Learner::new(&sample, &population);
+        learner.converge();
+        learner.split_off(Hidden { within: 0, bounds: vec![Bound::Agrees; fields.len()], share: 0.8 });
+        kinship::judge(&mut learner);
+        assert!(learner.weights.kinships[1].is_same);
+    }
+}

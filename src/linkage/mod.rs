@@ -7,6 +7,7 @@
 //!    allows for fields that repeat one another ([`coupling`]), and for records that are only related ([`kinship`]).
 //! 3. [`blocking`] chooses the [`keys`] that reach the sample's duplicates most cheaply.
 //! 4. The pairs that share a key are given their [`odds`], which also allow for [`relatives`] and for thin evidence.
+//!    Those that share an [`identity`] reach review at least.
 //! 5. [`cluster`] joins them.
 
 mod blocking;
@@ -18,6 +19,7 @@ mod compare;
 mod component;
 mod coupling;
 mod crowd;
+mod identity;
 mod intern;
 mod keys;
 mod kinship;

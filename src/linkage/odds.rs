@@ -1,11 +1,12 @@
 //! The odds that two records, or two clusters, are one thing. All are in bits.
 //!
 //! The learned [`Weights`] give them first. Two doubts then lower them: that the two are [`Relatives`], and that what
-//! they share is too little to single one thing out.
+//! they share is too little to single one thing out. Two that share an [`identity`] are never ruled out.
 
 use serde::{Deserialize, Serialize};
 
 use super::column::Profile;
+use super::identity::{self, Role};
 use super::learn::{Population, learn};
 use super::level::{Level, Likeness};
 use super::relatives::Relatives;
@@ -19,6 +20,8 @@ const SINGLING_OUT: f32 = 1.0;
 const OVERRULING: f32 = 0.4;
 /// The bits that a cluster gains each time that it doubles, up to the usual size.
 const PULL: f32 = 0.5;
+/// The least odds of two that share an identity: by default enough for review, and not for a merge.
+const WORTH_A_LOOK: f32 = -1.5;
 
 /// How two records or clusters compare.
 pub(super) trait Compared {
@@ -57,6 +60,8 @@ pub(super) struct Judge {
     copies: f32,
     /// For each field, how many records have a value, unless nearly each has its own.
     holders: Vec<Option<f32>>,
+    #[serde(default)]
+    roles: Vec<Role>,
 }
 
 /// The odds after each doubt in turn.
@@ -66,17 +71,24 @@ pub(super) struct Verdict {
 }
 
 impl Judge {
-    /// Also returns each sampled pair that may be one thing, with the probability that it is.
+    /// Also returns each sampled pair that may be one thing, with how much it counts in choosing the keys.
     pub(super) fn learn(sample: &Sample, population: &Population) -> (Self, Vec<(usize, f64)>) {
         let (weights, relatives, matches) = learn(sample, population);
         let holders = |profile: &Profile| (!profile.is_nearly_unique()).then_some(profile.holders as f32);
         let (holders, records) = (population.profiles.iter().map(holders).collect(), population.records.max(1) as f32);
-        let (judge, mut evidence) = (Self { weights, relatives, records, copies: 1.0, holders }, Vec::new());
+        let roles = population.profiles.iter().map(Role::of).collect();
+        let (judge, mut evidence) = (Self { weights, relatives, records, copies: 1.0, holders, roles }, Vec::new());
         // Only the pairs that pass as it is are counted, or thin ones would vouch for one another.
         let plain = matches.iter().map(|(pair, _)| (sample.levels(*pair), &sample.pairs[*pair]));
         let plain = plain.filter(|(levels, pair)| judge.verdict(*levels, pair.group, 0.0, &mut evidence).odds > 1.0);
         let copies = 1.0 + 2.0 * plain.map(|(_, pair)| pair.weight).sum::<f64>() as f32 / records;
-        (Self { copies, ..judge }, matches)
+        // Blocking must also reach the pairs that learning has missed and a steward should see.
+        let is_missed = |pair: &usize| {
+            identity::is_shared(&judge.roles, |field| sample.levels(*pair)[field])
+                && matches.binary_search_by_key(pair, |(pair, _)| *pair).is_err()
+        };
+        let missed: Vec<_> = (0..sample.pairs.len()).filter(is_missed).map(|pair| (pair, 1.0)).collect();
+        (Self { copies, ..judge }, [matches, missed].concat())
     }
 
     /// Makes `evidence` that of each field for a kinship.
@@ -90,6 +102,21 @@ impl Judge {
 
     /// Odds under `least` are not lowered further. `evidence` is room to work in.
     pub(super) fn verdict(
+        &self,
+        compared: &(impl Compared + ?Sized),
+        group: usize,
+        least: f32,
+        evidence: &mut Vec<Evidence>,
+    ) -> Verdict {
+        let verdict = self.doubted(compared, group, least, evidence);
+        if verdict.odds < WORTH_A_LOOK && identity::is_shared(&self.roles, |field| compared.closest(field)) {
+            return Verdict { against_relatives: WORTH_A_LOOK, odds: WORTH_A_LOOK };
+        }
+        verdict
+    }
+
+    /// The learned odds, and what the two doubts leave of them.
+    fn doubted(
         &self,
         compared: &(impl Compared + ?Sized),
         group: usize,

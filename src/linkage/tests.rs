@@ -13,19 +13,23 @@ fn column<S: AsRef<str>>(texts: &[S]) -> Column {
     builder.finish()
 }
 
-fn records(rows: &[Vec<String>]) -> Records {
+pub(super) fn records(rows: &[Vec<String>]) -> Records {
     let of_field = |field: usize| column(&Vec::from_iter(rows.iter().map(|row| &row[field])));
     Records::new((0..rows[0].len()).map(of_field).collect(), vec![0; rows.len()])
 }
 
-fn clusters(rows: &[Vec<String>]) -> Vec<u32> {
+/// The first record of each record's cluster, and the pairs for review.
+fn resolve(rows: &[Vec<String>]) -> (Vec<u32>, Vec<[u32; 2]>) {
     let (records, alone) = (records(rows), Vec::from_iter(0..rows.len() as u32));
     let known = Constraints { clusters: &alone, is_exclusive: &[false], apart: &[] };
     let matcher = Matcher::learn(&records, records.columns.len(), None);
-    joined(
-        &alone,
-        matcher.link(&records, &known, &vec![true; rows.len()], [0.2, 0.7]).0.joins.iter().map(|join| join.records),
-    )
+    let (found, _) = matcher.link(&records, &known, &vec![true; rows.len()], [0.2, 0.7]);
+    let doubts = found.doubts.iter().map(|(pair, _)| pair.records).collect();
+    (joined(&alone, found.joins.iter().map(|join| join.records)), doubts)
+}
+
+fn clusters(rows: &[Vec<String>]) -> Vec<u32> {
+    resolve(rows).0
 }
 
 fn word(random: &mut StdRng) -> String {
@@ -56,7 +60,7 @@ fn values_are_compared_by_their_shape() {
         (Shape::Text, "Acme Tools", "Quill Books", Some(Unlike)),
     ];
     for (shape, a, b, expected) in cases {
-        let (field, columns) = (Field { column: 0, shape, swaps: Vec::new() }, [column(&[a, b])]);
+        let (field, columns) = (Field { column: 0, shape, swaps: Vec::new(), is_title: false }, [column(&[a, b])]);
         assert_eq!(
             [(0, 1), (1, 0)].map(|(a, b)| field.compare(&columns, a, b).likeness()),
             [expected; 2],
@@ -68,7 +72,7 @@ fn values_are_compared_by_their_shape() {
 #[test]
 fn a_value_in_another_field_counts_once() {
     let columns = [column(&["ann", "lee", "lee"]), column(&["lee", "ann", "day"])];
-    let fields = [0, 1].map(|column| Field { column, shape: Shape::Name, swaps: vec![1 - column] });
+    let fields = [0, 1].map(|column| Field { column, shape: Shape::Name, swaps: vec![1 - column], is_title: false });
     let compare = |a, b| fields.each_ref().map(|field| field.compare(&columns, a, b).likeness().unwrap());
     assert_eq!(
         [compare(0, 1), compare(0, 2), compare(2, 0)],
@@ -315,4 +319,54 @@ fn duplicates_are_found_in_a_list_that_is_mostly_households() {
     }
     rows.extend_from_within(..100);
     assert_eq!(clusters(&rows), Vec::from_iter((0..800).chain(0..100)));
+}
+
+#[test]
+fn titles_that_differ_in_one_common_word_stay_apart() {
+    let (mut random, mut rows) = (StdRng::seed_from_u64(15), Vec::new());
+    let brands = Vec::from_iter((0..20).map(|_| word(&mut random)));
+    for line in 0..200 {
+        let (brand, name, price) = (&brands[line % 20], word(&mut random), random.random_range(5..200));
+        let kind = ["kettle", "lamp", "shirt"][line % 3];
+        let variant = |colour| vec![format!("{brand} {name} {kind} {colour}"), brand.clone(), format!("{price}.99")];
+        rows.extend(["red", "blue", "green"].map(variant).into_iter().take(1 + line % 3));
+    }
+    rows.extend_from_within(..150);
+    assert_eq!(clusters(&rows), Vec::from_iter((0..399).chain(0..150)));
+}
+
+/// 600 people with an email address, a town and a postcode. The first 300 come again, as `copy` leaves them.
+pub(super) fn people_and_copies(seed: u64, copy: impl Fn(usize, &mut [String], &[String])) -> Vec<Vec<String>> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let towns = Vec::from_iter((0..30).map(|_| word(&mut random)));
+    let mut someone = || {
+        let (mut row, postcode) = (person(&mut random), random.random_range(0..240));
+        row[2] = format!("{} {} road", random.random_range(1..200), towns[random.random_range(0..30)]);
+        row.extend([format!("{}.{}@example.org", row[0], row[1]), towns[postcode / 8].clone()]);
+        row.push((10_000 + 100 * (postcode / 8) + postcode % 8).to_string());
+        row
+    };
+    let mut rows = Vec::from_iter((0..600).map(|_| someone()));
+    rows.extend_from_within(..300);
+    rows[600..].iter_mut().enumerate().for_each(|(number, row)| copy(number, row, &someone()));
+    rows
+}
+
+#[test]
+fn records_that_share_an_identity_merge_or_reach_review() {
+    let half_moved = people_and_copies(16, |number, row, other| {
+        if number % 2 == 0 {
+            [2, 4, 6, 7].into_iter().for_each(|field| row[field].clone_from(&other[field]));
+        }
+    });
+    let only_email =
+        people_and_copies(17, |_, row, _| [0, 1, 2, 3, 4, 6, 7].into_iter().for_each(|at| row[at].clear()));
+    for rows in [half_moved, only_email] {
+        let (clusters, doubts) = resolve(&rows);
+        assert_eq!(clusters[..600], Vec::from_iter(0..600));
+        assert!(
+            (0..300).all(|first| clusters[first as usize + 600] == first || doubts.contains(&[first, first + 600]))
+        );
+        assert!(doubts.iter().all(|[a, b]| a + 600 == *b));
+    }
 }

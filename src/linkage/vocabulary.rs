@@ -9,6 +9,8 @@ const COUNTED_FOR_RUNS: usize = 10_000;
 const RUNS: usize = 1 << 15;
 /// The most words of a value that [`Vocabulary::rarest_words`] gives.
 const RARE_WORDS: usize = 5;
+/// A run is common if it was counted this often.
+const COMMON: u32 = 5;
 
 pub(super) struct Vocabulary {
     /// By hash. Words that share a place only seem commoner than they are.
@@ -60,6 +62,11 @@ impl Vocabulary {
     /// The count that a word has if it is in so many records.
     pub(super) fn count_for(&self, records: usize) -> u16 {
         (records / self.stride) as u16
+    }
+
+    /// Whether several texts have each run of a word, which a slip seldom leaves so. A census keeps only the runs.
+    pub(super) fn is_common(&self, word: &str) -> bool {
+        runs(word).all(|run| self.run_counts[run] >= COMMON)
     }
 
     /// The cosine of two texts' sets of runs, with rare runs counting most.
