@@ -66,8 +66,21 @@ impl<'a> Character<'a> {
     }
 
     /// Whether they agree about as firmly as `others` in every field, even one that says as little as a size.
+    /// A name need only agree, if they agree as well on a near-unique text that repeats it, such as an email address.
+    /// Beside that text it counts for little, so a kinship that is meant to differ in it fills with noisy duplicates.
     pub(super) fn agrees_as_well_as(&self, others: &Self) -> bool {
-        self.firmness.iter().zip(&others.firmness).all(|(ours, theirs)| *ours > theirs - AS_WELL)
+        let fields = || 0..self.profiles.len();
+        let as_well = |field: usize| self.firmness[field] > others.firmness[field] - AS_WELL;
+        let repeats = |text: usize, name: usize| {
+            self.facts[text] == self.facts[name]
+                && is_unique_text(&self.profiles[text])
+                && self.firmness[text] > AGREES_WELL
+                && as_well(text)
+        };
+        let is_repeated = |field: usize| {
+            is_name(&self.profiles[field]) && self.firmness[field] > AGREES && fields().any(|text| repeats(text, field))
+        };
+        fields().all(|field| as_well(field) || is_repeated(field))
     }
 
     fn agrees_on(&self, holds: fn(&Profile) -> bool) -> bool {

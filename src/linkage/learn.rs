@@ -468,5 +468,20 @@ mod tests {
         learner.split_off(Hidden { within: 0, bounds: vec![Bound::Agrees; fields.len()], share: 0.8 });
         kinship::judge(&mut learner);
         assert!(learner.weights.kinships[1].is_same);
+
+        // So is one with noise in a name that its email repeats, but not one with another name, email or date.
+        let place = |column: usize| fields.iter().position(|field| field.column == column).unwrap();
+        let [name, born, email] = [0, 3, 5].map(place);
+        // These names are too rare for the coupling to be learned.
+        learner.facts[email] = learner.facts[name];
+        let is_plain_with = |changes: &[(usize, f64)]| {
+            let [duplicates, mut kin] = [0, 0].map(|number| Character::of(&learner.kin[number], &learner));
+            changes.iter().for_each(|(field, firmness)| kin.firmness[*field] = *firmness);
+            kin.agrees_as_well_as(&duplicates)
+        };
+        assert!(is_plain_with(&[(name, 0.5)]));
+        assert!(!is_plain_with(&[(name, 0.1)]));
+        assert!(!is_plain_with(&[(name, 0.5), (email, 0.5)]));
+        assert!(!is_plain_with(&[(born, 0.5)]));
     }
 }
