@@ -10,7 +10,7 @@ use super::arguments::Global;
 use super::terminal::{columns, counted, plain, show_problems};
 use super::{Ending, print, print_json};
 use crate::api::{ListedModel, ModelVersion};
-use crate::model::{Change, Input, List, Model, Pipeline, diff, schema, schema_of, to_yaml};
+use crate::model::{Change, Input, List, Model, Pipeline, Quotes, diff, schema, schema_of, to_yaml};
 use crate::{Error, Problem, Resources, Result, Sluicebox};
 
 #[derive(Subcommand)]
@@ -99,6 +99,9 @@ pub(super) struct Infer {
     /// The field separator, if it is none of `,` `;` tab `|`
     #[arg(long, value_name = "CHARACTER")]
     separator: Option<String>,
+    /// How a quote is written: doubled, backslash or none [default: doubled]
+    #[arg(long, value_name = "WAY", value_parser = quotes)]
+    quotes: Option<Quotes>,
     /// The decimal mark, `.` or `,`
     #[arg(long, value_name = "MARK")]
     decimal: Option<String>,
@@ -114,6 +117,10 @@ pub(super) struct Infer {
     /// The files of a zip to read, by name or glob
     #[arg(long, value_name = "NAME")]
     files: Vec<String>,
+}
+
+fn quotes(text: &str) -> Result<Quotes, serde_json::Error> {
+    serde_json::from_value(text.into())
 }
 
 /// A command's result, for programs and for people.
@@ -177,9 +184,10 @@ pub(super) fn run(global: &Global, command: Command) -> Result<Ending> {
 }
 
 fn infer(sluicebox: &Sluicebox, arguments: Infer) -> Result<Answer> {
-    let Infer { file, query, entity, output, encoding, separator, decimal, header, records, sheets, files } = arguments;
+    let Infer { file, query, entity, output, encoding, separator, quotes, decimal, header, records, sheets, files } =
+        arguments;
     let (sheets, files) = (List(sheets), List(files));
-    let input = Input { encoding, separator, decimal, header, records, sheets, files, ..Input::default() };
+    let input = Input { encoding, separator, quotes, decimal, header, records, sheets, files, ..Input::default() };
     let inferred = sluicebox.infer_model(&file, query, entity.as_deref(), input).map_err(with_option_hint)?;
     show_problems("warning", &inferred.warnings);
     let json = inferred.model.to_json();

@@ -60,6 +60,15 @@ fn infer_names_the_few_values_that_keep_a_column_text() {
 }
 
 #[test]
+fn infer_takes_the_option_that_its_hint_names() {
+    let project = Project::with(&[("t.csv", "id,name\n1,\"Weird Al\n2,b\n")]);
+    project.refused(1, &["model", "infer", "t.csv"], &["never closed", "`--quotes`"]);
+    project.json(0, &["model", "infer", "t.csv", "--quotes", "none", "--output", "t.yaml"]);
+    project.load(&["t.yaml", "t.csv"]);
+    assert_eq!(project.published("data/t", "name"), ["\"Weird Al", "b"]);
+}
+
+#[test]
 fn a_model_is_written_over_no_other_file() {
     let project =
         Project::with(&[("t.csv", "id\n1\n"), ("other.yaml", "{entity: u, attributes: [{name: id, type: date}]}")]);
